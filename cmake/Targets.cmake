@@ -1,0 +1,56 @@
+# How this project's targets are set up. No flag here reaches a consumer.
+
+# Warnings, for any target of ours.
+function(rankscope_warnings target)
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow
+                         $<$<BOOL:${RANKSCOPE_WERROR}>:-Werror>)
+endfunction()
+
+# For a target built from src/: hidden symbols, the private headers, and fmt and nlohmann_json.
+# Those two are compiled in, so neither the host process nor a static consumer needs them.
+function(rankscope_private_code target)
+  rankscope_warnings(${target})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${target} PRIVATE RANKSCOPE_VERSION_TEXT="${PROJECT_VERSION}")
+  foreach(dependency fmt::fmt-header-only nlohmann_json::nlohmann_json)
+    target_include_directories(${target} SYSTEM PRIVATE
+                               $<TARGET_PROPERTY:${dependency},INTERFACE_INCLUDE_DIRECTORIES>)
+  endforeach()
+  target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY=1)
+endfunction()
+
+# rankscope_add_library(rankscope_cuda cuda SOURCES...) makes and installs rankscope::cuda.
+# It has an export set of its own, so a consumer loads only the parts whose dependencies it has.
+function(rankscope_add_library target exported_name)
+  if(RANKSCOPE_SHARED)
+    add_library(${target} SHARED ${ARGN})
+    # nodelete: threads and exit handlers outlive a plugin that brought the library in.
+    target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions
+                        LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  else()
+    add_library(${target} STATIC ${ARGN})
+  endif()
+  add_library(rankscope::${exported_name} ALIAS ${target})
+  rankscope_private_code(${target})
+  target_compile_features(${target} PUBLIC cxx_std_17)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name} INSTALL_RPATH $ORIGIN
+                        VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  install(TARGETS ${target} EXPORT ${target}-targets)
+  install(EXPORT ${target}-targets NAMESPACE rankscope::
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/rankscope)
+endfunction()
+
+# Installs a program or plugin so that it finds the libraries wherever the prefix is moved.
+function(rankscope_install_program target destination)
+  set(from ${destination})
+  cmake_path(ABSOLUTE_PATH from BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH libraries ${from} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})
+  install(TARGETS ${target} DESTINATION ${destination})
+endfunction()

@@ -1,0 +1,19 @@
+#pragma once
+
+// Everything but cuda.h, nccl.h, mlir.h and llvm.h, which need their vendors' headers.
+
+#include "rankscope/collective.h"
+#include "rankscope/config.h"
+#include "rankscope/context.h"
+#include "rankscope/counters.h"
+#include "rankscope/file_sink.h"
+#include "rankscope/memory_sink.h"
+#include "rankscope/name.h"
+#include "rankscope/op_id.h"
+#include "rankscope/operation.h"
+#include "rankscope/recorder.h"
+#include "rankscope/scope.h"
+#include "rankscope/sink.h"
+#include "rankscope/snapshot.h"
+#include "rankscope/status.h"
+#include "rankscope/zmq_sink.h"

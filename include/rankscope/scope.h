@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "rankscope/export.h"
+#include "rankscope/name.h"
+#include "rankscope/status.h"
+
+namespace rankscope {
+namespace detail {
+
+/// Base of the types that must end on the thread, and in the frame, where they began.
+class StackOnly {
+ public:
+  StackOnly(const StackOnly&) = delete;
+  StackOnly& operator=(const StackOnly&) = delete;
+  static void* operator new(std::size_t) = delete;
+  static void* operator new[](std::size_t) = delete;
+
+ protected:
+  StackOnly() = default;
+  ~StackOnly() = default;
+};
+
+/// One RANKSCOPE_SCOPE in the source. It needs no constructor, so it has no guard to test.
+struct Site {
+  const char* text;
+  std::uint32_t name_id;
+};
+
+/// Ties an end to its begin. `owner` is null when the begin was not recorded.
+struct Ticket {
+  void* owner = nullptr;
+  std::uint64_t position = 0;
+};
+
+RANKSCOPE_API extern bool recording;
+
+inline bool Recording() noexcept { return __atomic_load_n(&recording, __ATOMIC_RELAXED); }
+
+RANKSCOPE_HOT_API Ticket BeginScope(Site& site) noexcept;
+RANKSCOPE_HOT_API Ticket BeginScope(Name name) noexcept;
+RANKSCOPE_HOT_API void EndScope(Ticket ticket, Status status) noexcept;
+
+}  // namespace detail
+
+/// Times the host from its construction to its destruction, as one row of spans.csv.
+///
+/// Never blocks, throws or allocates. A scope that an exception leaves has the status `threw`.
+/// It must end on the thread where it began: for work that moves between threads use an Operation.
+class ScopedTimer : detail::StackOnly {
+ public:
+  explicit ScopedTimer(Name name) noexcept {
+    if (detail::Recording()) ticket_ = detail::BeginScope(name);
+  }
+  explicit ScopedTimer(detail::Site& site) noexcept {
+    if (detail::Recording()) ticket_ = detail::BeginScope(site);
+  }
+  ~ScopedTimer() {
+    if (ticket_.owner != nullptr) detail::EndScope(ticket_, status_);
+  }
+
+  /// Gives the row the status `failed`.
+  void Fail() noexcept { status_ = Status::kFailed; }
+
+ private:
+  detail::Ticket ticket_;
+  Status status_ = Status::kOk;
+};
+
+}  // namespace rankscope
+
+/// Times the rest of the enclosing block under a name that is a string literal.
+#ifdef RANKSCOPE_DISABLE
+#define RANKSCOPE_SCOPE(literal) static_cast<void>(sizeof("" literal))
+#else
+#define RANKSCOPE_SCOPE(literal) RANKSCOPE_DETAIL_SCOPE(literal, __COUNTER__)
+#define RANKSCOPE_DETAIL_SCOPE(literal, n) RANKSCOPE_DETAIL_NUMBERED_SCOPE(literal, n)
+#define RANKSCOPE_DETAIL_NUMBERED_SCOPE(literal, n)                   \
+  static ::rankscope::detail::Site rankscope_site_##n{"" literal, 0}; \
+  const ::rankscope::ScopedTimer rankscope_scope_##n(rankscope_site_##n)
+#endif

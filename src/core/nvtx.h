@@ -1,0 +1,19 @@
+#pragma once
+
+#include "rankscope/export.h"
+#include "rankscope/name.h"
+
+namespace rankscope::internal {
+
+/// Whether this build has NVTX.
+bool NvtxBuilt() noexcept;
+
+/// True while a Recorder with Config::nvtx is active. Push and pop only then.
+RANKSCOPE_API bool NvtxOn() noexcept;
+void SetNvtxOn(bool on) noexcept;
+
+/// A range of this thread, in the domain "rankscope".
+RANKSCOPE_API void NvtxPush(Name name) noexcept;
+RANKSCOPE_API void NvtxPop() noexcept;
+
+}  // namespace rankscope::internal
