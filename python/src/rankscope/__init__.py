@@ -1,0 +1,35 @@
+"""Collects and explains telemetry from distributed GPU compilers and runtimes."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rankscope._version import __version__
+from rankscope.errors import RankscopeError
+
+if TYPE_CHECKING:
+    from rankscope.store.run import Run, open_run
+
+__all__ = [
+    "RankscopeError",
+    "Run",
+    "__version__",
+    "open_run",
+]
+
+# Imported on first use, so that `import rankscope` loads no heavy library.
+_LAZY = {
+    "Run": "rankscope.store.run",
+    "open_run": "rankscope.store.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'rankscope' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

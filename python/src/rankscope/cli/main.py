@@ -1,0 +1,78 @@
+"""The entry point, and the one place that turns errors into messages.
+
+Command modules import heavy libraries inside their function, so that `--help` stays quick.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from rankscope._version import __version__
+from rankscope.cli import status
+from rankscope.errors import RankscopeError
+from rankscope.views.terminal import warn
+
+# 1 is left to commands whose answer is "no", such as `why --check`.
+_EXIT_ERROR = 2
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+app.command("status")(status.status)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rankscope {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rankscope(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Follows an operation from a compiler's passes to every rank's collectives.
+
+    \b
+    Example:
+      rankscope run --out my-run -- ./my_job
+      rankscope why my-run
+    """
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status. A command sets it with `typer.Exit`."""
+    try:
+        app(args=None if argv is None else list(argv), prog_name="rankscope")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except RankscopeError as error:
+        warn(str(error))
+        return _EXIT_ERROR
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return _EXIT_ERROR
+    return 0
+
+
+def run() -> NoReturn:
+    code = main()
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)  # Else the interpreter tries again, and complains.
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""Turns the files of other tools into rows of a run folder."""

@@ -1,0 +1,135 @@
+"""`run.json`: the one file whose replacement commits a change to a run folder."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from rankscope.errors import RankscopeError
+from rankscope.store.schema import FORMAT_VERSION
+from rankscope.store.sources import Source
+
+MANIFEST = "run.json"
+_FORMAT_KEY = "rankscope_format"
+_FILE_NAME = re.compile(r"([a-z_]+)(?:\.([0-9]+))?\.(csv|parquet|jsonl)")
+
+
+@dataclass
+class FileEntry:
+    """The committed part of one file."""
+
+    name: str
+    bytes: int = 0
+    rows: int = 0
+    min_ns: int | None = None
+    max_ns: int | None = None
+    crc32: int = 0
+    mtime_ns: int = 0  # While the file still has it, readers skip the checksum.
+    columns: list[str] = field(default_factory=list)
+    escaped: list[str] = field(default_factory=list)  # Columns with a cell behind a `'`.
+
+    @property
+    def table(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def index(self) -> int:
+        parts = self.name.split(".")
+        return int(parts[1]) if len(parts) == 3 else 0
+
+    def widen(self, min_ns: int | None, max_ns: int | None) -> None:
+        times = [t for t in (self.min_ns, self.max_ns, min_ns, max_ns) if t is not None]
+        if times:
+            self.min_ns, self.max_ns = min(times), max(times)
+
+
+def file_name(table: str, index: int) -> str:
+    return f"{table}.{index}.csv" if index else f"{table}.csv"
+
+
+def table_of(name: str) -> str | None:
+    """The table that a file of this name would belong to."""
+    match = _FILE_NAME.fullmatch(name)
+    return match[1] if match else None
+
+
+@dataclass(frozen=True)
+class Expired:
+    files: int = 0
+    rows: int = 0
+    bytes: int = 0
+
+    def __add__(self, other: Expired) -> Expired:
+        return Expired(self.files + other.files, self.rows + other.rows, self.bytes + other.bytes)
+
+
+@dataclass
+class Manifest:
+    finished: bool = False
+    updated_ns: int = 0
+    writer_host: str = ""
+    writer_pid: int = 0
+    keep_bytes: int | None = None
+    rejected_messages: int = 0
+    notes: dict[str, str] = field(default_factory=dict)
+    expired: dict[str, Expired] = field(default_factory=dict)
+    files: list[FileEntry] = field(default_factory=list)  # A table's files go from old to new.
+
+    def encode(self, sources: Iterable[str]) -> bytes:
+        """`sources` are JSON already, so that a commit encodes only those that changed."""
+        head = {_FORMAT_KEY: FORMAT_VERSION, **vars(self)}
+        files = ",\n".join(json.dumps(vars(entry)) for entry in head.pop("files"))
+        records = ",\n".join(sources)
+        opening = json.dumps(head, default=vars)[:-1]
+        return f'{opening},\n"files": [\n{files}\n],\n"sources": [\n{records}\n]}}\n'.encode()
+
+
+def _build(kind: type[Any], record: dict[str, Any]) -> Any:
+    """Skips the keys that a later version added."""
+    return kind(**{item.name: record[item.name] for item in fields(kind) if item.name in record})
+
+
+def read_manifest(folder: Path) -> tuple[Manifest, list[Source]]:
+    path = folder / MANIFEST
+    try:
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise RankscopeError(_not_a_run(folder)) from None
+    except OSError as error:
+        raise RankscopeError(f"{path}: cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise RankscopeError(
+            f"{path}: not valid JSON ({error}); it is damaged or not ours."
+        ) from None
+    version = document.get(_FORMAT_KEY) if isinstance(document, dict) else None
+    if version is None:
+        raise RankscopeError(f"{folder}: not a run folder; its {MANIFEST} is another program's.")
+    if version != FORMAT_VERSION:
+        raise RankscopeError(
+            f"{folder}: has format {version}, and this rankscope reads format {FORMAT_VERSION}; "
+            "upgrade rankscope."
+        )
+    try:
+        manifest: Manifest = _build(Manifest, document)
+        manifest.files = [_build(FileEntry, entry) for entry in document["files"]]
+        manifest.expired = {t: _build(Expired, gone) for t, gone in document["expired"].items()}
+        for entry in manifest.files:
+            if table_of(entry.name) is None:
+                raise ValueError(f"{entry.name!r} is not a table's file")
+        return manifest, [Source.from_json(record) for record in document["sources"]]
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise RankscopeError(f"{path}: is damaged ({error!r}); restore it from a copy.") from None
+
+
+def _not_a_run(folder: Path) -> str:
+    if not folder.exists():
+        return f"{folder}: no such folder."
+    if not folder.is_dir():
+        return f"{folder}: is a file; name the run folder."
+    if any(folder.glob("*.rankscope")):
+        return f"{folder}: holds message files; first `rankscope import {folder} --out RUN`."
+    return f"{folder}: not a run folder, since it has no {MANIFEST}."

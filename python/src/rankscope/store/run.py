@@ -1,0 +1,241 @@
+"""`open_run`: a run's tables as Arrow, and SQL over them."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rankscope.errors import RankscopeError
+from rankscope.store import sources
+from rankscope.store.columns import REPLACED, plain
+from rankscope.store.folder import Folder
+from rankscope.store.manifest import Manifest
+from rankscope.store.schema import TABLES
+from rankscope.store.sql_views import Window, view_query
+from rankscope.store.status import Status, summarize
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+Params: TypeAlias = "Sequence[Any] | Mapping[str, Any] | None"
+
+_MEMORY_BYTES = 1 << 30
+_BATCH_ROWS = 65536
+
+
+def open_run(
+    *paths: str | os.PathLike[str],
+    last_ns: int | None = None,
+    since_ns: int | None = None,
+    until_ns: int | None = None,
+    threads: int | None = None,
+    memory_bytes: int = _MEMORY_BYTES,
+) -> Run:
+    """Opens one run folder, or several as one run, as of their last commit.
+
+    `since_ns` and `until_ns` (Unix time) or `last_ns` (before the run's end) narrow the records
+    and readings to those that overlap that time. Queries use `threads` cores, by default all,
+    and go on in temporary files beyond `memory_bytes`.
+    """
+    if not paths:
+        raise RankscopeError("open_run needs the path of at least one run folder.")
+    with ExitStack() as opened:
+        folders = []
+        for path in {os.path.realpath(path): Path(path) for path in paths}.values():
+            folders.append(Folder(path))
+            opened.callback(folders[-1].close)
+        run = Run(folders, opened.pop_all(), threads, memory_bytes)
+    if last_ns is not None and run.end_ns is not None:
+        since_ns = max(run.end_ns - last_ns, since_ns or 0)
+    run.since_ns, run.until_ns = since_ns, until_ns
+    return run
+
+
+class Run:
+    """A snapshot, made by `open_run`: open a live folder again to see more. Threads may share it.
+
+    Attributes:
+        paths: The folders.
+        live: Whether a collector is still writing to any of them.
+        updated_ns: The last commit, on the collector's clock.
+        start_ns, end_ns: The first and last time in the whole run; None if it is empty.
+        since_ns, until_ns: The time to which the tables are narrowed, if any.
+    """
+
+    def __init__(
+        self, folders: list[Folder], resources: ExitStack, threads: int | None, memory_bytes: int
+    ) -> None:
+        self._folders = folders
+        self._resources = resources
+        self._finalizer = weakref.finalize(self, resources.close)
+        self._settings = {"memory_limit": f"{memory_bytes}B"}
+        if threads is not None:
+            self._settings["threads"] = str(threads)
+        self._lock = threading.RLock()
+        self._database: DuckDBPyConnection | None = None
+        self._defined: set[str] = set()
+
+        copies: dict[str, list[tuple[sources.Source, Folder]]] = {}
+        for folder in folders:
+            for source in folder.sources_now():
+                copies.setdefault(source.source, []).append((source, folder))
+        self._sources = sorted(
+            (sources.merge([source for source, _ in found]) for found in copies.values()),
+            key=lambda s: (s.attempt, s.ranks, s.role or "", s.host or "", s.source),
+        )
+        self._home = {}  # The folder with each source's newest state.
+        for name, found in copies.items():
+            latest = sources.newest(source for source, _ in found)
+            self._home[name] = next(folder for source, folder in found if source is latest)
+
+        self.paths = [folder.path for folder in folders]
+        self.live = any(folder.live for folder in folders)
+        self.updated_ns = max(folder.manifest.updated_ns for folder in folders)
+        files = [e for f in folders for e in f.manifest.files if e.table != "clocks"]
+        times = [t for entry in files for t in (entry.min_ns, entry.max_ns) if t is not None]
+        times += [s.heartbeat_ns for s in self._sources if s.heartbeat_ns is not None]
+        self.start_ns, self.end_ns = min(times, default=None), max(times, default=None)
+        self.since_ns: int | None = None
+        self.until_ns: int | None = None
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def status(self) -> Status:
+        """Who reported and what was lost, over the whole run."""
+        return summarize(self._sources, [f.manifest for f in self._folders], self.live)
+
+    def row_count(self, table: str) -> int:
+        """The rows of a table in the whole run, without reading its records or readings."""
+        if table in (*REPLACED, "sources"):
+            return int(self.table(table).num_rows)
+        _require_table(table)
+        return sum(e.rows for f in self._folders for e in f.manifest.files if e.table == table)
+
+    def table(self, name: str) -> pa.Table:
+        """A whole table, in memory."""
+        _require_table(name)
+        if name == "sources":
+            return plain(name, [source.to_row() for source in self._sources])
+        if name in REPLACED:
+            return pa.concat_tables(self._state(name, folder) for folder in self._folders)
+        return self.sql(f"SELECT * FROM {name}")
+
+    def sql(self, query: str, params: Params = None) -> pa.Table:
+        """Runs DuckDB SQL in which each table is a view. `params` fill `?` or `$name`."""
+        with self._lock, _translated_errors():
+            result = self._prepare(query).sql(query, params=params)
+            return pa.table({}) if result is None else result.to_arrow_table()
+
+    def stream(self, query: str, params: Params = None) -> Iterator[pa.RecordBatch]:
+        """Like `sql`, a batch at a time. It does not see TEMP tables."""
+        with self._lock, _translated_errors():
+            cursor = self._prepare(query).cursor()
+        with cursor, _translated_errors():
+            yield from _reader(cursor.sql(query, params=params))
+
+    def register(self, name: str, rows: pa.Table) -> None:
+        """Makes rows of your own a table that queries can join."""
+        with self._lock:
+            database = self._prepare("")
+            database.register("_registered", rows)
+            quoted = name.replace('"', '""')
+            database.execute(f'CREATE OR REPLACE TABLE "{quoted}" AS FROM _registered')
+            database.unregister("_registered")
+
+    def interrupt(self) -> None:
+        """From another thread: makes the `sql` call in progress fail."""
+        if self._database is not None and self._finalizer.alive:
+            self._database.interrupt()
+
+    def _contents(self) -> tuple[list[sources.Source], list[Manifest]]:
+        return self._sources, [folder.manifest for folder in self._folders]
+
+    def _state(self, table: str, folder: Folder) -> pa.Table:
+        rows = folder.state(table)
+        at_home = [source for source, home in self._home.items() if home is folder]
+        return rows.filter(pc.is_in(rows["source"], pa.array(at_home, pa.string())))
+
+    def _prepare(self, query: str) -> DuckDBPyConnection:
+        """Defines the tables that the query may use. Those of a live folder cost a copy."""
+        if not self._finalizer.alive:
+            raise RankscopeError("This run is closed; open it again.")
+        if self._database is None:
+            self._database = self._connect()
+        words = set(re.findall(r"\w+", query.lower()))
+        listing = bool(words & {"show", "information_schema", "duckdb_views", "duckdb_columns"})
+        for table in TABLES:
+            if table not in self._defined and (listing or table in words):
+                if table in (*REPLACED, "sources"):
+                    self.register(table, self.table(table))
+                else:
+                    self._database.execute(f"CREATE VIEW {table} AS {self._view(table)}")
+                self._defined.add(table)
+        return self._database
+
+    def _connect(self) -> DuckDBPyConnection:
+        import duckdb
+
+        database = duckdb.connect(
+            config={
+                **self._settings,
+                "temp_directory": str(self._folders[0].scratch() / "spill"),
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+            }
+        )
+        self._resources.callback(database.close)
+        database.execute("SET enable_progress_bar = false")
+        return database
+
+    def _view(self, table: str) -> str:
+        window = Window() if table == "clocks" else Window(self.since_ns, self.until_ns)
+        files = (
+            (entry, folder.readable_path(entry))
+            for folder in self._folders
+            for entry in folder.manifest.files
+            if entry.table == table and entry.rows and window.may_hold(entry)
+        )
+        return view_query(table, files, window)
+
+
+def _require_table(name: str) -> None:
+    if name not in TABLES:
+        raise RankscopeError(f"There is no table {name!r}; the tables are {', '.join(TABLES)}.")
+
+
+def _reader(result: DuckDBPyRelation) -> pa.RecordBatchReader:
+    """DuckDB 1.5 renamed this method."""
+    name = "to_arrow_reader" if hasattr(result, "to_arrow_reader") else "fetch_arrow_reader"
+    return getattr(result, name)(_BATCH_ROWS)
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    """Mistakes in a query stay DuckDB's errors; a want of memory or of a file becomes ours."""
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+        cause = str(error).partition("\n")[0]
+        raise RankscopeError(
+            f"The query could not finish ({cause}); narrow the time with --last, "
+            "or set TMPDIR to a folder with more room."
+        ) from error

@@ -1,0 +1,133 @@
+"""What a run folder knows of each source, and the accounting of its rows."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+
+@dataclass
+class SequenceRanges:
+    """A set of batch numbers, as sorted, inclusive ranges that do not touch."""
+
+    ranges: list[list[int]] = field(default_factory=list)
+
+    @property
+    def last(self) -> int:
+        return self.ranges[-1][1] if self.ranges else 0
+
+    def __contains__(self, number: int) -> bool:
+        index = bisect_left(self.ranges, number, key=lambda pair: pair[1])
+        return index < len(self.ranges) and self.ranges[index][0] <= number
+
+    def __len__(self) -> int:
+        return sum(high - low + 1 for low, high in self.ranges)
+
+    def add(self, low: int, high: int | None = None) -> None:
+        high = low if high is None else high
+        if high < low:
+            return
+        if self.ranges and self.ranges[-1][1] + 1 == low:
+            self.ranges[-1][1] = high
+            return
+        first = end = bisect_left(self.ranges, low - 1, key=lambda pair: pair[1])
+        while end < len(self.ranges) and self.ranges[end][0] <= high + 1:
+            low, high = min(low, self.ranges[end][0]), max(high, self.ranges[end][1])
+            end += 1
+        self.ranges[first:end] = [[low, high]]
+
+
+@dataclass
+class Source:
+    """One process, scraped endpoint or imported file."""
+
+    source: str
+    kind: str = "process"
+    host: str | None = None
+    pid: int | None = None
+    program: str | None = None
+    role: str | None = None
+    ranks: list[int] = field(default_factory=list)
+    attempt: int = 0
+    state: str = "running"
+    started_ns: int | None = None
+    heartbeat_ns: int | None = None
+    progress_ns: int | None = None
+    last_heard_ns: int | None = None
+    recorded: int = 0  # As the source last said; see `total`.
+    stored: int = 0  # Counted by the writer.
+    elsewhere: int = 0
+    expired: int = 0  # Counted by the writer.
+    dropped: dict[str, int] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    batches: SequenceRanges = field(default_factory=SequenceRanges)
+    extra: dict[str, Any] = field(default_factory=dict)  # What its producer needs to resume.
+
+    @property
+    def _accounted(self) -> int:
+        return self.stored + sum(self.dropped.values()) + self.elsewhere + self.expired
+
+    @property
+    def total(self) -> int:
+        """Rows known to be recorded. Batches can be newer than the last heartbeat."""
+        return max(self.recorded, self._accounted)
+
+    @property
+    def unconfirmed(self) -> int:
+        return max(0, self.recorded - self._accounted)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "batches": self.batches.ranges}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Source:
+        known = {key: value for key, value in record.items() if key in _FIELDS}
+        return cls(**known | {"batches": SequenceRanges(record.get("batches", []))})
+
+    def to_row(self) -> dict[str, Any]:
+        """Its row of the table `sources`."""
+        return {
+            **vars(self),
+            "ranks": str(self.ranks),
+            "recorded": self.total,
+            "dropped": sum(self.dropped.values()),
+            "unconfirmed": self.unconfirmed,
+            "dropped_by_reason": json.dumps(self.dropped) if self.dropped else "{}",
+            "notes": json.dumps(self.notes) if self.notes else "{}",
+        }
+
+
+_FIELDS = frozenset(item.name for item in fields(Source))
+
+
+def newest(copies: Iterable[Source]) -> Source:
+    """Of one source's records in several folders, the one that heard from it last."""
+    return max(copies, key=lambda s: (s.heartbeat_ns or 0, s.state == "closed", s.batches.last))
+
+
+def merge(copies: Sequence[Source]) -> Source:
+    """One source as several folders saw it: what one calls `elsewhere`, another has stored."""
+    latest = newest(copies)
+    if len(copies) == 1:
+        return latest
+    batches = SequenceRanges()
+    for copy in copies:
+        for low, high in copy.batches.ranges:
+            batches.add(low, high)
+    stored, expired = sum(s.stored for s in copies), sum(s.expired for s in copies)
+    held_by_others = stored + expired - latest.stored - latest.expired
+    merged = replace(
+        latest,
+        recorded=max(copy.total for copy in copies),
+        stored=stored,
+        expired=expired,
+        elsewhere=max(0, latest.elsewhere - held_by_others),
+        batches=batches,
+    )
+    if repeated := merged.total - merged.recorded:
+        note = f"{repeated:,} rows are in more than one of these folders, and count twice"
+        merged.notes = {**merged.notes, "folders": note}
+    return merged
