@@ -1,0 +1,1 @@
+"""Receives telemetry and commits it to a run folder, each row exactly once."""

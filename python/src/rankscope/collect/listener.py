@@ -1,0 +1,154 @@
+"""The collector's sockets: the bound XSUB socket, and the check of each connection's key."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import os
+import socket
+import stat
+import struct
+
+import zmq
+from zmq.utils import z85
+
+from rankscope.collect.endpoint import Endpoint, IpcEndpoint, TcpEndpoint, bad_key
+from rankscope.errors import RankscopeError
+from rankscope.wire.message import ACKED_TOPIC, MAX_MESSAGE_BYTES
+
+_MAX_FRAMES_KEPT = 4
+
+
+class Listener:
+    """Use from one thread at a time. Publishers send nothing until `subscribe` is called."""
+
+    def __init__(self, endpoint: Endpoint, key: str | None) -> None:
+        self._context = zmq.Context()
+        self._context.linger = 0
+        self._socket = self._context.socket(zmq.XSUB)
+        self._gate: zmq.Socket[bytes] | None = None
+        self._public_key = b""
+        try:
+            self._configure(key)
+            self.endpoint = self._bind(endpoint)
+        except BaseException:
+            self._context.destroy()
+            raise
+        self._poller = zmq.Poller()
+        for each in (self._socket, self._gate, self._handshakes):
+            if each is not None:
+                self._poller.register(each, zmq.POLLIN)
+
+    def _configure(self, key: str | None) -> None:
+        # Short queues keep a stalled collector small, and heartbeats fresh under overload.
+        self._socket.rcvhwm = 4
+        self._socket.sndhwm = 4
+        self._socket.backlog = 4096
+        # A message somewhat over the limit is read, so that it can be counted. Beyond this,
+        # libzmq closes the connection before it allocates anything.
+        self._socket.maxmsgsize = 4 * MAX_MESSAGE_BYTES
+        self._socket.tcp_keepalive = 1  # Frees the connections of hosts that vanished.
+        self._socket.tcp_keepalive_idle = 60
+        self._socket.monitor(
+            "inproc://handshakes",
+            zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH,
+        )
+        self._handshakes = self._context.socket(zmq.PAIR)
+        self._handshakes.rcvhwm = 0  # A full queue would block libzmq's I/O thread.
+        self._handshakes.connect("inproc://handshakes")
+        if key is None:
+            return
+        if not zmq.has("curve"):
+            raise RankscopeError("RANKSCOPE_KEY is set, but this pyzmq was built without CURVE")
+        try:
+            secret = bytes.fromhex(key) if len(key) == 64 else z85.decode(key.encode())
+        except struct.error:
+            raise bad_key() from None
+        self._public_key = z85.decode(zmq.curve_public(z85.encode(secret)))
+        self._socket.curve_secretkey = secret
+        self._socket.curve_server = True
+        # Without this gate (ZAP), knowing the public key would be enough to connect.
+        self._gate = self._context.socket(zmq.REP)
+        self._gate.bind("inproc://zeromq.zap.01")
+
+    def _bind(self, endpoint: Endpoint) -> Endpoint:
+        if isinstance(endpoint, IpcEndpoint):
+            _check_path_is_free(endpoint)
+        else:
+            self._socket.ipv6 = endpoint.address.version == 6
+        try:
+            self._socket.bind(str(endpoint))
+        except zmq.ZMQError as error:
+            raise _cannot_bind(endpoint, error.errno or errno.EINVAL) from None
+        if isinstance(endpoint, TcpEndpoint):
+            port = self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
+            return dataclasses.replace(endpoint, port=int(port))
+        return endpoint
+
+    def subscribe(self) -> None:
+        """Makes every publisher, now or later, send all that it has not had acknowledged."""
+        self._socket.send(b"\x01" + ACKED_TOPIC)
+
+    def broadcast(self, beacon: bytes) -> None:
+        self._socket.send(beacon)
+
+    def wait(self, timeout_ns: int) -> None:
+        """Returns when there may be something to do."""
+        self._poller.poll(max(0, -(-timeout_ns // 1_000_000)))
+
+    def receive(self) -> list[bytes] | None:
+        """The frames of the next message, if one is waiting."""
+        receive = self._socket.recv
+        try:
+            frame = receive(zmq.NOBLOCK, copy=False)
+        except zmq.Again:
+            return None
+        frames = [frame.bytes]
+        while frame.more:
+            frame = receive(copy=False)
+            if len(frames) < _MAX_FRAMES_KEPT:
+                frames.append(frame.bytes)
+        return frames
+
+    def check_keys(self) -> int:
+        """Answers waiting connections. Returns how many were refused since the last call."""
+        while self._gate is not None and self._gate.poll(0):
+            request = self._gate.recv_multipart()
+            status = b"200" if request[5:] == [b"CURVE", self._public_key] else b"400"
+            self._gate.send_multipart([request[0], request[1], status, b"", b"", b""])
+        refused = 0
+        while self._handshakes.poll(0):
+            self._handshakes.recv_multipart()
+            refused += 1
+        return refused
+
+    def close(self) -> None:
+        self._socket.monitor(None, 0)
+        self._context.destroy(linger=100)  # Time for the last acknowledgements to leave.
+        if isinstance(self.endpoint, IpcEndpoint):
+            with contextlib.suppress(OSError):
+                os.unlink(self.endpoint.path)
+
+
+def _check_path_is_free(endpoint: IpcEndpoint) -> None:
+    """libzmq deletes whatever is at the path, be it a document or another collector's socket."""
+    try:
+        mode = os.lstat(endpoint.path).st_mode
+    except OSError:
+        return
+    if not stat.S_ISSOCK(mode):
+        raise RankscopeError(f"cannot listen on {endpoint}: the path exists and is not a socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(endpoint.path) != errno.ECONNREFUSED:
+            raise _cannot_bind(endpoint, errno.EADDRINUSE)
+
+
+def _cannot_bind(endpoint: Endpoint, code: int) -> RankscopeError:
+    why = {
+        errno.EADDRINUSE: "it is already in use; stop what listens there, or choose another",
+        errno.EADDRNOTAVAIL: "this machine has no such address",
+        errno.ENODEV: "this machine has no such address",
+    }.get(code, zmq.strerror(code))
+    return RankscopeError(f"cannot listen on {endpoint}: {why}")

@@ -1,0 +1,65 @@
+"""Imports the files that `FileSink` and the spool write. What a folder holds is not added again."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from rankscope.collect.intake import Intake
+from rankscope.store.writer import RunWriter
+from rankscope.wire.message import Message, WireError
+from rankscope.wire.message_file import read_messages
+
+_COMMIT_BYTES = 16 << 20
+
+
+def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tuple[int, list[str]]:
+    """Returns the number of rows added, and what was wrong. The caller makes the last commit."""
+    problems: dict[str, WireError] = {}
+
+    def on_rejected(error: WireError) -> None:
+        problems.setdefault(error.reason, error)
+
+    intake = Intake(writer, on_rejected)
+    damage: Counter[str] = Counter()
+    seen: set[str] = set()
+    added = 0
+
+    def write() -> int:
+        intake.write_state()
+        return sum(rows.num_rows for _, rows in intake.write_rows())
+
+    with open(path, "rb") as file:
+        for message in read_messages(file):
+            try:
+                if isinstance(message, WireError):
+                    raise message
+                _take(intake, writer, message)
+                seen.add(message.source)
+            except WireError as error:
+                damage[error.reason] += 1
+                on_rejected(error)
+            if intake.held_bytes > _COMMIT_BYTES:
+                added += write()
+                writer.commit()
+    added += write()
+    for name in seen:
+        source = writer.source(name)
+        source.last_heard_ns = max(source.last_heard_ns or 0, source.heartbeat_ns or 0)
+        if source.state != "closed":
+            source.state = "silent"
+    if added:  # Else importing a damaged file again would count its damage again.
+        writer.rejected_messages += damage.total()
+    counts = damage + intake.rejected
+    return added, [
+        f"{Path(path)}: {error}" + (f" ({counts[reason]:,} such)" if counts[reason] > 1 else "")
+        for reason, error in problems.items()
+    ]
+
+
+def _take(intake: Intake, writer: RunWriter, message: Message) -> None:
+    if message.type == "heartbeat":
+        intake.take_heartbeat(message)
+    elif message.seq not in writer.source(message.source).batches:
+        intake.take_numbered(message)
