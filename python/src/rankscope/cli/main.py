@@ -14,7 +14,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from rankscope._version import __version__
-from rankscope.cli import status
+from rankscope.cli import collect, status
+from rankscope.cli import run as run_command
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import warn
 
@@ -29,6 +30,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
+app.command("run", context_settings={"allow_interspersed_args": False})(run_command.run)
+app.command("collect")(collect.collect)
 app.command("status")(status.status)
 
 

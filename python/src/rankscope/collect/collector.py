@@ -44,6 +44,7 @@ class CollectorStats:
     """As of about a second ago. `stored` and `dropped` cover the whole folder."""
 
     live_sources: int = 0
+    rows_per_s: int = 0
     stored: int = 0
     dropped: int = 0
     rejected: dict[str, int] = field(default_factory=dict)  # Messages, by reason.
@@ -79,6 +80,7 @@ class Collector:
         self._warned: set[str] = set()
         self._submissions: deque[Submission] = deque()
         self._stats = CollectorStats()
+        self._stats_ns = 0
         self._write_error: str | None = None
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
@@ -230,9 +232,13 @@ class Collector:
 
     def _update_stats(self) -> None:
         sources = self._writer.sources.values()
+        stored = sum(source.stored + source.expired for source in sources)
+        then_ns, self._stats_ns = self._stats_ns, self.now_ns()
+        added = stored - self._stats.stored if then_ns else 0
         self._stats = CollectorStats(
             live_sources=self._receiver.live_sources,
-            stored=sum(source.stored + source.expired for source in sources),
+            rows_per_s=added * SECOND_NS // max(1, self._stats_ns - then_ns),
+            stored=stored,
             dropped=sum(sum(source.dropped.values()) for source in sources),
             rejected=dict(self._receiver.intake.rejected),
             write_error=self._write_error,

@@ -1,0 +1,55 @@
+"""`rankscope collect`."""
+
+from __future__ import annotations
+
+import signal
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rankscope.cli.collecting import Insecure, Keep, Settings, collecting, key_from_environment
+from rankscope.views.live_line import LiveLine
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def collect(
+    out: Annotated[
+        Path, typer.Option("--out", metavar="RUN", help="The run folder to create or resume.")
+    ],
+    listen: Annotated[
+        str, typer.Option("--listen", metavar="ENDPOINT", help="tcp://HOST:PORT or ipc://PATH.")
+    ] = "tcp://127.0.0.1:5555",
+    keep: Keep = None,
+    insecure: Insecure = False,
+) -> None:
+    """Collect into a run folder until SIGINT or SIGTERM.
+
+    Listening beyond loopback needs RANKSCOPE_KEY, here and in the job, or --insecure.
+
+    \b
+    Example:
+      rankscope collect --listen tcp://127.0.0.1:5555 --out my-run
+      RANKSCOPE_ENDPOINT=tcp://127.0.0.1:5555 ./my_job
+    """
+    settings = Settings(str(out), listen, key_from_environment(), insecure, keep)
+    line = LiveLine()
+    received: list[int] = []
+    handlers = {n: signal.signal(n, lambda n, _: received.append(n)) for n in _STOP_SIGNALS}
+    try:
+        with collecting(settings, line.warn) as collector:
+            line.warn(f"collecting into {out}; set RANKSCOPE_ENDPOINT={collector.endpoint}")
+            while collector.running and not received:
+                stats = collector.stats()
+                line.show(stats.live_sources, stats.rows_per_s, stats.stored, stats.dropped)
+                time.sleep(0.1)
+    finally:
+        line.clear()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    stats = collector.stats()
+    line.warn(
+        f"stopped; {out} has stored {stats.stored:,} rows, and {stats.dropped:,} were dropped"
+    )

@@ -1,0 +1,200 @@
+"""`rankscope run`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rankscope.cli.collecting import Insecure, Keep, Settings, key_from_environment
+from rankscope.collect.endpoint import advertised, parse_endpoint
+from rankscope.launch.collector_process import CollectorProcess
+from rankscope.launch.job import signals_held, start_job, wait_for_job
+from rankscope.launch.node_monitor import NodeMonitor
+from rankscope.views.terminal import warn
+
+# As a shell has them.
+_EXIT_NOT_EXECUTABLE = 126
+_EXIT_NOT_FOUND = 127
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="The job to run.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out", metavar="RUN", help="The run folder. Default: a new one in rankscope-runs/."
+        ),
+    ] = None,
+    monitor: Annotated[
+        bool, typer.Option("--monitor", help="Also sample this node's GPUs and NICs.")
+    ] = False,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            "--listen",
+            metavar="ENDPOINT",
+            help="tcp://HOST:PORT or ipc://PATH. Default: a free port on loopback, or, with"
+            " --advertise, on every interface.",
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None,
+        typer.Option("--advertise", metavar="HOST", help="The address that ranks are given."),
+    ] = None,
+    keep: Keep = None,
+    insecure: Insecure = False,
+) -> None:
+    """Collect while COMMAND runs, print the report on stderr, and exit as COMMAND did.
+
+    \b
+    Examples:
+      rankscope run --out my-run -- ./my_job
+      rankscope run --advertise head-node -- srun ./my_job
+    """
+    address = parse_endpoint(_default_listen(advertise) if listen is None else listen)
+    advertised(address, advertise)  # Refuses a bad one before anything is created.
+    key = key_from_environment()
+    if key is None and not address.is_local and not insecure:
+        key = secrets.token_hex(32)
+    if shutil.which(command[0]) is None:
+        exists = os.sep in command[0] and os.path.exists(command[0])
+        _warn(f"{command[0]}: {'is not executable' if exists else 'command not found'}")
+        raise typer.Exit(_EXIT_NOT_EXECUTABLE if exists else _EXIT_NOT_FOUND)
+    with _folder(out) as folder:
+        settings = Settings(str(folder), str(address), key, insecure, keep)
+        status = _collect_while_running(command, settings, advertise, monitor)
+    with _never_fatal("print the report"):
+        _print_report(folder)
+    raise typer.Exit(status)
+
+
+def _default_listen(advertise: str | None) -> str:
+    if advertise is None:
+        return "tcp://127.0.0.1:0"
+    return "tcp://[::]:0" if ":" in advertise else "tcp://0.0.0.0:0"
+
+
+@contextlib.contextmanager
+def _folder(out: Path | None) -> Iterator[Path]:
+    if out is not None:
+        yield out
+        return
+    stem = time.strftime("rankscope-runs/%Y-%m-%d-%H%M%S")
+    os.makedirs(os.path.dirname(stem), exist_ok=True)
+    for number in itertools.count(1):
+        out = Path(stem if number == 1 else f"{stem}-{number}")
+        with contextlib.suppress(FileExistsError):
+            out.mkdir()
+            break
+    try:
+        yield out
+    finally:
+        with contextlib.suppress(OSError):
+            out.rmdir()  # Only if it is empty, because the collector could not start.
+            out.parent.rmdir()
+
+
+def _collect_while_running(
+    command: list[str], settings: Settings, advertise: str | None, with_monitor: bool
+) -> int:
+    folder = Path(settings.out)
+    spool = Path(os.environ.get("RANKSCOPE_SPOOL") or folder / "spool").absolute()
+    is_our_spool = not os.environ.get("RANKSCOPE_SPOOL")
+    # A spool that the user named may hold other runs' files.
+    not_ours = set() if is_our_spool else set(_spool_files(spool))
+    resumes = os.path.exists(folder / "run.json")
+    collector = CollectorProcess("rankscope.cli.run_collector", dataclasses.asdict(settings), _warn)
+    monitor = NodeMonitor(_warn)
+
+    def look_around() -> None:
+        with _never_fatal("look after the collector"):
+            collector.check()
+            monitor.check()
+
+    with contextlib.ExitStack() as held:
+        try:
+            environment = os.environ | {
+                "RANKSCOPE_ENDPOINT": advertised(parse_endpoint(collector.start()), advertise),
+                "RANKSCOPE_SPOOL": str(spool),
+            }
+            if settings.key is not None:
+                environment["RANKSCOPE_KEY"] = settings.key
+            if resumes:
+                _warn(f"{folder} already holds a run; adding to it")
+            if with_monitor:
+                monitor.start(environment)
+            held.enter_context(signals_held())
+            try:
+                job = start_job(command, environment)
+            except OSError as error:
+                _warn(f"{command[0]}: cannot be run: {error.strerror}")
+                raise typer.Exit(_EXIT_NOT_EXECUTABLE) from None
+            status = wait_for_job(job, look_around)
+        finally:
+            with _never_fatal("stop the monitor"):
+                monitor.stop()
+            with _never_fatal("stop the collector"):
+                collector.stop()
+    with _never_fatal(f"import {spool}; try `rankscope import {spool} --out {folder}`"):
+        files = [path for path in _spool_files(spool) if path not in not_ours]
+        _import_spool(files, settings, remove=is_our_spool)
+    if is_our_spool:
+        with contextlib.suppress(OSError):
+            spool.rmdir()
+    return status
+
+
+def _spool_files(spool: Path) -> list[Path]:
+    return sorted(spool.glob("*.rankscope"))
+
+
+def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> None:
+    if not files:
+        return
+    from rankscope.collect.message_files import import_message_file
+    from rankscope.store.writer import RunWriter
+
+    imported = []
+    with RunWriter(settings.out, keep_bytes=settings.keep_bytes) as writer:
+        for path in files:
+            problems = import_message_file(writer, path)[1]
+            for problem in problems:
+                _warn(problem)
+            if not problems:
+                imported.append(path)
+    for path in imported if remove else ():
+        path.unlink()
+
+
+def _print_report(folder: Path) -> None:
+    from rankscope.store.run import open_run
+    from rankscope.views.status import print_status
+    from rankscope.views.terminal import console
+
+    with open_run(folder) as finished:
+        print_status(console(stderr=True), finished.status(), show_all=False)
+    _warn(f"the CSV files are in {folder}")
+
+
+@contextlib.contextmanager
+def _never_fatal(action: str) -> Iterator[None]:
+    """Once the job has started, its exit status is ours, whatever else goes wrong."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
+        _warn(f"could not {action}: {str(error) or type(error).__name__}")
+
+
+def _warn(message: str) -> None:
+    with contextlib.suppress(OSError):
+        warn(message)

@@ -1,0 +1,69 @@
+"""Runs the user's command as if it had been run directly."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+FORWARDED_SIGNALS = frozenset(
+    (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+)
+
+_AWAITED = FORWARDED_SIGNALS | {signal.SIGCHLD}
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_SI_KERNEL = 0x80
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """Queues signals for `wait_for_job`. Those still queued at the end are discarded."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    # A parent that ignores SIGCHLD would have the kernel throw the job's exit status away.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        while signal.sigtimedwait(_AWAITED, 0):
+            pass
+        signal.signal(signal.SIGCHLD, on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def start_job(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The job keeps our process group, terminal, limits and every descriptor that we inherited."""
+    return os.posix_spawnp(
+        command[0],
+        list(command),
+        environment,
+        setsigmask=(),
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
+    )
+
+
+def wait_for_job(pid: int, look_around: Callable[[], None]) -> int:
+    """Passes signals on until the job ends, and returns its status as a shell would give it.
+
+    Call inside `signals_held`. `look_around` is called whenever a child ends, and each second.
+    """
+    while True:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+        look_around()
+        received = signal.sigtimedwait(_AWAITED, 1)
+        if received is None or received.si_signo == signal.SIGCHLD:
+            continue
+        # The terminal sends Ctrl-C to the whole process group, so the job has it already.
+        typed = received.si_signo in _FROM_KEYBOARD and received.si_code == _SI_KERNEL
+        if not typed or os.getpgid(pid) != os.getpgrp():
+            with contextlib.suppress(PermissionError):  # The job may be setuid, as sudo is.
+                os.kill(pid, received.si_signo)
+
+
+def describe_exit(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    return f"was ended by signal {-returncode} ({signal.strsignal(-returncode)})"
