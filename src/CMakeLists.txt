@@ -5,6 +5,7 @@ target_include_directories(rankscope_objects SYSTEM PRIVATE ${RANKSCOPE_CPPZMQ_I
 target_compile_options(rankscope_objects PRIVATE -fno-semantic-interposition)
 
 add_subdirectory(core)
+add_subdirectory(compile)
 
 set(RANKSCOPE_SYSTEM_LIBRARIES RankscopeZmq::zmq Threads::Threads ${CMAKE_DL_LIBS})
 rankscope_add_library(rankscope rankscope $<TARGET_OBJECTS:rankscope_objects>)

@@ -3,6 +3,8 @@
 // Everything but cuda.h, nccl.h, mlir.h and llvm.h, which need their vendors' headers.
 
 #include "rankscope/collective.h"
+#include "rankscope/compile_metrics.h"
+#include "rankscope/compile_timer.h"
 #include "rankscope/config.h"
 #include "rankscope/context.h"
 #include "rankscope/counters.h"
@@ -11,6 +13,8 @@
 #include "rankscope/name.h"
 #include "rankscope/op_id.h"
 #include "rankscope/operation.h"
+#include "rankscope/pass_manager.h"
+#include "rankscope/planner.h"
 #include "rankscope/recorder.h"
 #include "rankscope/scope.h"
 #include "rankscope/sink.h"

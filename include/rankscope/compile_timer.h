@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "rankscope/compile_metrics.h"
+#include "rankscope/export.h"
+#include "rankscope/name.h"
+#include "rankscope/scope.h"
+#include "rankscope/status.h"
+
+namespace rankscope {
+
+class CompileTimer;
+
+/// Stands for one run of a pass. It may be copied to other threads.
+class PassRun {
+ private:
+  friend class CompileTimer;
+
+  std::uint64_t serial_ = 0;  // 0 if the run is not timed.
+  std::uint32_t node_ = 0;
+};
+
+/// What one run did to the IR. The values of a place's runs are added up.
+struct IrChange {
+  std::optional<std::int64_t> size_before;
+  std::optional<std::int64_t> size_after;
+  std::optional<std::uint64_t> hash;
+};
+
+namespace detail {
+template <typename Ir>
+class PassRunner;
+}
+
+/// Times one run of a pass, until it is destroyed. One that an exception leaves says `threw`.
+class RANKSCOPE_API PassTimer : detail::StackOnly {
+ public:
+  ~PassTimer();
+
+  /// Times a part of this pass. Any thread may call it, and that is how work on other threads is
+  /// tied to its pass. `place` is as in CompileTimer::Pass.
+  [[nodiscard]] PassTimer Pass(Name name, std::uint64_t place = __builtin_LINE()) const noexcept {
+    return {compile_, name, PassKind::kPass, place, &run_};
+  }
+
+  /// Gives the row the status `failed`.
+  void Fail() noexcept { failed_ = true; }
+
+  void RecordIr(const IrChange& change) const noexcept;
+
+ private:
+  friend class CompileTimer;
+  template <typename Ir>
+  friend class detail::PassRunner;
+
+  /// Times nothing if `compile` is null.
+  PassTimer(CompileTimer* compile, Name name, PassKind kind, std::uint64_t place,
+            const PassRun* parent) noexcept;
+
+  CompileTimer* compile_;
+  PassRun run_;
+  int exceptions_;
+  bool failed_ = false;
+};
+
+/// Times one compile, for a pass manager of your own.
+///
+/// It measures with or without a Recorder. With one, the compile and its open passes show in
+/// heartbeats, and its rows are published when it finishes, under the Context in which it began.
+/// Any thread may time passes. It must finish on the thread that made it, and outlive its passes.
+class RANKSCOPE_API CompileTimer {
+ public:
+  explicit CompileTimer(Name name);
+
+  /// Finishes, if Finish was not called. The status is `threw` if an exception is the cause.
+  ~CompileTimer();
+  CompileTimer(const CompileTimer&) = delete;
+  CompileTimer& operator=(const CompileTimer&) = delete;
+
+  /// Times a pass, inside the innermost one that this thread has open.
+  ///
+  /// Runs with the same parent, name and `place` are summed into one row. The default is the
+  /// caller's line, so a loop gives one row and two calls give two. A loop over a list of passes
+  /// should give the index in that list.
+  [[nodiscard]] PassTimer Pass(Name name, std::uint64_t place = __builtin_LINE()) noexcept {
+    return {this, name, PassKind::kPass, place, nullptr};
+  }
+
+  /// The same for a step that is no pass, such as parsing.
+  [[nodiscard]] PassTimer Stage(Name name, std::uint64_t place = __builtin_LINE()) noexcept {
+    return {this, name, PassKind::kStage, place, nullptr};
+  }
+
+  /// For a pass manager with before and after hooks. A null `parent` means the innermost run that
+  /// this thread has open, and PassRun() the top. A pass or stage must end on the thread where it
+  /// began. A pipeline or analysis may end anywhere, and so is left out of heartbeats.
+  PassRun BeginPass(Name name, PassKind kind, std::uint64_t place,
+                    const PassRun* parent = nullptr) noexcept {
+    return Begin(name, kind, place, parent, kind == PassKind::kPass || kind == PassKind::kStage);
+  }
+  void EndPass(PassRun run, Status status = Status::kOk) noexcept;
+
+  /// Keeps a pass's turn in the order of the rows, in case it runs later. It adds no row.
+  void SkipPass(Name name, PassKind kind, std::uint64_t place) noexcept;
+
+  /// The run may have ended, so that measuring the IR is not charged to it.
+  void RecordIr(PassRun run, const IrChange& change) noexcept;
+
+  void SetInstructions(std::int64_t participant, std::int64_t instructions);
+  void SetPlanHash(std::uint64_t hash) noexcept;
+
+  /// Gives the compile the status `failed`. Otherwise it has that of its last top-level pass.
+  void Fail() noexcept;
+
+  /// Ends the compile and publishes it. Passes still open end here, as `unfinished`. A second call
+  /// gives the same metrics, and publishes nothing.
+  CompileMetrics Finish();
+
+ private:
+  friend class PassTimer;
+  struct State;
+
+  PassRun Begin(Name name, PassKind kind, std::uint64_t place, const PassRun* parent,
+                bool mark) noexcept;
+
+  State* state_;
+};
+
+}  // namespace rankscope

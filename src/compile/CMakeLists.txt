@@ -1,0 +1,1 @@
+target_sources(rankscope_objects PRIVATE compile_timer.cc json.cc pass_tree.cc rows.cc table.cc)
