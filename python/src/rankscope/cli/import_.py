@@ -44,7 +44,7 @@ def import_(
     with RunWriter(out) as writer:
         results = {kind: _import(kind, files, writer) for kind, files in found.items()}
     _warn_all([warning for result in results.values() for warning in result.warnings])
-    if not any(result.files for result in results.values()):
+    if not writer.sources or not any(result.files for result in results.values()):
         raise RankscopeError("None of the files could be imported.")
     for kind, result in results.items():
         line = f"{plural(result.files, kind.value)}: {plural(result.rows, 'row')} added to {out}"
@@ -54,12 +54,21 @@ def import_(
 
 
 def _import(kind: Kind, paths: list[Path], writer: RunWriter) -> Imported:
+    from rankscope.collect.message_files import import_message_file
     from rankscope.importers.flight_recorder import import_dumps
     from rankscope.importers.inspector import import_logs
 
     if kind is Kind.FLIGHT_RECORDER:
         return import_dumps(paths, writer)
-    return import_logs(paths, writer)
+    if kind is Kind.INSPECTOR:
+        return import_logs(paths, writer)
+    result = Imported(files=len(paths))
+    for path in paths:
+        rows, problems = import_message_file(writer, path)
+        writer.flush()
+        result.rows += rows
+        result.warnings += problems
+    return result
 
 
 def _warn_all(warnings: list[str]) -> None:

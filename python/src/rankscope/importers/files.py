@@ -84,7 +84,8 @@ def find_files(paths: Sequence[Path], out: Path) -> tuple[dict[Kind, list[Path]]
     """The files of each kind in or under `paths`, less the run `out`; and why others are left."""
     found: dict[Kind, list[Path]] = {}
     skipped = []
-    for path in {file.resolve(): file for path in paths for file in _walk(path, out)}.values():
+    distinct = {file.resolve(): file for given in paths for file in _walk(given, out)}
+    for path in distinct.values():
         try:
             size = path.stat().st_size
             if not path.is_file():

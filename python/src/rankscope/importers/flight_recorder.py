@@ -49,22 +49,19 @@ class _Job:
         if rank is None:
             self._warn(f"{path}: its name does not give its rank; rename it like rank_3.json.")
             return
-        self._ranks.add(rank)
         try:
             data = path.read_bytes()
             dump = parse_dump(data)
         except (DumpError, OSError) as error:
+            self._ranks.add(rank)
             self._unusable[rank] = f"unusable: {error}"
             self._warn(f"{path}: {error}; rank {rank} counts as silent.")
             return
         digest = hashlib.sha256(data).hexdigest()
         known = self._writer.sources.get(_name(rank))
         if any(group.members and rank not in group.members for group in dump.groups.values()):
-            # PyTorch lists only groups that a rank is in; others mean that it was not alone.
-            dump.groups = {n: g for n, g in dump.groups.items() if rank in (g.members or [rank])}
-            if any(call.group not in dump.groups for call in dump.calls) or not dump.groups:
-                self._warn(f"{path}: rank {rank} is not in its groups; name it for its world rank.")
-                return
+            self._warn(f"{path}: rank {rank} is not in its groups; name it for its world rank.")
+            return
         self._ranks.update(rank for group in dump.groups.values() for rank in group.members or ())
         if known is None or "sha256" not in known.extra:
             self._store(rank, dump).extra["sha256"] = digest
@@ -125,6 +122,7 @@ class _Job:
         }
         rows = [places[call.group] | _row(call) for call in dump.calls]
         self._writer.append("collectives", rows)
+        self._writer.flush()
         self._states["pending"] += (
             row
             | {

@@ -108,7 +108,9 @@ class _Job:
 
     def _process(self, host: str, pid: int) -> _Process:
         if (host, pid) not in self._processes:
-            process = self._processes[host, pid] = _Process(source_id("inspector", host, pid), host, pid)
+            process = self._processes[host, pid] = _Process(
+                source_id("inspector", host, pid), host, pid
+            )
             if earlier := self._writer.sources.get(process.name):
                 process.logged_ns = earlier.heartbeat_ns or 0
                 process.exact_starts = "start_ns" not in earlier.notes

@@ -16,6 +16,8 @@ Rows: TypeAlias = "pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]"
 
 # The tables whose rows are replaced, source by source, and not appended.
 REPLACED = ("communicators", "pending")
+# Those that a commit rewrites whole.
+SNAPSHOTS = ("sources", *REPLACED)
 
 _TYPES = {"text": pa.string(), "int": pa.int64(), "float": pa.float64()}
 

@@ -52,24 +52,40 @@ def encode(rows: pa.RecordBatch) -> tuple[pa.Buffer, list[str]]:
     return sink.getvalue(), escaped
 
 
-def decode(table: str, stream: BinaryIO | pa.NativeFile) -> Iterator[pa.RecordBatch]:
+def to_csv(rows: pa.Table) -> bytes:
+    """Any table as a whole file, with the same care for its text."""
+    columns = [values.combine_chunks() for values in rows.columns]
+    columns = [v.dictionary_encode() if v.type == pa.string() else v for v in columns]
+    lines, _ = encode(pa.RecordBatch.from_arrays(columns, rows.column_names))
+    return header(rows.column_names) + bytes(lines)
+
+
+def _skip_blank(row: pyarrow.csv.InvalidRow) -> str:
+    return "error" if row.text.strip(' \t,"') else "skip"
+
+
+def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The rows of a file, header first. Raises `pa.ArrowInvalid` on what it cannot parse."""
+    known = arrow_schema(table)
+    types = {n: known.field(n).type if n in known.names else pa.string() for n in columns}
     reader = pyarrow.csv.open_csv(
         stream,
         read_options=pyarrow.csv.ReadOptions(block_size=MAX_LINE_BYTES, use_threads=False),
-        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+        parse_options=pyarrow.csv.ParseOptions(
+            newlines_in_values=True, invalid_row_handler=_skip_blank
+        ),
         convert_options=pyarrow.csv.ConvertOptions(
-            column_types=arrow_schema(table), null_values=[""], strings_can_be_null=True
+            column_types=types, null_values=[""], strings_can_be_null=True
         ),
     )
     for batch in reader:
-        columns = [
+        cells = [
             pc.replace_substring_regex(values, "^'", "", max_replacements=1)
             if values.type == pa.string()
             else values
             for values in batch.columns
         ]
-        yield pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+        yield pa.RecordBatch.from_arrays(cells, schema=batch.schema)
 
 
 def unescape_sql(column: str) -> str:

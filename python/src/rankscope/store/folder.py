@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import csv_text, integrity, lock
-from rankscope.store.columns import REPLACED, arrow_schema, plain
+from rankscope.store.columns import SNAPSHOTS, arrow_schema, plain
 from rankscope.store.manifest import FileEntry, Manifest, read_manifest
 from rankscope.store.schema import TABLES
 from rankscope.store.sources import Source
@@ -28,7 +28,6 @@ SILENT_AFTER_NS = 5 * 10**9
 RETIRED = "retired.jsonl"
 
 _ATTEMPTS = 5
-_COPY_BYTES = 1 << 20
 
 
 class Folder:
@@ -80,11 +79,11 @@ class Folder:
         for entry in self.manifest.files:
             if entry.name == RETIRED:
                 self._load_retired(entry)
-            elif entry.table in REPLACED or entry.table == "sources":
+            elif entry.table in SNAPSHOTS:
                 in_step &= self._load_state(entry)
         newest = {entry.table: entry.name for entry in self.manifest.files}
         for entry in self.manifest.files:
-            if entry.table in TABLES and entry.table not in (*REPLACED, "sources"):
+            if entry.table in TABLES and entry.table not in SNAPSHOTS:
                 self._check(entry, not self.manifest.finished and newest[entry.table] == entry.name)
 
         retired = (Source.from_json(line["source"]) for line in self._retired.values())
@@ -153,11 +152,10 @@ class Folder:
         DuckDB cannot stop at an offset, so a file that may still grow is copied that far.
         """
         if entry.name not in self._readable:
-            source, copy = self._open[entry.name].fileno(), self.scratch() / entry.name
+            source, copy = self._open[entry.name], self.scratch() / entry.name
             try:
                 with open(copy, "wb") as out:
-                    for offset in range(0, entry.bytes, _COPY_BYTES):
-                        out.write(os.pread(source, min(_COPY_BYTES, entry.bytes - offset), offset))
+                    out.writelines(integrity.blocks(source, entry.bytes))
             except OSError as error:
                 raise RankscopeError(
                     f"{copy}: no temporary copy of a growing file could be made "
@@ -185,24 +183,25 @@ class Folder:
     def state(self, table: str) -> pa.Table:
         """The rows of `pending` or `communicators`."""
         parts = [arrow_schema(table).empty_table()]
-        for name, data in self._state.items():
-            if name.partition(".")[0] != table:
-                continue
-            try:
-                if name.endswith(".parquet"):
-                    from pyarrow.parquet import ParquetFile
-
-                    parts.append(plain(table, ParquetFile(pa.BufferReader(data)).read()))
-                else:
-                    parts += [
-                        plain(table, b) for b in csv_text.decode(table, pa.BufferReader(data))
-                    ]
-            except pa.ArrowInvalid as error:
-                raise RankscopeError(f"{self.path / name}: cannot be read: {error}") from None
+        for entry in self.manifest.files:
+            if entry.table == table:
+                parts += [plain(table, rows) for rows in self._read_state(entry)]
         rows = pa.concat_tables(parts)
         rows = rows.filter(pc.is_in(rows["source"], pa.array(self._active, pa.string())))
         retired = [row for line in self._retired.values() for row in line.get(table, ())]
         return pa.concat_tables([rows, plain(table, retired)]) if retired else rows
+
+    def _read_state(self, entry: FileEntry) -> list[pa.RecordBatch]:
+        data, path = self._state[entry.name], self.path / entry.name
+        try:
+            if path.suffix == ".parquet":
+                from pyarrow.parquet import ParquetFile
+
+                return list(ParquetFile(pa.BufferReader(data)).iter_batches())
+            data = data[integrity.find_header(path, data[:4096], entry.columns) :]
+            return list(csv_text.decode(entry.table, pa.BufferReader(data), entry.columns))
+        except pa.ArrowInvalid as error:
+            raise RankscopeError(f"{path}: cannot be read: {error}") from None
 
 
 def _cause(error: OSError) -> str:

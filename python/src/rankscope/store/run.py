@@ -16,9 +16,8 @@ import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import sources
-from rankscope.store.columns import REPLACED, plain
+from rankscope.store.columns import REPLACED, SNAPSHOTS, plain
 from rankscope.store.folder import Folder
-from rankscope.store.manifest import Manifest
 from rankscope.store.schema import TABLES
 from rankscope.store.sql_views import Window, view_query
 from rankscope.store.status import Status, summarize
@@ -123,7 +122,7 @@ class Run:
 
     def row_count(self, table: str) -> int:
         """The rows of a table in the whole run, without reading its records or readings."""
-        if table in (*REPLACED, "sources"):
+        if table in SNAPSHOTS:
             return int(self.table(table).num_rows)
         _require_table(table)
         return sum(e.rows for f in self._folders for e in f.manifest.files if e.table == table)
@@ -164,9 +163,6 @@ class Run:
         if self._database is not None and self._finalizer.alive:
             self._database.interrupt()
 
-    def _contents(self) -> tuple[list[sources.Source], list[Manifest]]:
-        return self._sources, [folder.manifest for folder in self._folders]
-
     def _state(self, table: str, folder: Folder) -> pa.Table:
         rows = folder.state(table)
         at_home = [source for source, home in self._home.items() if home is folder]
@@ -182,7 +178,7 @@ class Run:
         listing = bool(words & {"show", "information_schema", "duckdb_views", "duckdb_columns"})
         for table in TABLES:
             if table not in self._defined and (listing or table in words):
-                if table in (*REPLACED, "sources"):
+                if table in SNAPSHOTS:
                     self.register(table, self.table(table))
                 else:
                     self._database.execute(f"CREATE VIEW {table} AS {self._view(table)}")

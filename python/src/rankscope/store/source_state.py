@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankscope.store.columns import REPLACED, arrow_schema, plain
+from rankscope.store.columns import REPLACED, SNAPSHOTS, arrow_schema, plain
 from rankscope.store.sources import Source
 
 _RETIRE_AT = 256
@@ -26,7 +26,7 @@ def _among(rows: pa.Table, names: Collection[str]) -> pa.ChunkedArray:
 class SourceState:
     def __init__(self, sources: dict[str, Source], rows: dict[str, pa.Table]) -> None:
         self.sources = sources
-        self.stale_tables = {*REPLACED, "sources"}
+        self.stale_tables = set(SNAPSHOTS)
         self.retired_lines: list[bytes] = []  # Not yet written.
         self._rows = rows
         self._active = dict.fromkeys(sources, "")  # Each one's JSON; empty once it has changed.
@@ -82,7 +82,7 @@ class SourceState:
             del self._active[name]
             self._retired[name] = json.dumps(line).encode() + b"\n"
             self.retired_lines.append(self._retired[name])
-        self.stale_tables |= {*REPLACED, "sources"}
+        self.stale_tables |= set(SNAPSHOTS)
 
     def _revive(self) -> None:
         lines = [json.loads(self._retired.pop(n)) for n in self._active if n in self._retired]

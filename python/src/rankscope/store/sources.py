@@ -87,6 +87,11 @@ class Source:
         known = {key: value for key, value in record.items() if key in _FIELDS}
         return cls(**known | {"batches": SequenceRanges(record.get("batches", []))})
 
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> Source:
+        parsed = {key: json.loads(row[key]) for key in ("ranks", "notes")}
+        return cls.from_json(row | parsed | {"dropped": json.loads(row["dropped_by_reason"])})
+
     def to_row(self) -> dict[str, Any]:
         """Its row of the table `sources`."""
         return {

@@ -36,8 +36,7 @@ class Window:
             end = f"{start} + coalesce(duration_ns, 0)"
         tests = []
         if self.since_ns is not None:
-            test = f"coalesce({end} >= {self.since_ns:d}, true)"
-            tests.append(test)
+            tests.append(f"coalesce({end} >= {self.since_ns:d}, true)")
         if self.until_ns is not None:
             tests.append(f"coalesce({start} <= {self.until_ns:d}, true)")
         return " AND ".join(tests) or "true"

@@ -108,7 +108,7 @@ class TableFiles:
         counts = self._counts.pop(entry.name, None)
         if counts is None:
             counts = Counter()
-            with pa.OSFile(os.fsencode(self._folder / entry.name)) as file:
-                for batch in csv_text.decode(self._table, file):
+            with open(self._folder / entry.name, "rb") as file:
+                for batch in csv_text.decode(self._table, file, entry.columns):
                     counts.update(rows_by_source(conform(self._table, batch).column("source")))
         return self.entries.pop(0), counts

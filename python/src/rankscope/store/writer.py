@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import socket
 import time
-from collections.abc import Collection, Mapping
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from rankscope.errors import RankscopeError, WriteError
 from rankscope.store import csv_text, lock
-from rankscope.store.columns import REPLACED, Rows, conform, plain, with_bandwidths
+from rankscope.store.columns import REPLACED, SNAPSHOTS, Rows, conform, plain, with_bandwidths
 from rankscope.store.folder import RETIRED, Folder
 from rankscope.store.manifest import MANIFEST, Expired, FileEntry, Manifest, read_manifest, table_of
 from rankscope.store.schema import TABLES
@@ -67,7 +67,7 @@ class RunWriter:
                     self.path, name, [e for e in files if e.table == name], roll_bytes, sync
                 )
                 for name in TABLES
-                if name not in (*REPLACED, "sources")
+                if name not in SNAPSHOTS
             }
             # The state files, and the tables of later versions.
             self._others = {e.name: e for e in files if e.table not in self._tables}
@@ -122,6 +122,12 @@ class RunWriter:
     def replace(self, table: str, sources: Collection[str], rows: Rows) -> None:
         """Replaces all `pending` or `communicators` rows of these sources."""
         self._state.replace(table, sources, plain(table, rows))
+
+    def flush(self) -> None:
+        """Frees the memory of appended rows by writing them. They stay unseen until `commit`."""
+        with self._writing():
+            for files in self._tables.values():
+                files.flush(count_sources=self._manifest.keep_bytes is not None)
 
     def commit(self) -> None:
         """Raises `WriteError` with every change still in hand, so that it can be called again."""
@@ -198,19 +204,25 @@ class RunWriter:
         committed = {entry.name: entry.bytes for entry in manifest.files}
         for path in self.path.iterdir():
             table = table_of(path.name) if path.suffix == ".csv" else None
-            if table not in TABLES or table in (*REPLACED, "sources"):
+            if table not in TABLES or table in SNAPSHOTS:
                 continue
             if path.name not in committed:
                 path.unlink()
             elif path.stat().st_size > committed[path.name]:
                 os.truncate(path, committed[path.name])
 
-    def _commit(self, *, final: bool) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         if self._lock is None:
             raise WriteError(f"{self.path}: this writer is closed.")
         try:
-            for files in self._tables.values():
-                files.flush(count_sources=self._manifest.keep_bytes is not None)
+            yield
+        except OSError as error:
+            raise WriteError(f"{self.path}: cannot write: {error.strerror or error}.") from error
+
+    def _commit(self, *, final: bool) -> None:
+        self.flush()
+        with self._writing():
             self._expire()
             self._state.settle(final=final)
             self._write_retired(final)
@@ -223,8 +235,6 @@ class RunWriter:
             manifest.files += (self._others | staged).values()
             self._stage(MANIFEST, [manifest.encode(self._state.active_json())])
             self._publish([*staged, MANIFEST])
-        except OSError as error:
-            raise WriteError(f"{self.path}: cannot write: {error.strerror or error}.") from error
         self._others |= staged
         self._state.stale_tables -= {entry.table for entry in staged.values()}
         while self._unlisted:

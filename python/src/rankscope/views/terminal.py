@@ -88,6 +88,10 @@ def format_count(count: int | None) -> str:
     return UNKNOWN if count is None else f"{count:,}"
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def format_ranks(ranks: Iterable[int]) -> str:
     """Such as `0-3, 7`."""
     runs: list[list[int]] = []

@@ -1,0 +1,107 @@
+"""`rankscope export`."""
+
+from __future__ import annotations
+
+import gzip
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+from rankscope.cli.options import Last, Runs
+from rankscope.errors import RankscopeError
+from rankscope.views.terminal import console, plural, safe, warn
+
+if TYPE_CHECKING:
+    from rankscope.store.run import Run
+
+
+def export(
+    runs: Runs,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a trace for Perfetto; compressed if FILE is .gz."),
+    ] = None,
+    parquet: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Copy the run as Parquet, to a new or empty folder."),
+    ] = None,
+    op: Annotated[str | None, typer.Option(metavar="ID", help="Only this operation.")] = None,
+    last: Last = None,
+) -> None:
+    """Write a run as a trace for Perfetto, or as Parquet for other engines.
+
+    \b
+    Example:
+      rankscope export my-run --trace my-run.json --last 30s
+      rankscope export my-run --parquet my-run-parquet
+    """
+    from rankscope.store.parquet import write_parquet
+    from rankscope.store.run import open_run
+
+    if trace is None and parquet is None:
+        raise RankscopeError("Say what to write: --trace FILE or --parquet FOLDER.")
+    if parquet is not None and (op is not None or last is not None):
+        raise RankscopeError("--op and --last select for --trace only: --parquet copies it all.")
+    with open_run(*runs, last_ns=last) as run:
+        if parquet is not None:
+            with _progress("Parquet", run.status().stored) as advance:
+                rows = write_parquet(run, parquet, advance)
+            print(safe(f"{parquet}: {plural(rows, 'row')}"))
+        if trace is not None:
+            _export_trace(run, trace, op)
+
+
+def _export_trace(run: Run, path: Path, op: str | None) -> None:
+    from rankscope.store.manifest import MANIFEST, table_of
+    from rankscope.store.schema import TABLES
+    from rankscope.views.trace.writer import Trace
+
+    if (path.parent / MANIFEST).exists() and (
+        path.name == MANIFEST or table_of(path.name) in TABLES
+    ):
+        raise RankscopeError(f"{path}: belongs to a run; choose another name for the trace.")
+    with _replacing(path) as out:
+        with console(stderr=True).status("Selecting events"):
+            trace = Trace(run, op)
+        with _progress("Trace", trace.slices + trace.values) as advance:
+            trace.write(out, advance)
+    if trace.timeless_rows:
+        warn(f"Left out for having no start time: {plural(trace.timeless_rows, 'row')}.")
+    counts = f"{plural(trace.slices, 'slice')}, {plural(trace.values, 'counter value')}"
+    print(safe(f"{path}: {counts}. Open it at https://ui.perfetto.dev"))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[TextIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():
+        raise RankscopeError(f"{path}: is not a regular file; name a file for the trace.")
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        if path.suffix == ".gz":
+            with gzip.open(partial, "wt", compresslevel=1, encoding="utf-8") as out:
+                yield out
+        else:
+            with open(partial, "w", encoding="utf-8") as out:
+                yield out
+        os.replace(partial, target)
+    except OSError as error:
+        raise RankscopeError(f"{path}: cannot write: {error.strerror}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+@contextmanager
+def _progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
+    from rich.progress import Progress
+
+    screen = console(stderr=True)
+    with Progress(console=screen, transient=True, disable=not screen.is_terminal) as progress:
+        task = progress.add_task(what, total=total)
+        yield lambda rows: progress.advance(task, rows)

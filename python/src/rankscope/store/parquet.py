@@ -1,0 +1,84 @@
+"""A run as Parquet: a file for each table, and a `run.json` that makes the folder a run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
+
+from rankscope.errors import RankscopeError
+from rankscope.store.columns import SNAPSHOTS, arrow_schema, time_range
+from rankscope.store.integrity import checksum
+from rankscope.store.manifest import MANIFEST, FileEntry, Manifest
+from rankscope.store.run import Run
+from rankscope.store.schema import TABLES
+from rankscope.store.sources import Source
+
+_ROW_GROUP_ROWS = 131072
+
+
+def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int) -> int:
+    """Copies the whole run to a new or empty folder, and returns its records and readings.
+
+    Calls `advance` with each step's rows. After a failure nothing is left in the folder.
+    """
+    if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
+        raise RankscopeError(f"{folder}: is not an empty folder; choose a new or empty one.")
+    status = run.status()
+    manifest = Manifest(
+        finished=True,
+        updated_ns=run.updated_ns,
+        rejected_messages=status.rejected_messages,
+        notes=status.notes,
+        expired=status.expired_files,
+    )
+    sources = (Source.from_row(row) for row in run.table("sources").to_pylist())
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for table in TABLES:
+            if table in SNAPSHOTS:
+                batches = run.table(table).to_batches()
+            else:
+                batches = run.stream(f"SELECT * FROM {table}")
+            manifest.files.append(_write_table(folder, table, batches, advance))
+        (folder / MANIFEST).write_bytes(manifest.encode(json.dumps(s.to_json()) for s in sources))
+    except BaseException as error:
+        for name in (MANIFEST, *(f"{table}.parquet" for table in TABLES)):
+            with suppress(OSError):
+                (folder / name).unlink()
+        if isinstance(error, OSError):
+            raise RankscopeError(f"{folder}: cannot write: {error.strerror or error}.") from None
+        raise
+    return status.stored
+
+
+def _write_table(
+    folder: Path, table: str, batches: Iterable[pa.RecordBatch], advance: Callable[[int], object]
+) -> FileEntry:
+    schema = arrow_schema(table)
+    entry = FileEntry(f"{table}.parquet", columns=schema.names)
+    with open(folder / entry.name, "x+b") as file:
+        with ParquetWriter(file, schema, compression="zstd") as parquet:
+            group: list[pa.RecordBatch] = []
+            for batch in batches:
+                group.append(batch.cast(schema))
+                entry.rows += batch.num_rows
+                if table not in SNAPSHOTS:
+                    entry.widen(*time_range(table, batch))
+                if TABLES[table].kind != "state":
+                    advance(batch.num_rows)
+                if sum(map(len, group)) >= _ROW_GROUP_ROWS:
+                    parquet.write_table(pa.Table.from_batches(group))
+                    group = []
+            if group:
+                parquet.write_table(pa.Table.from_batches(group))
+        file.flush()
+        written = os.fstat(file.fileno())
+        entry.bytes, entry.mtime_ns = written.st_size, written.st_mtime_ns
+        entry.crc32 = checksum(file, entry.bytes)
+    return entry

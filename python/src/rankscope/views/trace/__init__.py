@@ -1,0 +1,1 @@
+"""A run as a trace for Perfetto, in the Trace Event Format."""
