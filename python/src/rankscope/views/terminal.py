@@ -9,15 +9,19 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+
+from rankscope.analysis.words import UNKNOWN as UNKNOWN
+from rankscope.analysis.words import format_bytes as format_bytes
+from rankscope.analysis.words import format_count as format_count
+from rankscope.analysis.words import format_ns as format_ns
+from rankscope.analysis.words import format_ranks as format_ranks
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
-
-UNKNOWN = "-"
 
 # Control characters, line separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -61,46 +65,6 @@ def table(*headers: str, title: str | None = None) -> Table:
 def warn(message: str) -> None:
     """One line on stderr."""
     print(f"rankscope: {safe(message)}", file=sys.stderr, flush=True)
-
-
-def _scaled(value: float, units: Iterable[tuple[str, float]]) -> str:
-    name, size = [unit for unit in units if unit[1] == 1 or abs(value) >= unit[1] * 0.9995][-1]
-    value /= size
-    digits = 0 if size == 1 or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
-    return f"{value:.{digits}f} {name}"
-
-
-def format_ns(ns: float | None) -> str:
-    if ns is None:
-        return UNKNOWN
-    units = (("ns", 1), ("us", 1e3), ("ms", 1e6), ("s", 1e9))
-    return _scaled(ns, units if abs(ns) < 120e9 else (*units, ("min", 60e9), ("h", 3600e9)))
-
-
-def format_bytes(count: float | None) -> str:
-    if count is None:
-        return UNKNOWN
-    names = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
-    return _scaled(count, ((name, 1024**power) for power, name in enumerate(names)))
-
-
-def format_count(count: int | None) -> str:
-    return UNKNOWN if count is None else f"{count:,}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def format_ranks(ranks: Iterable[int]) -> str:
-    """Such as `0-3, 7`."""
-    runs: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs) or UNKNOWN
 
 
 def to_plain(value: Any) -> Any:
