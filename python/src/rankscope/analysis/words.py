@@ -33,7 +33,7 @@ def format_count(count: int | None) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ss') else 's'}"
 
 
 def format_ranks(ranks: Iterable[int]) -> str:
@@ -45,11 +45,6 @@ def format_ranks(ranks: Iterable[int]) -> str:
         else:
             runs.append([rank, rank])
     return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs) or UNKNOWN
-
-
-def count(number: int, noun: str) -> str:
-    """Such as `1 rank` or `3 processes`."""
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def join_words(words: Sequence[str], limit: int = 6) -> str:

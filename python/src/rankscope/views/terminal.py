@@ -18,6 +18,7 @@ from rankscope.analysis.words import format_bytes as format_bytes
 from rankscope.analysis.words import format_count as format_count
 from rankscope.analysis.words import format_ns as format_ns
 from rankscope.analysis.words import format_ranks as format_ranks
+from rankscope.analysis.words import plural as plural
 
 if TYPE_CHECKING:
     from rich.console import Console

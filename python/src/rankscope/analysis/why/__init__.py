@@ -1,0 +1,19 @@
+"""Who made the others wait, or where the job hangs. docs/diagnosis.md has the method."""
+
+from rankscope.analysis.why.diagnosis import diagnose, find_stall
+from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
+from rankscope.analysis.why.verdict import BlockingCall, Evidence, Party, Verdict
+from rankscope.analysis.why.waiting import CausedWait, waiting_by_time
+
+__all__ = [
+    "STALLED_AFTER_NS",
+    "BlockingCall",
+    "CausedWait",
+    "Evidence",
+    "MinLateness",
+    "Party",
+    "Verdict",
+    "diagnose",
+    "find_stall",
+    "waiting_by_time",
+]

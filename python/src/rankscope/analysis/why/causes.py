@@ -1,0 +1,147 @@
+"""What a late rank spent its extra time on, and what its GPU and links were doing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from statistics import median
+
+from rankscope.analysis.why.job import Job
+from rankscope.analysis.why.lateness import Excess
+from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
+from rankscope.analysis.words import format_ns
+from rankscope.store.run import Run
+
+_PEERS = 8
+# Something explains lateness when it accounts for this much of it.
+_EXPLAINS = 0.25
+_SATURATED = 0.9
+# Throttling or saturation is worth telling when this share of the readings shows it.
+_OFTEN = 0.2
+
+_TIME_SPENT = {
+    "spans": """SELECT source, rank, 'span' AS what, name, sum(duration_ns::DOUBLE) AS ns,
+                       max(depth) AS depth FROM spans WHERE {ours} GROUP BY ALL""",
+    "passes": """SELECT source, rank, 'pass' AS what, name, sum(self_ns::DOUBLE) AS ns,
+                        1000 AS depth FROM passes WHERE {ours} GROUP BY ALL""",
+    # Totals are cumulative. In a narrowed run, what came before the first row does not count.
+    "counters": """SELECT source, rank, 'wait' AS what, name, 1000 AS depth,
+                          (max(total_ns) - {before})::DOUBLE AS ns
+                   FROM counters WHERE kind = 'wait' AND {ours} GROUP BY ALL""",
+}
+
+
+@dataclass(frozen=True)
+class Activity:
+    what: str
+    name: str | None
+    ns: float
+    peers_ns: float
+    depth: int
+
+    @property
+    def extra_ns(self) -> float:
+        return self.ns - self.peers_ns
+
+    def __str__(self) -> str:
+        return f"{self.what} `{self.name}`"
+
+
+def find_activities(
+    run: Run, job: Job, late: Mapping[Party, Excess]
+) -> dict[Party, list[Activity]]:
+    """For each party, what it spent longer in than its peers did: the most telling first."""
+    peers = {
+        party: [peer for peer in excess.peers if peer not in late][:_PEERS]
+        for party, excess in late.items()
+    }
+    sources = {party.source for late_one, others in peers.items() for party in (late_one, *others)}
+    query = " UNION ALL BY NAME ".join(_TIME_SPENT.values()).format(
+        ours="source IN (SELECT unnest($sources::VARCHAR[]))",
+        before="0" if run.since_ns is None else "min(total_ns)",
+    )
+    spent: dict[Party, dict[tuple[str, str], tuple[float, int]]] = defaultdict(dict)
+    for row in run.sql(query, {"sources": list(sources)}).to_pylist():
+        # What has no rank, in a process with several, belongs to each of them.
+        party = job.party(row["source"], row["rank"])
+        for owner in (
+            [party] if party.rank is not None else job.parties_of(job.processes[row["source"]])
+        ):
+            ns, _ = spent[owner].get((row["what"], row["name"]), (0.0, 0))
+            spent[owner][row["what"], row["name"]] = (ns + (row["ns"] or 0), row["depth"] or 0)
+    found = {}
+    for party, others in peers.items():
+        activities = [
+            Activity(*key, ns, median(spent[peer].get(key, (0, 0))[0] for peer in others), depth)
+            for key, (ns, depth) in spent[party].items()
+            if others
+        ]
+        telling = [a for a in activities if a.extra_ns >= _EXPLAINS * late[party].total_ns]
+        # An outer span is as much longer as the inner one that is the cause.
+        most_ns = max((activity.extra_ns for activity in telling), default=0)
+        telling.sort(key=lambda a: (a.extra_ns < 0.6 * most_ns, -a.depth, -a.extra_ns))
+        found[party] = telling[:3]
+    return found
+
+
+def activity_evidence(job: Job, party: Party, activity: Activity) -> Evidence:
+    words = (
+        f"{job.name(party)} spent {format_ns(activity.ns)} in {activity},"
+        f" against {format_ns(activity.peers_ns)} on its peers"
+    )
+    data = {"name": activity.name, "ns": round(activity.ns), "peers_ns": round(activity.peers_ns)}
+    return Evidence(f"longer_{activity.what}", sentence(words), ranks_of([party]), data)
+
+
+def find_throttling(run: Run, job: Job, devices: Mapping[Party, int | None]) -> list[Evidence]:
+    """`devices` has the hash of each party's GPU."""
+    if not run.row_count("gpu") or not any(devices.values()):
+        return []
+    rows = run.sql(
+        """SELECT hash(device) AS key, device, avg((throttle <> 'none')::INTEGER) AS share,
+                  mode(throttle) FILTER (throttle <> 'none') AS reasons,
+                  min(sm_clock_mhz) AS lowest_mhz,
+                  (max(throttled_ns) - min(throttled_ns))
+                      / nullif(max(time_ns) - min(time_ns), 0) AS counted_share
+           FROM (SELECT *, unnest([uuid, partition]) AS device FROM gpu)
+           WHERE device IS NOT NULL GROUP BY device"""
+    ).to_pylist()
+    by_key = {row["key"]: row for row in rows}
+    evidence = []
+    for party, key in devices.items():
+        row = by_key.get(key)
+        share = max(row["share"] or 0, row["counted_share"] or 0) if row else 0
+        if row and share >= _OFTEN:
+            words = f"{job.name(party)}'s GPU {row['device']} was throttled {share:.0%} of the time"
+            words += f" ({row['reasons']})" if row["reasons"] else ""
+            words += f", down to {row['lowest_mhz']:.0f} MHz" if row["lowest_mhz"] else ""
+            data = {"device": row["device"], "share": share, "reasons": row["reasons"]}
+            evidence.append(Evidence("gpu_throttled", sentence(words), ranks_of([party]), data))
+    return evidence
+
+
+def find_saturation(run: Run, job: Job, parties: Collection[Party]) -> list[Evidence]:
+    if not run.row_count("nic"):
+        return []
+    hosts: dict[str | None, list[Party]] = defaultdict(list)
+    for party in parties:
+        process = job.process(party)
+        hosts[process.host if process else None].append(party)
+    rows = run.sql(
+        f"""SELECT host, interface, avg((greatest(rx_bytes_per_s, tx_bytes_per_s)
+                                         >= {_SATURATED} * link_bytes_per_s)::INTEGER) AS share
+            FROM nic WHERE link_bytes_per_s > 0 AND kind IS DISTINCT FROM 'loopback'
+            GROUP BY ALL HAVING share >= {_OFTEN} ORDER BY share DESC, host, interface"""
+    ).to_pylist()
+    return [
+        Evidence(
+            "link_saturated",
+            f"Link `{row['interface']}` of {row['host']} ({job.names(hosts[row['host']])}) was"
+            f" saturated, above {_SATURATED:.0%} of its speed, {row['share']:.0%} of the time.",
+            ranks_of(hosts[row["host"]]),
+            row,
+        )
+        for row in rows
+        if row["host"] in hosts
+    ]

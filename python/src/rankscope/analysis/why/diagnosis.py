@@ -1,0 +1,110 @@
+"""Chooses the verdict: stalled, else slow, else idle, inconclusive or healthy."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from rankscope.analysis.calls import load_calls
+from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why.job import Job, load_job
+from rankscope.analysis.why.matching import Matching
+from rankscope.analysis.why.pending import Pending, load_pending
+from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
+from rankscope.analysis.why.slow import explain_slowness
+from rankscope.analysis.why.stall import explain_stall
+from rankscope.analysis.why.stall_text import unknown_since
+from rankscope.analysis.why.verdict import Evidence, Verdict, ranks_of, sentence
+from rankscope.analysis.words import format_ns, join_words, plural
+from rankscope.store.run import Run
+
+
+def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict | None:
+    """The `stalled` verdict, or None. Cheap enough to poll: until then it reads only state."""
+    job = load_job(run)
+    stall = explain_stall(run, job, load_pending(run, job), stalled_after_ns)
+    return stall and _with_remarks(stall, job)
+
+
+def diagnose(
+    run: Run,
+    *,
+    stalled_after_ns: float = STALLED_AFTER_NS,
+    min_lateness: MinLateness | None = None,
+    attempt: int | None = None,
+    calls: str | None = None,
+) -> Verdict:
+    """Judges one attempt, by default the latest. `calls` is `load_calls`' table, if at hand."""
+    job = load_job(run, attempt)
+    pending = load_pending(run, job)
+    verdict = explain_stall(run, job, pending, stalled_after_ns)
+    if verdict is None and run.row_count("collectives"):
+        with ExitStack() as stack:
+            calls = calls or stack.enter_context(load_calls(run))
+            matching = Matching(stack.enter_context(Scratch(run)), job, calls)
+            if matching.seats:
+                verdict = explain_slowness(matching, min_lateness or MinLateness())
+    if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
+        verdict = _at_rest(job, pending, verdict, stalled_after_ns)
+    return _with_remarks(verdict, job)
+
+
+def _at_rest(job: Job, pending: Pending, calls: Verdict | None, limit_ns: float) -> Verdict:
+    """For a job that is neither stalled nor slow. `calls` is what its calls showed, if any."""
+    processes = job.processes.values()
+    evidence = calls.evidence if calls else []
+    if not processes:
+        return Verdict("inconclusive", reason="No process has reported.")
+    if silence := _silence(job):
+        return Verdict("inconclusive", reason=silence[0].text, evidence=silence + evidence)
+    stuck = [item for item in pending.items if item.what == "pass" and item.stuck_for(limit_ns)]
+    if stuck:
+        item = min(stuck, key=lambda item: item.age_ns or 0)
+        words = f"{job.name(item.party)} has been in {item}{item.since()}, but no call or operation"
+        return Verdict("inconclusive", reason=sentence(f"{words} waits on it"), evidence=evidence)
+    if not any(item.what in ("call", "operation", "compile") for item in pending.items):
+        running = [process for process in processes if process.state == "running"]
+        quiet_ns = min((process.quiet_ns for process in running), default=0)
+        if running and quiet_ns >= limit_ns:
+            reason = f"No call or operation is open, and nothing has run for {format_ns(quiet_ns)}."
+            return Verdict("idle", reason=reason, evidence=evidence)
+        if calls is None:
+            reason = (
+                "No call or operation is open, and there are no calls between ranks to compare."
+            )
+            return Verdict("idle", reason=reason)
+    reason = "Nothing is stalled, and there are no finished calls between ranks to compare."
+    return calls or Verdict("inconclusive", reason=reason)
+
+
+def _silence(job: Job) -> list[Evidence]:
+    silent = [process for process in job.processes.values() if process.state == "silent"]
+    if not silent:
+        return []
+    parties = [party for process in silent for party in job.parties_of(process)]
+    first = min(silent, key=lambda process: process.last_heard_ns or 0)
+    words = f"{job.names(parties)} {'is' if len(parties) == 1 else 'are'} {unknown_since(first)}"
+    data = {"last_heard_ns": {process.source: process.last_heard_ns for process in silent}}
+    return [Evidence("unknown_since", sentence(words), ranks_of(parties), data)]
+
+
+def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
+    """Adds what limits any verdict."""
+    remarks = [] if verdict.verdict == "inconclusive" else _silence(job)
+    for note, finding, words in (
+        ("gpu_polling", "polling_paused", "GPU polling is paused on {}: its calls show no hang"),
+        ("pending", "list_cut", "the list of what is open on {} was cut short"),
+    ):
+        noted = [process for process in job.processes.values() if note in process.notes]
+        if parties := [party for process in noted for party in job.parties_of(process)]:
+            text = sentence(words.format(job.names(parties)))
+            remarks.append(Evidence(finding, text, ranks_of(parties)))
+    if others := [str(attempt) for attempt in job.attempts if attempt != job.attempt]:
+        text = (
+            f"This is attempt {job.attempt}. For the {plural(len(others), 'other')}"
+            f" ({join_words(others)}), use --attempt."
+        )
+        remarks.append(
+            Evidence("attempts", text, [], {"attempt": job.attempt, "all": job.attempts})
+        )
+    return replace(verdict, evidence=verdict.evidence + remarks)

@@ -1,0 +1,209 @@
+"""Who takes part in a job: its processes and its communicators' members, in one attempt."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rankscope.analysis.why.verdict import Party, ranks_of
+from rankscope.analysis.words import format_ranks, join_words, plural
+from rankscope.errors import RankscopeError
+from rankscope.store.run import Run
+
+# A process that was last heard this much before the others did not end together with them.
+_LEFT_EARLY_NS = 3_000_000_000
+
+
+@dataclass(frozen=True)
+class Process:
+    source: str
+    key: int  # hash(source), as in the table of calls.
+    imported: bool
+    program: str | None
+    host: str | None
+    pid: int | None
+    role: str | None
+    ranks: list[int]
+    state: str | None
+    heartbeat_ns: int | None
+    progress_ns: int | None
+    last_heard_ns: int | None
+    dropped: int
+    dropped_share: float
+    notes: dict[str, Any]
+
+    @property
+    def quiet_ns(self) -> int:
+        """How long it had begun and finished nothing, at its last heartbeat."""
+        if self.heartbeat_ns is None or self.progress_ns is None:
+            return 0
+        return self.heartbeat_ns - self.progress_ns
+
+
+@dataclass(frozen=True)
+class Member:
+    party: Party
+    enqueued_seq: int | None = None
+    finished_seq: int | None = None
+
+
+@dataclass
+class Communicator:
+    comm_id: str
+    label: str | None
+    size: int
+    members: dict[int, Member] = field(default_factory=dict)  # By rank in the communicator.
+
+
+@dataclass
+class Job:
+    attempt: int
+    attempts: list[int]
+    processes: dict[str, Process]
+    communicators: dict[str, Communicator] = field(default_factory=dict)
+
+    def party(self, source: str, rank: int | None) -> Party:
+        process = self.processes[source]
+        if rank is None and len(process.ranks) == 1:
+            rank = process.ranks[0]
+        return Party(source, rank, process.role)
+
+    def parties_of(self, process: Process) -> list[Party]:
+        ranks: list[int | None] = [*process.ranks] or [None]
+        return [Party(process.source, rank, process.role) for rank in ranks]
+
+    def process(self, party: Party) -> Process | None:
+        return self.processes.get(party.source or "")
+
+    def lost_sources(self, stalled_after_ns: float) -> set[str]:
+        """Processes that fell silent on their own, while at work.
+
+        When a whole job is killed, all fall silent, and their last heartbeats still tell the
+        story. So do those of a process that was stuck for long before it died.
+        """
+        processes = self.processes.values()
+        newest_ns = max((process.last_heard_ns or 0 for process in processes), default=0)
+        alive = any(process.state == "running" for process in processes)
+        return {
+            process.source
+            for process in processes
+            if process.state == "silent"
+            and (alive or newest_ns - (process.last_heard_ns or 0) > _LEFT_EARLY_NS)
+            and process.quiet_ns < stalled_after_ns
+        }
+
+    def name(self, party: Party) -> str:
+        if party.rank is not None:
+            return f"rank {party.rank}"
+        process = self.process(party)
+        if process is None:
+            return "an unknown member"
+        where = f"pid {process.pid} on {process.host}" if process.pid else process.source
+        return f"the {process.role or 'process'} ({where})"
+
+    def names(self, parties: Iterable[Party]) -> str:
+        """For example "ranks 0-3 and the coordinator (pid 7 on n01)"."""
+        parties = set(parties)
+        ranks = ranks_of(parties)
+        words = [f"{'rank' if len(ranks) == 1 else 'ranks'} {format_ranks(ranks)}"] if ranks else []
+        others = sorted(self.name(party) for party in parties if party.rank is None)
+        return join_words(
+            words + (others if len(others) <= 2 else [plural(len(others), "process")])
+        )
+
+
+def load_job(run: Run, attempt: int | None = None) -> Job:
+    """The given attempt, or the latest. Reads state tables only."""
+    rows = run.sql(
+        """SELECT *, hash(source) AS key FROM sources
+           WHERE kind IS DISTINCT FROM 'scrape' AND role IS DISTINCT FROM 'monitor'
+           ORDER BY started_ns NULLS FIRST, source"""
+    ).to_pylist()
+    attempt_of = {row["source"]: row["attempt"] or 0 for row in rows}
+    processes = [_process(row) for row in rows]
+    attempts = sorted(set(attempt_of.values()))
+    if attempt is None:
+        attempt = max(attempts, default=0)
+    elif attempt not in attempts:
+        known = join_words([str(number) for number in attempts]) or "none"
+        raise RankscopeError(f"The run has no attempt {attempt}. Its attempts: {known}.")
+    chosen = {
+        process.source: process
+        for process in processes
+        if attempt_of[process.source] == attempt
+        # A launcher restarts the workers and leaves their coordinator running.
+        or (attempt == attempts[-1] and not process.ranks and process.state == "running")
+    }
+    job = Job(attempt, attempts, chosen)
+    _add_communicators(run, job)
+    return job
+
+
+def _process(row: dict[str, Any]) -> Process:
+    return Process(
+        source=row["source"],
+        key=row["key"],
+        imported=row["kind"] == "import",
+        program=row["program"],
+        host=row["host"],
+        pid=row["pid"],
+        role=row["role"],
+        ranks=json.loads(row["ranks"] or "[]"),
+        state=row["state"],
+        heartbeat_ns=row["heartbeat_ns"],
+        progress_ns=row["progress_ns"],
+        last_heard_ns=row["last_heard_ns"],
+        dropped=row["dropped"] or 0,
+        dropped_share=(row["dropped"] or 0) / (row["recorded"] or 1),
+        notes=json.loads(row["notes"] or "{}"),
+    )
+
+
+def _add_communicators(run: Run, job: Job) -> None:
+    rows = run.sql(
+        """SELECT source, rank, comm, comm_id, comm_rank, comm_size, enqueued_seq, finished_seq
+           FROM communicators WHERE comm_id IS NOT NULL AND comm_rank IS NOT NULL"""
+    ).to_pylist()
+    rows = [row for row in rows if row["source"] in job.processes]
+    _drop_replaced(job, rows)
+    for row in rows:
+        if row["source"] in job.processes:
+            comm = job.communicators.setdefault(
+                row["comm_id"], Communicator(row["comm_id"], row["comm"], row["comm_size"] or 0)
+            )
+            party = job.party(row["source"], row["rank"])
+            comm.members[row["comm_rank"]] = Member(party, row["enqueued_seq"], row["finished_seq"])
+    if any(len(comm.members) < comm.size for comm in job.communicators.values()):
+        _add_unreported_members(run, job)
+
+
+def _drop_replaced(job: Job, rows: list[dict[str, Any]]) -> None:
+    """Leaves out a process whose place in a communicator a later one took.
+
+    That is a job started again with the same ids and no new attempt number.
+    """
+    age = {source: index for index, source in enumerate(job.processes)}
+    holders: dict[tuple[str, int], str] = {}
+    for row in sorted(rows, key=lambda row: age[row["source"]]):
+        place = (row["comm_id"], row["comm_rank"])
+        earlier = holders.get(place)
+        holders[place] = row["source"]
+        if earlier is not None and earlier != row["source"]:
+            job.processes.pop(earlier, None)
+
+
+def _add_unreported_members(run: Run, job: Job) -> None:
+    by_rank = {p.rank: p for process in job.processes.values() for p in job.parties_of(process)}
+    lists = run.sql(
+        """SELECT comm_id, any_value(members) AS members FROM communicators
+           WHERE source IN (SELECT unnest($sources::VARCHAR[])) GROUP BY comm_id""",
+        {"sources": list(job.processes)},
+    ).to_pylist()
+    for row in lists:
+        comm = job.communicators.get(row["comm_id"])
+        if comm is not None:
+            for comm_rank, rank in enumerate(json.loads(row["members"] or "[]")):
+                party = by_rank.get(rank, Party(None, rank, None))
+                comm.members.setdefault(comm_rank, Member(party))

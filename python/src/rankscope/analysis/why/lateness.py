@@ -1,0 +1,233 @@
+"""Which ranks persistently take more own time than their peers."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rankscope.analysis.why.matching import MIN_PERIODS, Seat
+from rankscope.analysis.why.own_time import Floats, OwnTime
+from rankscope.analysis.why.settings import MinLateness
+from rankscope.analysis.why.verdict import Party
+
+# With more of its rows missing than this, a rank is not judged: a missing call looks like work.
+MAX_MISSING = 0.2
+# Lateness must be this many standard errors of the job's jitter.
+_SIGNIFICANCE = 4.0
+# A rank that has peers with the same work is compared with other ranks at this multiple of the
+# minimum, so that a somewhat heavier pipeline stage is not a fault.
+_UNLIKE_FACTOR = 5
+_LEAST_TOTAL_NS = 1e6
+
+
+@dataclass(frozen=True)
+class Excess:
+    """A party's own time beyond its peers', over a stretch that ends with the run."""
+
+    seat: Seat
+    peers: list[Party]
+    total_ns: float
+    wall_ns: float
+    minimum_ns: float
+    periods: int
+    late_periods: int
+    recent_only: bool
+    overlapped: bool
+
+    @property
+    def calls(self) -> int:
+        return self.periods * self.seat.stride
+
+
+@dataclass
+class Lateness:
+    suspects: dict[Party, Excess] = field(default_factory=dict)
+    uneven: dict[Party, Excess] = field(default_factory=dict)  # As busy as their like.
+    passing: dict[Party, Excess] = field(default_factory=dict)  # Late, but not persistently.
+    judged: set[Party] = field(default_factory=set)
+    missing: dict[Party, float] = field(default_factory=dict)  # The share of rows.
+    own_share: dict[Party, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Cohorts of one shape, as arrays by [cohort, member, period]."""
+
+    seats: np.typing.NDArray[np.intp]
+    alike: bool
+    excess: Floats
+    deviation: Floats  # From the mean of the other members: signed, to measure jitter.
+    wall: Floats
+
+
+def find_lateness(seats: list[Seat], time: OwnTime, minimum: MinLateness) -> Lateness:
+    with warnings.catch_warnings(), np.errstate(invalid="ignore", divide="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)  # Periods with no data are expected.
+        return _Comparison(seats, time, minimum).run()
+
+
+def _lower_median(values: Floats) -> Floats:
+    """Over members, ignoring NaN. With half of them slow, it is still a fast one's value."""
+    present = np.sum(~np.isnan(values), axis=1, keepdims=True)
+    middle = np.take_along_axis(np.sort(values, axis=1), np.maximum(present - 1, 0) // 2, axis=1)
+    return np.where(present > 1, middle, np.nan)
+
+
+def _quarters(values: Floats) -> Floats:
+    parts = np.array_split(values, 4, axis=-1)
+    return np.stack([np.nanmean(part, axis=-1) for part in parts], axis=-1)
+
+
+def _jitter(shares: Floats) -> float:
+    """A standard deviation from successive differences, which steady lateness does not raise."""
+    return float(np.nan_to_num(np.nanmedian(np.abs(np.diff(shares, axis=-1))))) / 0.954
+
+
+class _Comparison:
+    def __init__(self, seats: list[Seat], time: OwnTime, minimum: MinLateness) -> None:
+        self._seats, self._time, self._minimum = seats, time, minimum
+        self._result = Lateness()
+        counts: dict[Party, list[int]] = defaultdict(lambda: [0, 0])
+        for seat in seats:
+            counts[seat.party][0] += seat.calls
+            counts[seat.party][1] += seat.expected_calls
+        self._result.missing = {p: max(0.0, 1 - got / due) for p, (got, due) in counts.items()}
+        missing = np.array([self._result.missing[seat.party] for seat in seats])[:, None]
+        # The calls whose rows were dropped are taken to be as long as the others.
+        in_calls = np.where(time.own < 0, -time.own, time.wall - time.own)
+        self._own = time.own - in_calls * missing / (1 - missing)
+        self._own[missing[:, 0] > MAX_MISSING] = np.nan
+        self._has_like: set[Party] = set()
+        self._usual: dict[Hashable, float] = {}
+
+    def run(self) -> Lateness:
+        self._measure_shares()
+        blocks = [*self._blocks(alike=True), *self._blocks(alike=False)]
+        # Lateness counts against the time that the job would take without its latest rank.
+        worst = [np.nanmax(np.nanmedian(b.excess / b.wall, axis=-1)) for b in blocks]
+        undelayed = 1 - float(np.clip(np.nanmax([0, *worst]), 0, 0.9))
+        for block in blocks:
+            self._judge(block, undelayed)
+        for party in self._result.suspects:
+            self._result.uneven.pop(party, None)
+            self._result.passing.pop(party, None)
+        return self._result
+
+    def _kind_of(self, seat: Seat) -> Hashable:
+        return seat.party.role, seat.pattern
+
+    def _measure_shares(self) -> None:
+        own = np.nansum(self._own, axis=1)
+        wall = np.sum(self._time.wall, axis=1, where=~np.isnan(self._own))
+        longest: dict[Party, int] = {}
+        for index in np.argsort(wall):
+            if wall[index] > 0:
+                longest[self._seats[index].party] = int(index)
+        shares: dict[Hashable, list[float]] = defaultdict(list)
+        for party, index in longest.items():
+            share = self._result.own_share[party] = float(own[index] / wall[index])
+            shares[None].append(share)
+            shares[self._kind_of(self._seats[index])].append(share)
+        self._usual = {kind: sorted(s)[(len(s) - 1) // 2] for kind, s in shares.items()}
+
+    def _blocks(self, *, alike: bool) -> Iterator[_Block]:
+        """A cohort is the members of a channel, or those of them that do the same work."""
+        cohorts: dict[Hashable, list[int]] = defaultdict(list)
+        for index, seat in enumerate(self._seats):
+            if seat.periods and (seat.synchronising or not alike):
+                cohorts[seat.channel, self._kind_of(seat) if alike else None].append(index)
+        shapes: dict[Hashable, list[list[int]]] = defaultdict(list)
+        for members in cohorts.values():
+            if len(members) > 1:
+                seat = self._seats[members[0]]
+                shapes[len(members), seat.periods, seat.synchronising].append(members)
+                if alike:
+                    self._has_like.update(self._seats[index].party for index in members)
+        for same_shape in shapes.values():
+            seats = np.array(same_shape)
+            periods = self._seats[seats[0, 0]].periods
+            own = self._own[seats][..., -periods:]
+            present = np.sum(~np.isnan(own), axis=1, keepdims=True)
+            deviation = (own - np.nanmean(own, axis=1, keepdims=True)) * present / (present - 1)
+            wall = np.nanmax(self._time.wall[seats][..., -periods:], axis=1, keepdims=True)
+            excess = own - _lower_median(own)
+            yield _Block(seats, alike, excess, deviation, np.where(np.isnan(excess), np.nan, wall))
+
+    def _judge(self, block: _Block, undelayed: float) -> None:
+        periods = block.excess.shape[-1]
+        known = np.sum(~np.isnan(block.excess), axis=-1)
+        enough = known >= max(MIN_PERIODS - 1, periods // 2)
+        self._result.judged.update(self._seats[index].party for index in block.seats[enough])
+        strides = np.array([self._seats[index].stride for index in block.seats[:, 0]])
+        least = self._minimum.of(block.wall * undelayed, strides[:, None, None])
+
+        # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
+        persistent = enough & self._persists(block.excess, block.deviation, block.wall, least, 0.51)
+        if periods >= 8:
+            coarse = [_quarters(a) for a in (block.excess, block.deviation, block.wall, least)]
+            persistent |= enough & self._persists(coarse[0], coarse[1], coarse[2], coarse[3], 1)
+        start = np.where(persistent, 0, -1)
+        for length in (periods // 2, periods // 4):
+            if length >= MIN_PERIODS:
+                lately = self._persists(block.excess, block.deviation, block.wall, least, 1, length)
+                start[enough & lately & (start < 0)] = periods - length
+        large = enough & (np.nansum(block.excess, axis=-1) >= np.nansum(least, axis=-1))
+        for cohort, member in np.argwhere((start >= 0) | large):
+            self._record(block, least, cohort, member, int(start[cohort, member]))
+
+    @staticmethod
+    def _persists(
+        excess: Floats, deviation: Floats, wall: Floats, least: Floats, part: float, last: int = 0
+    ) -> np.typing.NDArray[np.bool_]:
+        """Late in `part` of the `last` periods (or of all), and by more than jitter explains."""
+        typical = np.nanmedian(wall, axis=-1, keepdims=True)
+        jitter = _jitter(deviation / typical)
+        excess, least = excess[..., -last:], least[..., -last:]
+        known = np.sum(~np.isnan(excess), axis=-1)
+        often = np.sum(excess >= least, axis=-1) >= np.maximum(part * known, MIN_PERIODS - 1)
+        clear = np.nanmean(excess / typical, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * jitter
+        return np.asarray(often & clear)
+
+    def _record(self, block: _Block, least: Floats, cohort: int, member: int, start: int) -> None:
+        seats = block.seats[cohort]
+        seat = self._seats[seats[member]]
+        stretch = np.s_[cohort, member, max(start, 0) :]
+        excess, known = block.excess[stretch], ~np.isnan(block.excess[stretch])
+        overlap = np.nanmax(np.nansum(self._time.overlap[seats], axis=-1))
+        found = Excess(
+            seat=seat,
+            peers=[self._seats[index].party for index in seats[:64] if index != seats[member]],
+            total_ns=float(np.nansum(excess)),
+            wall_ns=float(np.nansum(block.wall[stretch])),
+            minimum_ns=float(np.sum(least[stretch], where=known)),
+            periods=int(known.sum()),
+            late_periods=int(np.sum(excess >= least[stretch])),
+            recent_only=start > 0,
+            overlapped=bool(overlap > 0.25 * np.nansum(excess)),
+        )
+        # Beside a partner with little to do, everyone looks late.
+        usual = self._usual.get(self._kind_of(seat) if block.alike else None, 0.0)
+        above_usual = self._result.own_share.get(seat.party, 0.0) - usual
+        share = found.total_ns / np.nansum(block.wall[cohort, member])
+        if found.total_ns < _LEAST_TOTAL_NS or above_usual < 0.4 * share:
+            return
+        result = self._result
+        unlike = not block.alike and seat.party in self._has_like
+        if start < 0:
+            into = result.passing
+        elif unlike and found.total_ns < _UNLIKE_FACTOR * found.minimum_ns:
+            into = result.uneven
+        else:
+            into = result.suspects
+        if seat.party not in into or _preference(found) > _preference(into[seat.party]):
+            into[seat.party] = found
+
+
+def _preference(excess: Excess) -> tuple[bool, bool, bool, int]:
+    """The channel with the fewest calls is nearest to one call a step, which reads best."""
+    seat = excess.seat
+    return not excess.overlapped, seat.synchronising, not excess.recent_only, -seat.calls

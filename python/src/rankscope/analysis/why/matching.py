@@ -1,0 +1,148 @@
+"""Calls, matched across ranks.
+
+A *channel* is a communicator's collectives, or the sends from one of its members to another. Its
+calls are numbered by `seq`. A *leg* is one member's part in one call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why.job import Job, Process
+from rankscope.analysis.why.verdict import Party
+
+# In these no member can finish before the last has arrived.
+_SYNCHRONISING = "('all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier')"
+# A channel's calls are cut into at least this many periods, if it has as many, and under twice.
+PERIODS = 16
+MIN_PERIODS = 4
+# With sends between all pairs a rank has as many channels as the job has ranks.
+_CHANNELS_A_RANK = 16
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One party in one channel."""
+
+    party: Party
+    party_key: int
+    channel: int
+    comm_key: int
+    size: int
+    synchronising: bool  # Whether most of the channel's calls are.
+    calls: int
+    expected_calls: int
+    pattern: int  # The same for parties that use their channels alike.
+    periods: int  # 0 if the channel has too few calls, or the party too many channels.
+    stride: int  # Calls in a period.
+
+
+class Matching:
+    """The tables that the analyses of a slow job share. Attributes in SQL are queries or names.
+
+    Attributes:
+        imported: The condition that a row comes from another tool's log.
+        rows: The job's timed rows, with `party`, a key for (source, rank).
+        legs: Its finished calls, those of a group each with the group's times.
+        seat_table: `seats` with `seat`, the index in that list, and the channel's `last_seq`.
+        meetings: A row for each synchronising call, over its legs.
+    """
+
+    def __init__(self, scratch: Scratch, job: Job, calls: str) -> None:
+        self.scratch, self.run, self.job = scratch, scratch.run, job
+        processes = job.processes.values()
+        self._sources = {process.key: process.source for process in processes}
+        self.imported = self._is_one_of([process for process in processes if process.imported])
+        # A log may give many calls one time stamp; adding `seq` keeps them in order.
+        self.rows = f"""(SELECT * REPLACE (start_ns + if({self.imported}, seq, 0) AS start_ns),
+                                hash(source_key, rank) AS party
+                         FROM {calls} WHERE duration_ns >= 0 AND {self._is_one_of(processes)})"""
+        self.legs = self._legs()
+        self.seat_table = self._seat_table()
+        self.seats = [
+            Seat(party=self.party(row.pop("source_key"), row.pop("rank")), **row)
+            for row in self.run.sql(
+                f"""SELECT source_key, rank, party AS party_key, * EXCLUDE
+                        (source_key, rank, party, seat, last_seq)
+                    FROM {self.seat_table} ORDER BY seat"""
+            ).to_pylist()
+        ]
+        self.meetings = scratch.table(
+            f"""SELECT channel, seq, count(*)::INTEGER AS present, max(size) AS size,
+                       min(duration_ns) AS transfer_ns, max(duration_ns) AS longest_ns,
+                       sum(duration_ns::DOUBLE) AS total_ns, max(bytes) AS bytes,
+                       max(hash(kind)) AS kind_key
+                FROM {self.legs} WHERE synchronising GROUP BY channel, seq"""
+        )
+
+    def party(self, source_key: int, rank: int | None) -> Party:
+        return self.job.party(self._sources[source_key], rank)
+
+    def _is_one_of(self, processes: Collection[Process]) -> str:
+        if not processes:
+            return "false"
+        keys = pa.table({"key": pa.array([process.key for process in processes], pa.uint64())})
+        return f"source_key IN (FROM {self.scratch.rows(keys)})"
+
+    def _legs(self) -> str:
+        # NCCL's Inspector numbers each kind of collective on its own.
+        by_kind = [p for p in self.job.processes.values() if p.program == "nccl-inspector"]
+        finished = f"""(SELECT * FROM {self.rows}
+                        WHERE comm_size > 1 AND coalesce(status = 'ok', true))"""
+        shared = "party, source_key, rank, comm_key, comm_rank, comm_size, start_ns, duration_ns"
+        legs = f"""SELECT {shared}, op_key, device_key, origin, seq, kind, peer, bytes,
+                          kind IN {_SYNCHRONISING} AS synchronising
+                   FROM {finished} WHERE seq IS NOT NULL"""
+        if self.run.row_count("group_calls"):
+            grouped = self.scratch.table(
+                f"""SELECT {shared}, op_key, device_key, coalesce(c.origin, g.origin) AS origin,
+                           c.seq, c.kind, c.peer, c.bytes, false AS synchronising
+                    FROM (SELECT hash(source) AS source_key, hash(comm_id) AS comm_key, "group",
+                                 origin, seq, kind, peer::INTEGER AS peer, bytes
+                          FROM group_calls WHERE seq IS NOT NULL) c
+                    JOIN (FROM {finished} WHERE kind = 'group') g
+                    USING (source_key, comm_key, "group")"""
+            )
+            legs += f" UNION ALL FROM {grouped}"
+        return f"""(SELECT *, kind IN ('send', 'recv') AS paired,
+                           CASE kind WHEN 'send' THEN hash(comm_key, comm_rank, peer, 0)
+                                     WHEN 'recv' THEN hash(comm_key, peer, comm_rank, 0)
+                                     ELSE if({self._is_one_of(by_kind)}, hash(comm_key, kind),
+                                             comm_key) END AS channel,
+                           if(kind IN ('send', 'recv'), 2, comm_size) AS size
+                    FROM ({legs})
+                    WHERE kind NOT IN ('send', 'recv') OR peer <> comm_rank)"""
+
+    def _seat_table(self) -> str:
+        """The periods cover the calls that most members have, ending at the last of them."""
+        return self.scratch.table(
+            f"""WITH seat AS (
+                    SELECT party, channel, any_value(source_key) AS source_key,
+                           any_value(rank) AS rank, any_value(comm_key) AS comm_key,
+                           max(size) AS size, count(*) AS calls,
+                           count_if(synchronising) AS synchronising_calls,
+                           min(seq) AS first_seq, max(seq) AS last_seq,
+                           max(hash(comm_size, if(paired, comm_rank, -1))) AS use
+                    FROM {self.legs} GROUP BY party, channel
+                ), channel AS (
+                    SELECT channel, quantile_disc(last_seq, 0.5) AS last_seq,
+                           quantile_disc(last_seq, 0.5) - quantile_disc(first_seq, 0.5) AS steps,
+                           greatest(1, steps // {PERIODS}) AS stride, count(*) AS members,
+                           2 * sum(synchronising_calls) >= sum(calls) AS synchronising
+                    FROM seat GROUP BY channel
+                ), party AS (
+                    SELECT party, bit_xor(DISTINCT use) AS pattern FROM seat GROUP BY party
+                )
+                SELECT row_number() OVER (ORDER BY channel, party) - 1 AS seat, party, source_key,
+                       rank, channel, comm_key, size, synchronising, calls, pattern, stride,
+                       c.last_seq, s.last_seq - first_seq + 1 AS expected_calls,
+                       if(members > 1 AND steps >= {MIN_PERIODS} AND row_number() OVER (
+                              PARTITION BY party
+                              ORDER BY synchronising DESC, steps DESC, channel
+                          ) <= {_CHANNELS_A_RANK}, steps // stride, 0) AS periods
+                FROM seat s JOIN channel c USING (channel) JOIN party USING (party)"""
+        )

@@ -1,0 +1,179 @@
+"""Why a job has stopped: the roots of its wait graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from rankscope.analysis.why.graph import next_hops, sinks
+from rankscope.analysis.why.job import Job
+from rankscope.analysis.why.pending import Open, Pending
+from rankscope.analysis.why.stall_text import StallText
+from rankscope.analysis.why.verdict import Evidence, Party, Verdict, in_order, sentence
+from rankscope.analysis.why.wait_graph import Absence, Meeting, WaitGraph
+from rankscope.store.run import Run
+
+# Heartbeats are a second apart, so a busy rank's may be older than the call that awaits it.
+_HEARTBEAT_SKEW_NS = 2_000_000_000
+
+
+@dataclass
+class _Roots:
+    culprits: list[Party] = field(default_factory=list)
+    blocking: list[Meeting] = field(default_factory=list)
+    findings: list[Evidence] = field(default_factory=list)
+    headlines: list[str] = field(default_factory=list)
+
+    def add(self, finding: Evidence, culprits: list[Party], headline: str | None = None) -> None:
+        self.culprits += culprits
+        self.findings.append(replace(finding, text=sentence(finding.text)))
+        self.headlines.append(headline or finding.text)
+
+
+def explain_stall(run: Run, job: Job, pending: Pending, stalled_after_ns: float) -> Verdict | None:
+    """None unless a call or an operation has been stuck for `stalled_after_ns`."""
+    stuck = [item for item in pending.items if item.stuck_for(stalled_after_ns)]
+    compiling = {item.op for item in stuck if item.what in ("compile", "pass")} - {None}
+    text = StallText(job, pending, stalled_after_ns)
+    if compiling or any(item.what == "call" for item in stuck):
+        graph = WaitGraph(run, job, pending, stalled_after_ns)
+        stalled = [m for m in graph.meetings if _is_stalled(m, stalled_after_ns, compiling)]
+        # A call that is only queued stalls the job if no started call explains it.
+        stalled = [meeting for meeting in stalled if meeting.present] or stalled
+        if stalled:
+            return _from_graph(job, graph, stalled, text, stalled_after_ns)
+    return _from_operations(job, pending, text, stalled_after_ns)
+
+
+def _is_stalled(meeting: Meeting, limit_ns: float, compiling: set[str | None]) -> bool:
+    if meeting.first.what == "wait":
+        return meeting.first.op in compiling
+    return any(call.stuck_for(limit_ns) for call in meeting.present or meeting.queued)
+
+
+def _from_graph(
+    job: Job, graph: WaitGraph, stalled: list[Meeting], text: StallText, limit_ns: float
+) -> Verdict | None:
+    awaited: dict[Party, list[Meeting]] = defaultdict(list)
+    for meeting in graph.meetings:
+        for party in meeting.missing if meeting.present else ():
+            awaited[party].append(meeting)
+    roots = _Roots()
+    ends: list[Party | Meeting] = []
+
+    for meeting in graph.meetings:
+        odd = meeting.mismatched()
+        if odd and meeting.present and meeting.first.stuck_for(graph.settled_ns):
+            roots.add(text.mismatch(meeting), odd)
+            roots.blocking.append(meeting)
+            graph.edges[meeting] = []
+            ends.append(meeting)
+
+    for component in sinks(graph.edges, [meeting for meeting in stalled if meeting.present]):
+        parties = in_order(node for node in component if isinstance(node, Party))
+        meetings = [node for node in component if isinstance(node, Meeting)]
+        if parties and meetings:
+            roots.add(text.cycle(parties, meetings), parties)
+        elif parties:
+            party = parties[0]
+            meetings = sorted(awaited[party], key=lambda meeting: meeting.first.order)
+            absence: Absence = meetings[0].missing[party]
+            if absence != "silent" and not _is_settled(job, graph, party, meetings, limit_ns):
+                return None
+            # Of the calls that await it, those it must reach first are the ones that block.
+            meetings = _earliest(meetings)
+            roots.add(text.absent(party, absence, meetings), parties, text.doing(party, absence))
+        elif meetings[0] in ends:
+            continue
+        else:
+            roots.add(text.all_entered(meetings[0]), [])
+        roots.blocking += meetings
+        ends += component
+    if not ends:
+        first = min(stalled, key=lambda meeting: meeting.first.order)
+        everyone = len(first.queued) >= (first.first.comm_size or 0) > 1
+        culprits = [] if everyone else [call.party for call in first.queued]
+        roots.add(text.none_started(first), culprits)
+        roots.blocking.append(first)
+
+    hops = next_hops(graph.edges, ends)
+    culprits = in_order(roots.culprits)
+    waiting = in_order({node for node in hops if isinstance(node, Party)} - set(culprits))
+    return Verdict(
+        "stalled",
+        culprits,
+        waiting,
+        list(dict.fromkeys(m.first.call for m in roots.blocking if m.first.what == "call")),
+        text.reason(roots.headlines, culprits, waiting),
+        [
+            *roots.findings,
+            *text.chain(hops, set(culprits)),
+            *text.progress(roots.blocking),
+            *text.queued(),
+        ],
+    )
+
+
+def _earliest(meetings: list[Meeting]) -> list[Meeting]:
+    """Leaves out collectives behind another on the same communicator."""
+    first: dict[tuple[str | None, int | None, int | None], Meeting] = {}
+    for meeting in sorted(meetings, key=lambda meeting: meeting.first.seq or 0):
+        call = meeting.first
+        pair = (call.comm_rank, call.peer) if call.kind in ("send", "recv") else (None, None)
+        first.setdefault((call.comm_id, *pair), meeting)
+    return list(first.values())
+
+
+def _is_settled(
+    job: Job, graph: WaitGraph, party: Party, meetings: list[Meeting], limit_ns: float
+) -> bool:
+    """Whether the party's last heartbeat can be trusted to show it missing."""
+    process = job.process(party)
+    if process is None or process.state != "running" or process.quiet_ns >= graph.settled_ns:
+        return True
+    return any(
+        item.what == "wait" or item.stuck_for(limit_ns + _HEARTBEAT_SKEW_NS)
+        for meeting in meetings
+        for item in meeting.present
+    )
+
+
+def _from_operations(
+    job: Job, pending: Pending, text: StallText, limit_ns: float
+) -> Verdict | None:
+    """For an operation, or a compile for one, that is stuck outside of any call."""
+    all_quiet = all(process.quiet_ns >= limit_ns for process in job.processes.values())
+    by_op: dict[str | None, list[Open]] = defaultdict(list)
+    for item in pending.items:
+        by_op[item.op].append(item)
+    for operation in pending.items:
+        is_goal = operation.what == "operation" or (operation.what == "compile" and operation.op)
+        if not is_goal or not operation.stuck_for(limit_ns):
+            continue
+        related = by_op[operation.op] if operation.op else [operation]
+        if not all(item.stuck_for(limit_ns) for item in related):
+            continue
+        busy = [item.party for item in related if item.what in ("compile", "pass")] or [
+            item.party for item in related if item.what == "scope" and item.party != operation.party
+        ]
+        if not busy and (not all_quiet or any(call.unwatched for call in pending.calls)):
+            continue
+        lost = [
+            party
+            for process in job.processes.values()
+            if process.source in text.lost
+            for party in job.parties_of(process)
+        ]
+        waits = [item.party for item in related if item.what == "wait"]
+        alone = not waits and pending.inside(operation.party)
+        culprits = in_order(busy or lost or ([operation.party] if alone else []))
+        waiting = in_order({item.party for item in related} - set(culprits))
+        roots = _Roots()
+        for party in culprits:
+            absence: Absence = "silent" if party.source in text.lost else "compiling"
+            roots.add(text.holds_up(party, absence, operation), [], text.doing(party, absence))
+        if not culprits:
+            roots.add(text.no_progress(operation), [])
+        reason = text.reason(roots.headlines, culprits, waiting)
+        return Verdict("stalled", culprits, waiting, [], reason, roots.findings)
+    return None

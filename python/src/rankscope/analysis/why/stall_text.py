@@ -1,0 +1,229 @@
+"""The findings of a stalled job, in words and in values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from rankscope.analysis.why.job import Job, Process
+from rankscope.analysis.why.pending import Open, Pending
+from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
+from rankscope.analysis.why.wait_graph import Absence, Meeting
+from rankscope.analysis.words import format_ns, join_words, plural
+
+_HEADLINES = 3
+_CYCLE_STEPS = 4
+
+
+def unknown_since(process: Process) -> str:
+    heard_ns = process.last_heard_ns or process.heartbeat_ns
+    if heard_ns is None:
+        return "silent"
+    when = datetime.fromtimestamp(heard_ns / 1e9, timezone.utc)
+    return f"silent, unknown since {when:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _describe(item: Open) -> dict[str, Any]:
+    return {"what": item.what, "name": item.name, "op": item.op, "open_ns": item.age_ns}
+
+
+def _parties(items: list[Open]) -> list[Party]:
+    return [item.party for item in items]
+
+
+def _longest(items: list[Open]) -> Open:
+    return max(items, key=lambda item: item.age_ns or 0)
+
+
+class StallText:
+    def __init__(self, job: Job, pending: Pending, stalled_after_ns: float) -> None:
+        self._job = job
+        self._pending = pending
+        self.lost = job.lost_sources(stalled_after_ns)
+
+    def reason(self, headlines: list[str], culprits: list[Party], waiting: list[Party]) -> str:
+        if len(headlines) > _HEADLINES:
+            rest = f"{self._job.names(culprits)} hold up the job" if culprits else headlines[0]
+            headlines = [f"{rest} ({plural(len(headlines), 'finding')})"]
+        words = "; ".join(headlines)
+        if culprits and waiting:
+            noun = "rank" if all(party.rank is not None for party in waiting) else "process"
+            verb = "waits" if len(waiting) == 1 else "wait"
+            whom = "it" if len(culprits) == 1 else "them"
+            words += f", and {plural(len(waiting), noun)} {verb} on {whom}"
+        return sentence(words)
+
+    def doing(self, party: Party, absence: Absence) -> str:
+        name, process = self._job.name(party), self._job.process(party)
+        inside = self._pending.inside(party)
+        if process is None:
+            return f"{name} has never reported"
+        if absence == "silent":
+            last = f" (last seen in {inside[-1]})" if inside else ""
+            return f"{name} is {unknown_since(process)}{last}"
+        if absence == "not_started":
+            busy = f" and is in {inside[-1]}" if inside else ""
+            return f"{name} has enqueued a call that has not started{busy}"
+        if inside:
+            return f"{name} has been in {inside[-1]}{inside[-1].since()}"
+        if process.imported:
+            return f"{name} has stopped making calls"
+        if process.state == "closed":
+            return f"{name} has exited"
+        return f"{name} is outside of any scope and has stopped making calls"
+
+    def _state(self, party: Party) -> dict[str, Any]:
+        process = self._job.process(party)
+        return {
+            "source": party.source,
+            "host": process and process.host,
+            "pid": process and process.pid,
+            "last_heard_ns": process and process.last_heard_ns,
+            "inside": [_describe(item) for item in self._pending.inside(party)],
+        }
+
+    def _where(self, party: Party) -> str:
+        process, inside = self._job.process(party), self._pending.inside(party)
+        words = ""
+        if process and process.host and party.rank is not None:
+            words += f"; it runs on {process.host}" + (f" as pid {process.pid}" * bool(process.pid))
+        if inside:
+            words += "; open: " + " > ".join(f"{item}{item.since()}" for item in inside[-6:])
+        return words
+
+    def absent(self, party: Party, absence: Absence, meetings: list[Meeting]) -> Evidence:
+        name, first = self._job.name(party), meetings[0].first
+        calls = join_words([self._awaited(meeting, party) for meeting in meetings], limit=3)
+        words = {
+            "never_enqueued": f"{name} never enqueued {calls}",
+            "not_started": f"{name} enqueued {calls}, but it has not started: earlier work holds"
+            " up its stream",
+            "silent": f"{self.doing(party, absence)}, and is awaited for {calls}",
+            "compiling": f"{name} is still compiling op {first.op}",
+        }[absence]
+        if absence != "compiling" and (first.op or first.origin):
+            tags = [f"op {first.op}"] * bool(first.op)
+            words += f" ({', '.join(tags + [f'from pass `{first.origin}`'] * bool(first.origin))})"
+        data = {**self._state(party), "op": first.op, "origin": first.origin}
+        return Evidence(absence, words + self._where(party), ranks_of([party]), data)
+
+    def _awaited(self, meeting: Meeting, party: Party) -> str:
+        call = meeting.first
+        if call.what == "wait":
+            return f"the compile of op {call.op}"
+        if call.kind in ("send", "recv") and call.party != party:
+            return f"its side of {self._job.name(call.party)}'s {call}"
+        return str(call)
+
+    def mismatch(self, meeting: Meeting) -> Evidence:
+        variants, parts = [], []
+        for (_, size, root), calls in meeting.variants().items():
+            kind, parties = calls[0].kind, _parties(calls)
+            variants.append({"kind": kind, "bytes": size, "root": root, "ranks": ranks_of(parties)})
+            details = f" of {plural(size, 'byte')}" if size is not None else ""
+            details += f" with root {root}" if root is not None else ""
+            parts.append(f"{self._job.names(parties)} called {kind}{details}")
+        call = meeting.first
+        words = f"calls differ at #{call.seq} on {call.on}: {join_words(parts, limit=4)}"
+        data = {**asdict(call.call), "variants": variants}
+        return Evidence("mismatch", words, ranks_of(meeting.mismatched()), data)
+
+    def cycle(self, parties: list[Party], meetings: list[Meeting]) -> Evidence:
+        steps = [
+            f"{self._job.names(_parties(m.present))} in {m.first} for {self._job.names(m.missing)}"
+            for m in sorted(meetings, key=lambda meeting: ranks_of(_parties(meeting.present)))
+        ]
+        words = f"{self._job.names(parties)} wait in a cycle: {join_words(steps, _CYCLE_STEPS)}"
+        data = {"calls": [asdict(meeting.first.call) for meeting in meetings]}
+        return Evidence("cycle", words, ranks_of(parties), data)
+
+    def all_entered(self, meeting: Meeting) -> Evidence:
+        call, parties = _longest(meeting.present), _parties(meeting.present)
+        words = (
+            f"every member has entered {call}, which {self._job.names(parties)} did not finish"
+            f"{call.since()}, so no culprit is known: look at the network and the GPUs"
+        )
+        return Evidence("all_entered", words, ranks_of(parties), asdict(call.call))
+
+    def none_started(self, meeting: Meeting) -> Evidence:
+        call, parties = _longest(meeting.queued), _parties(meeting.queued)
+        words = (
+            f"{self._job.names(parties)} enqueued {call}, but it has not started{call.since()}:"
+            " earlier work holds up the stream"
+        )
+        return Evidence("not_started", words, ranks_of(parties), asdict(call.call))
+
+    def holds_up(self, party: Party, absence: Absence, operation: Open) -> Evidence:
+        words = f"{self._job.name(party)} holds up {self._goal(operation)}{self._where(party)}"
+        compiles = any(item.what in ("compile", "pass") for item in self._pending.inside(party))
+        finding = absence if absence == "silent" or compiles else "no_progress"
+        data = {**self._state(party), "op": operation.op}
+        return Evidence(finding, words, ranks_of([party]), data)
+
+    def no_progress(self, operation: Open) -> Evidence:
+        words = (
+            f"{self._goal(operation)} has made no progress for {format_ns(operation.stuck_ns)},"
+            " and nothing that is open shows a culprit"
+        )
+        return Evidence("no_progress", words, [], _describe(operation))
+
+    @staticmethod
+    def _goal(operation: Open) -> str:
+        return f"{operation} (op {operation.op})" if operation.op else str(operation)
+
+    def chain(
+        self, hops: Mapping[Party | Meeting, Party | Meeting], culprits: set[Party]
+    ) -> list[Evidence]:
+        """One link for each call that others wait in, nearest to the roots first."""
+        links: dict[Meeting, set[Party]] = defaultdict(set)
+        for party, meeting in hops.items():
+            if isinstance(party, Party) and isinstance(meeting, Meeting) and party not in culprits:
+                links[meeting].add(party)
+        evidence = []
+        for meeting, parties in links.items():
+            if not meeting.missing:
+                continue
+            item = _longest([item for item in meeting.present if item.party in parties])
+            verb = "has" if len(parties) == 1 else "have"
+            words = (
+                f"{self._job.names(parties)} {verb} waited on {self._job.names(meeting.missing)}"
+                f" in {item}{item.since()}"
+            )
+            data = {**asdict(item.call), "on": ranks_of(meeting.missing), **_describe(item)}
+            evidence.append(Evidence("waiting", sentence(words), ranks_of(parties), data))
+        return evidence
+
+    def queued(self) -> list[Evidence]:
+        behind = [call for call in self._pending.calls if call not in self._pending.entered]
+        if not behind:
+            return []
+        parties = _parties(behind)
+        words = f"enqueued and not started: {plural(len(behind), 'call')} on"
+        data = {"calls": [{"rank": call.party.rank, **asdict(call.call)} for call in behind]}
+        words = sentence(f"{words} {self._job.names(parties)}")
+        return [Evidence("queued", words, ranks_of(parties), data)]
+
+    def progress(self, blocking: list[Meeting]) -> list[Evidence]:
+        """How far the members of each blocked communicator have got."""
+        evidence = []
+        for comm_id, call in {m.first.comm_id: m.first for m in blocking}.items():
+            comm = self._job.communicators.get(comm_id or "")
+            reached: dict[tuple[int, int], list[Party]] = defaultdict(list)
+            for member in comm.members.values() if comm else ():
+                if member.enqueued_seq is not None and member.finished_seq is not None:
+                    reached[member.enqueued_seq, member.finished_seq].append(member.party)
+            if reached and call.kind not in ("send", "recv"):
+                rows = sorted(reached.items())
+                parts = [
+                    f"{self._job.names(p)} enqueued {e} and finished {f}" for (e, f), p in rows
+                ]
+                members = [
+                    {"enqueued": e, "finished": f, "ranks": ranks_of(p)} for (e, f), p in rows
+                ]
+                words = sentence(f"collectives on {call.on}: {'; '.join(parts[:4])}")
+                data = {"comm_id": comm_id, "members": members}
+                evidence.append(Evidence("progress", words, [], data))
+        return evidence

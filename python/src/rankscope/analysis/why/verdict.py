@@ -1,0 +1,67 @@
+"""What `why` answers. `dataclasses.asdict` of a `Verdict` is the JSON form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Outcome = Literal["healthy", "idle", "slow", "stalled", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Party:
+    """One rank of a process, or a process with no rank. One that never reported has no source."""
+
+    source: str | None
+    rank: int | None
+    role: str | None
+
+
+@dataclass(frozen=True)
+class BlockingCall:
+    comm: str | None
+    comm_id: str | None
+    seq: int | None
+    kind: str | None
+
+    def __str__(self) -> str:
+        number = "" if self.seq is None else f" #{self.seq}"
+        return f"{self.kind}{number} on {name_communicator(self.comm, self.comm_id)}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One finding, as a sentence and as values. docs/diagnosis.md lists the findings."""
+
+    finding: str
+    text: str
+    ranks: list[int] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: Outcome
+    culprits: list[Party] = field(default_factory=list)
+    waiting: list[Party] = field(default_factory=list)
+    blocking: list[BlockingCall] = field(default_factory=list)
+    reason: str = ""
+    evidence: list[Evidence] = field(default_factory=list)
+
+
+def name_communicator(label: str | None, comm_id: str | None) -> str:
+    return f"`{label}` (id {comm_id})" if label else f"communicator {comm_id}"
+
+
+def in_order(parties: Iterable[Party]) -> list[Party]:
+    """Each party once: by rank, then those with none."""
+    return sorted(set(parties), key=lambda p: (p.rank is None, p.rank or 0, p.source or ""))
+
+
+def ranks_of(parties: Iterable[Party]) -> list[int]:
+    return sorted({party.rank for party in parties if party.rank is not None})
+
+
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."

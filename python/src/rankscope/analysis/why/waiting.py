@@ -1,0 +1,135 @@
+"""How long calls waited for their last member."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from rankscope.analysis.clocks import MAX_DRIFT
+from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why.job import load_job
+from rankscope.analysis.why.matching import Matching
+from rankscope.store.run import Run
+
+
+@dataclass(frozen=True)
+class Awaited:
+    """How long others waited for a party in one channel. `seq` and on describe the worst call."""
+
+    party_key: int
+    channel: int
+    comm_key: int
+    by_clock: bool
+    total_ns: float  # For each call, the longest that any member waited for it.
+    bound_ns: int | None  # Of the clocks, already taken off.
+    operations: int
+    origins: list[str]
+    seq: int
+    kind: str
+    op_key: int | None
+    device_key: int | None
+
+
+@dataclass(frozen=True)
+class CausedWait:
+    rank: int
+    time_ns: int  # The start of the bucket, on the rank's clock.
+    caused_ns: int
+
+
+def _waits_by_clock(matching: Matching, where: str) -> str:
+    """A row for each leg of a call that does not synchronise, with its `wait_ns` on the last.
+
+    Only waiting that is certain counts: the clocks' bounds are taken off, a source with no
+    measured clock is compared only with itself, and a leg that was over before the last member
+    arrived (a buffered send, a leaf of a reduction) did not wait.
+    """
+    return matching.scratch.table(
+        f"""WITH clock AS (
+                SELECT hash(source) AS source_key, offset_ns, bound_ns,
+                       time_ns + offset_ns AS measured_ns,
+                       if(time_ns = min(time_ns) OVER (PARTITION BY source), -(1::BIGINT << 62),
+                          measured_ns) AS from_ns
+                FROM clocks WHERE offset_ns + bound_ns + time_ns IS NOT NULL
+            ), leg AS (
+                SELECT l.*, start_ns - coalesce(offset_ns, 0) AS arrive_ns,
+                       (bound_ns + abs(start_ns - measured_ns) * {MAX_DRIFT})::BIGINT AS doubt_ns
+                FROM (FROM {matching.legs}
+                      WHERE NOT synchronising AND start_ns IS NOT NULL AND {where}
+                        AND NOT {matching.imported}) l
+                ASOF LEFT JOIN clock c ON l.source_key = c.source_key AND l.start_ns >= c.from_ns
+            ), latest AS (
+                SELECT channel, seq, arg_max(struct_pack(party, source_key, rank, start_ns,
+                                             arrive_ns, doubt_ns), arrive_ns) AS late
+                FROM leg GROUP BY channel, seq
+            ), pair AS (
+                SELECT *, source_key = late.source_key AS one_clock,
+                       if(one_clock, 0, doubt_ns + late.doubt_ns) AS bound_ns,
+                       if(one_clock, late.start_ns - start_ns, late.arrive_ns - arrive_ns) AS gap_ns
+                FROM leg JOIN latest USING (channel, seq)
+            )
+            SELECT late.party AS late_party, late.rank AS late_rank, late.start_ns AS late_ns,
+                   party, rank, start_ns, channel, seq, bound_ns,
+                   least(gap_ns - bound_ns, duration_ns) AS wait_ns
+            FROM pair WHERE gap_ns > bound_ns AND duration_ns >= gap_ns - bound_ns"""
+    )
+
+
+def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awaited]:
+    keys = matching.scratch.rows(pa.table({"key": pa.array(party_keys, pa.uint64())}))
+    theirs = f"party IN (FROM {keys})"
+    channels = f"channel IN (SELECT channel FROM {matching.seat_table} WHERE {theirs})"
+    rows = matching.run.sql(
+        f"""WITH leg AS MATERIALIZED (FROM {matching.legs} WHERE {theirs}), late AS (
+                SELECT leg.*, longest_ns - duration_ns AS late_ns, NULL::BIGINT AS bound_ns
+                FROM leg JOIN {matching.meetings} USING (channel, seq) WHERE synchronising
+                UNION ALL
+                SELECT leg.*, late_ns, bound_ns FROM leg JOIN (
+                    SELECT late_party AS party, channel, seq, max(wait_ns) AS late_ns,
+                           max(bound_ns) AS bound_ns
+                    FROM {_waits_by_clock(matching, channels)} GROUP BY ALL
+                ) USING (party, channel, seq)
+            )
+            SELECT party AS party_key, channel, any_value(comm_key) AS comm_key,
+                   NOT synchronising AS by_clock, sum(late_ns::DOUBLE) AS total_ns,
+                   max(bound_ns) AS bound_ns, count(DISTINCT op_key) AS operations,
+                   coalesce(list_sort(list(DISTINCT origin) FILTER (origin IS NOT NULL)), [])
+                       AS origins,
+                   unnest(arg_max(struct_pack(seq, kind, op_key, device_key), (late_ns, seq)))
+            FROM late WHERE late_ns > 0 GROUP BY party, channel, synchronising
+            ORDER BY total_ns DESC, channel"""
+    )
+    return [Awaited(**row) for row in rows.to_pylist()]
+
+
+def waiting_by_time(run: Run, calls: str, bucket_ns: int) -> list[CausedWait]:
+    """The waiting that each rank caused, summed over those who waited, by time.
+
+    A call's waiting is charged to its last member. In so far as that rank had itself waited in
+    the same bucket, it only passed the delay on, and is not charged.
+    """
+    with Scratch(run) as scratch:
+        matching = Matching(scratch, load_job(run), calls)
+        rows = run.sql(
+            f"""WITH by_clock AS (FROM {_waits_by_clock(matching, "true")}), part AS (
+                    SELECT rank, start_ns + duration_ns AS time_ns,
+                           duration_ns - transfer_ns AS waited,
+                           if(waited = 0, longest_ns - transfer_ns, 0) AS late,
+                           if(waited = 0, total_ns - present * transfer_ns, 0) AS caused
+                    FROM {matching.legs} JOIN {matching.meetings} USING (channel, seq)
+                    WHERE synchronising
+                    UNION ALL SELECT rank, start_ns + max(wait_ns), max(wait_ns), 0, 0
+                              FROM by_clock GROUP BY party, rank, start_ns
+                    UNION ALL SELECT late_rank, late_ns, 0, max(wait_ns), sum(wait_ns)
+                              FROM by_clock GROUP BY late_party, late_rank, late_ns
+                )
+                SELECT rank, time_ns // $bucket * $bucket AS time_ns,
+                       (sum(caused) * greatest(0, 1 - sum(waited) / greatest(sum(late), 1)))::BIGINT
+                           AS caused_ns
+                FROM part WHERE rank IS NOT NULL AND time_ns IS NOT NULL
+                GROUP BY 1, 2 ORDER BY 1, 2""",
+            {"bucket": max(1, int(bucket_ns))},
+        )
+    return [CausedWait(**row) for row in rows.to_pylist()]

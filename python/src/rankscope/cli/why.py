@@ -1,0 +1,78 @@
+"""`rankscope why`."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rankscope.cli.options import Json, Last, Runs, duration_option, parse_duration
+
+if TYPE_CHECKING:
+    from rankscope.analysis.why import MinLateness
+
+
+def why(
+    runs: Runs,
+    as_json: Json = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if the job is slow or stalled.")
+    ] = False,
+    stalled_after_ns: Annotated[
+        int,
+        duration_option(
+            "--stalled-after", "How long an open call or operation may make no progress.", "10s"
+        ),
+    ] = 10 * 10**9,
+    min_lateness: Annotated[
+        str,
+        typer.Option(
+            metavar="SHARE|DURATION",
+            help="The least lateness to blame: a share of the time, or a time for each call (5ms).",
+        ),
+    ] = "10%",
+    last_ns: Last = None,
+    attempt: Annotated[
+        int | None, typer.Option(min=0, help="Which restart of the job. [default: the latest]")
+    ] = None,
+) -> None:
+    """Say who made the others wait, or where the job hangs.
+
+    \b
+    Examples:
+      rankscope why my-run
+      rankscope why my-run --last 5m --min-lateness 20% --check
+    """
+    from rankscope.analysis.why import diagnose
+    from rankscope.store.run import open_run
+    from rankscope.views.terminal import console, print_json
+    from rankscope.views.why import render
+
+    minimum = _parse_lateness(min_lateness)
+    if stalled_after_ns <= 0:
+        raise typer.BadParameter("must be more than 0", param_hint="--stalled-after")
+    with open_run(*runs, last_ns=last_ns) as run:
+        verdict = diagnose(
+            run, stalled_after_ns=stalled_after_ns, min_lateness=minimum, attempt=attempt
+        )
+    if as_json:
+        print_json(verdict)
+    else:
+        console().print(render(verdict))
+    if check and verdict.verdict in ("slow", "stalled"):
+        raise typer.Exit(1)
+
+
+def _parse_lateness(text: str) -> MinLateness:
+    from rankscope.analysis.why import MinLateness
+
+    match = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(%|[mun]?s)\s*", text)
+    if not match or float(match[1]) == 0:
+        raise typer.BadParameter(
+            f"{text!r} is neither a share such as 10% nor a duration such as 5ms, above 0",
+            param_hint="--min-lateness",
+        )
+    if match[2] == "%":
+        return MinLateness(share=float(match[1]) / 100)
+    return MinLateness(call_ns=parse_duration(text))
