@@ -16,6 +16,7 @@ import typer
 from rankscope._version import __version__
 from rankscope.cli import collect, export, import_, status, why
 from rankscope.cli import run as run_command
+from rankscope.cli import diff, report
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import warn
 
@@ -34,6 +35,8 @@ app.command("run", context_settings={"allow_interspersed_args": False})(run_comm
 app.command("collect")(collect.collect)
 app.command("status")(status.status)
 app.command("why")(why.why)
+app.command("report")(report.report)
+app.command("diff")(diff.diff)
 app.command("import")(import_.import_)
 app.command("export")(export.export)
 

@@ -1,0 +1,161 @@
+"""Tells a change from noise.
+
+Samples are compared in strata of like with like, such as calls of one size or compiles of one
+source file. A quantity is the weighted mean of its strata's medians, and its spread is the same
+mean of their low and high ends. It has changed when the two runs' spreads do not overlap.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from rankscope.store.run import Run
+
+Finding = Literal["higher", "lower", "same", "too_few_samples", "added", "removed"]
+Metric = Literal["time_ns", "calls", "bytes"]
+
+MIN_SAMPLES = 3
+_FEW_SAMPLES = 5
+
+# Up to so many samples, a spread leaves out this share of them at each end. Each choice holds the
+# true median with at least 93% confidence from five samples on.
+_TRIMS = ((11, 0.0), (29, 0.1), (math.inf, 0.25))
+
+
+class Stratum(NamedTuple):
+    samples: int
+    median: float
+    low: float
+    high: float
+
+
+Strata = dict[Hashable, Stratum]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    samples: int
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    metric: Metric
+    per: str  # What one value is of: an operation, a compile, a call or the run.
+    before: Estimate | None
+    after: Estimate | None
+    change_pct: float | None
+    finding: Finding
+
+
+def measure(run: Run, samples: str) -> dict[Hashable, Strata]:
+    """The strata of each key, from a query for `key`, `stratum` and `value`."""
+    shares = [0.5] + [share for _, trim in _TRIMS for share in (trim, 1 - trim)]
+
+    def end(high: bool) -> str:
+        cases = (f"WHEN n <= '{most}'::DOUBLE THEN q[{2 + 2 * i + high}]" for i, (most, _) in enumerate(_TRIMS))
+        return f"CASE {' '.join(cases)} END"
+
+    table = run.sql(
+        f"""SELECT key, stratum, n, q[1] AS median, {end(False)} AS low, {end(True)} AS high FROM (
+                SELECT key, stratum, count(*) AS n, quantile_cont(value::DOUBLE, {shares}) AS q
+                FROM ({samples}) WHERE value IS NOT NULL GROUP BY key, stratum)"""
+    )
+    found: dict[Hashable, Strata] = defaultdict(dict)
+    for key, stratum, *values in zip(*table.to_pydict().values(), strict=True):
+        found[key][stratum] = Stratum(*values)
+    return found
+
+
+def estimate(strata: Iterable[Stratum], units: int | None = None) -> Estimate | None:
+    """For one sample, or with `units`, the total divided among so many."""
+    listed = list(strata)
+    samples = sum(stratum.samples for stratum in listed)
+    if not samples:
+        return None
+    median, low, high = (
+        round(math.fsum(s.samples * s[field] for s in listed) / (units or samples), 3)
+        for field in (1, 2, 3)
+    )
+    return Estimate(samples, median, low, high)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`min_change` (a share) and `floor` (absolute) are the least that is called a change."""
+
+    metric: Metric
+    per: str
+    min_change: float
+    floor: float = 0
+    units: tuple[int, int] | tuple[None, None] = (None, None)
+
+    def __call__(self, name: str, before: Strata, after: Strata) -> Change:
+        if self.units[0] is None:
+            before, after = _same_mix(before, after)
+        old, new = estimate(before.values(), self.units[0]), estimate(after.values(), self.units[1])
+        if old is None or new is None:
+            return Change(name, self.metric, self.per, old, new, None, "removed" if old else "added")
+        change_pct = round(100 * (new.value / old.value - 1), 2) if old.value else None
+        finding: Finding = "higher" if new.value > old.value else "lower"
+        if abs(new.value - old.value) <= max(self.min_change * old.value, self.floor):
+            finding = "same"
+        elif not (apart := self._apart(before, after, old, new)):
+            finding = "too_few_samples" if apart is None else "same"
+        return Change(name, self.metric, self.per, old, new, change_pct, finding)
+
+    def _apart(self, before: Strata, after: Strata, old: Estimate, new: Estimate) -> bool | None:
+        gap = max(new.low - old.high, old.low - new.high)
+        if self.metric != "time_ns":  # Counted, not measured: one sample is exact.
+            return gap > 0
+        depth = min(_depth(before), _depth(after))
+        if depth >= _FEW_SAMPLES:
+            return gap > 0
+        if depth >= MIN_SAMPLES:
+            return gap > max(old.high - old.low, new.high - new.low)
+        ratios = sorted(
+            after[key].median / before[key].median
+            for key in before.keys() & after.keys()
+            if before[key].median
+        )
+        if len(ratios) < _FEW_SAMPLES:
+            return None
+        # Many strata seen once each, as in two builds: pair them, and see if they moved together.
+        low, high = _ends(ratios)
+        return low > 1 if new.value > old.value else high < 1
+
+
+def _same_mix(before: Strata, after: Strata) -> tuple[Strata, Strata]:
+    """The strata that both have, equally weighted, so that more cheap calls are no speed-up."""
+    shared = before.keys() & after.keys()
+    if not shared or len(before) == len(after) == 1:
+        return before, after
+    weights = {key: min(before[key].samples, after[key].samples) for key in shared}
+    old, new = (
+        {key: side[key]._replace(samples=weight) for key, weight in weights.items()}
+        for side in (before, after)
+    )
+    return old, new
+
+
+def _depth(strata: Strata) -> int:
+    """The number of samples in the strata that hold the better-sampled half of the time."""
+    remaining = math.fsum(s.samples * s.median for s in strata.values()) / 2
+    for stratum in sorted(strata.values(), reverse=True):
+        remaining -= stratum.samples * stratum.median
+        if remaining <= 0:
+            return stratum.samples
+    return 0
+
+
+def _ends(ordered: Sequence[float]) -> tuple[float, float]:
+    trim = next(trim for most, trim in _TRIMS if len(ordered) <= most)
+    cut = int(trim * len(ordered))
+    return ordered[cut], ordered[-1 - cut]

@@ -1,0 +1,342 @@
+"""One operation, from its compile's passes to each worker's steps.
+
+A worker's times are all on its own clock, so no figure here depends on the offset between hosts.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+from rankscope.analysis.places import placed_passes
+from rankscope.analysis.query import Row, records
+from rankscope.analysis.passes import PLACE_SQL, PassNode, pass_tree
+from rankscope.analysis.stats import FAILED_SQL
+from rankscope.analysis.scratch import Scratch
+from rankscope.store.run import Run
+
+_CHOSEN = "op IN (SELECT unnest($ops::TEXT[]))"
+
+
+@dataclass(frozen=True)
+class Compile:
+    name: str | None
+    source: str
+    rank: int | None
+    start_ns: int | None
+    duration_ns: int | None
+    participants: int | None
+    instructions: int | None
+    plan_hash: str | None
+    status: str | None
+    passes: list[PassNode]
+
+
+@dataclass(frozen=True)
+class WorkerStep:
+    step: int
+    duration_ns: int | None  # From its first row's start to its last row's end.
+    collective_ns: int | None  # In collectives, sends and receives, waiting included.
+
+    @property
+    def busy_ns(self) -> int:
+        return max((self.duration_ns or 0) - (self.collective_ns or 0), 0)
+
+
+@dataclass(frozen=True)
+class Worker:
+    rank: int | None
+    source: str
+    host: str | None
+    instructions: int | None
+    duration_ns: int | None
+    collective_ns: int | None
+    calls: int
+    bytes: int | None
+    failed: int  # Rows that failed, threw, were aborted or never finished.
+    steps: list[WorkerStep]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step across workers, matched by its number.
+
+    A collective makes a step equally long for all. `busiest_rank` spent the longest outside them.
+    """
+
+    step: int
+    workers: int
+    max_ns: int | None
+    min_ns: int | None
+    spread_ns: int | None
+    slowest_rank: int | None
+    fastest_rank: int | None
+    busiest_rank: int | None
+    busiest_ns: int | None
+    missing: list[int]  # Participants and workers with no time for this step.
+
+
+@dataclass(frozen=True)
+class OpenItem:
+    """Something of the operation that was open at its process's last heartbeat."""
+
+    rank: int | None
+    source: str
+    what: str | None
+    name: str | None
+    step: int | None
+    open_ns: int | None
+
+
+@dataclass(frozen=True)
+class OperationReport:
+    """`complete`: every participant has reported, and none is still at work on it.
+
+    It and `participants` are None when neither a plan nor a communicator says who takes part.
+    """
+
+    op: str
+    name: str | None
+    status: str | None  # `open` while it runs; None if only its id was ever seen.
+    attempt: int
+    start_ns: int | None
+    duration_ns: int | None
+    compile_ns: int | None
+    execution_ns: int | None
+    bytes: int | None
+    attributes: dict[str, Any]
+    complete: bool | None
+    participants: list[int] | None
+    missing: list[int]
+    open: list[OpenItem]
+    compiles: list[Compile]
+    steps: list[Step]
+    workers: list[Worker]
+
+
+@dataclass(frozen=True)
+class OperationPage:
+    total: int
+    offset: int
+    reports: list[OperationReport]
+
+
+def operation_report(run: Run, op: str) -> OperationReport | None:
+    """None if no row carries the id."""
+    return next(iter(operation_reports(run, [op])), None)
+
+
+def list_operations(run: Run, offset: int = 0, limit: int | None = None) -> OperationPage:
+    """The operations that were timed or compiled, or are open; oldest first, so pages hold still."""
+    ops = run.sql(
+        """
+        SELECT op FROM (
+            SELECT op, start_ns FROM operations UNION ALL SELECT op, start_ns FROM compiles
+            UNION ALL SELECT op, start_ns FROM pending)
+        WHERE op IS NOT NULL GROUP BY op ORDER BY min(start_ns), op
+        """
+    )["op"]
+    chosen = ops[offset : None if limit is None else offset + limit].to_pylist()
+    return OperationPage(len(ops), offset, operation_reports(run, chosen))
+
+
+def operation_reports(run: Run, ops: Sequence[str]) -> list[OperationReport]:
+    """Of those of `ops` that the run knows, in their order, at one scan of each table for all."""
+    if not ops:
+        return []
+    found: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for part, query in _QUERIES.items():
+        for row in records(run, query, {"ops": list(ops)}):
+            found[row["op"]][part].append(row)
+    if not found:
+        return []
+    places: dict[int, list[Row]] = defaultdict(list)
+    with Scratch(run) as scratch:
+        placed = placed_passes(scratch, ops)
+        query = f"SELECT compile_key, {PLACE_SQL} FROM {placed} GROUP BY compile_key, place"
+        for row in records(run, query):
+            places[row["compile_key"]].append(row)
+    return [_assemble(op, found[op], places) for op in ops if op in found]
+
+
+_WORK_COLUMNS = "op, source, rank, step, start_ns, duration_ns, status"
+_QUERIES = {
+    "operations": f"""
+        SELECT operations.*, attempt FROM operations JOIN sources USING (source) WHERE {_CHOSEN}
+        ORDER BY duration_ns DESC NULLS LAST, start_ns, source, rank""",
+    "compiles": f"""
+        SELECT compiles.*, hash(hash(source, compile)) AS compile_key, attempt
+        FROM compiles JOIN sources USING (source) WHERE {_CHOSEN} ORDER BY start_ns, source, compile""",
+    "planned": f"""
+        SELECT op, attempt, participant, max(instructions) AS instructions
+        FROM participants JOIN sources USING (source)
+        WHERE {_CHOSEN} AND participant IS NOT NULL GROUP BY ALL""",
+    "open": f"""
+        SELECT op, attempt, rank, source, what, coalesce(name, pending.kind) AS name, step, start_ns,
+            heartbeat_ns - start_ns AS open_ns, state
+        FROM pending JOIN sources USING (source) WHERE {_CHOSEN}
+        ORDER BY rank NULLS FIRST, source, start_ns, depth, "order", what, name""",
+    "work": f"""
+        WITH steps AS MATERIALIZED (
+            SELECT op, source, rank, step, min(start_ns) AS start_ns,
+                max(start_ns + duration_ns) AS end_ns,
+                sum(duration_ns) FILTER (is_call)::BIGINT AS collective_ns,
+                count(*) FILTER (is_call) AS calls, sum(bytes)::BIGINT AS bytes,
+                count(*) FILTER ({FAILED_SQL} OR status = 'unfinished') AS failed,
+                count(*) FILTER (status = 'unfinished') AS unfinished,
+                list(DISTINCT comm_id) FILTER (everyone) AS comm_ids
+            FROM (
+                SELECT {_WORK_COLUMNS}, true AS is_call, bytes, comm_id,
+                    kind NOT IN ('send', 'recv', 'copy', 'group') AS everyone
+                FROM collectives WHERE {_CHOSEN}
+                UNION ALL BY NAME
+                SELECT {_WORK_COLUMNS}, false AS is_call FROM spans WHERE {_CHOSEN})
+            GROUP BY op, source, rank, step),
+        members AS (
+            SELECT comm_id, attempt, unnest(list_append(from_json(members, '["BIGINT"]'), rank)) AS member
+            FROM (SELECT DISTINCT comm_id, attempt, members, CASE WHEN members IS NULL THEN rank END AS rank
+                  FROM communicators JOIN sources USING (source))),
+        partners AS (
+            SELECT op, attempt, list(DISTINCT member) AS partners
+            FROM (SELECT DISTINCT op, attempt, comm_id FROM (
+                SELECT op, attempt, unnest(comm_ids) AS comm_id FROM steps JOIN sources USING (source)))
+            JOIN members USING (comm_id, attempt) WHERE member IS NOT NULL GROUP BY ALL)
+        SELECT steps.* EXCLUDE (comm_ids), host, attempt,
+            CASE WHEN row_number() OVER (PARTITION BY op, attempt) = 1 THEN partners END AS partners
+        FROM steps JOIN sources USING (source) LEFT JOIN partners USING (op, attempt)
+        ORDER BY rank, source, step""",
+}
+
+
+def _assemble(op: str, found: dict[str, list[Row]], places: dict[int, list[Row]]) -> OperationReport:
+    # A requeued job uses its ids again, and only its latest attempt counts. A coordinator may
+    # outlive that of its workers, so each part has a latest of its own.
+    timed, compiled, planned, opened, work = (_latest(found[part]) for part in _QUERIES)
+    attempt = max(row["attempt"] for rows in found.values() for row in rows)
+    opened = [row for row in opened if row["attempt"] == attempt or row["state"] == "running"]
+
+    instructions = {row["participant"]: row["instructions"] for row in planned}
+    participants: set[int] | None = {rank for rank, count in instructions.items() if count != 0}
+    if not planned:
+        participants = {rank for row in work for rank in row["partners"] or ()} or None
+    workers = _workers(work, instructions)
+    reported = {worker.rank for worker in workers if worker.rank is not None}
+    missing = sorted((participants or set()) - reported)
+    at_work = any(row["what"] != "operation" for row in opened) or any(r["unfinished"] for r in work)
+
+    own = timed[0] if timed else next((r for r in opened if r["what"] == "operation"), {})
+    ended = [row["status"] for row in timed]
+    status = next((s for s in ended if s != "ok"), "ok") if timed else "open" if opened else None
+    compile_ns: dict[tuple[str, int | None], int] = defaultdict(int)
+    for row in compiled:
+        if row["duration_ns"] is not None:
+            compile_ns[row["source"], row["rank"]] += row["duration_ns"]
+    starts = _known(row["start_ns"] for row in (*compiled, *work, *opened))
+    return OperationReport(
+        op=op,
+        name=own.get("name"),
+        status=status,
+        attempt=attempt,
+        start_ns=own.get("start_ns", min(starts, default=None)),
+        duration_ns=own.get("duration_ns"),
+        compile_ns=max(compile_ns.values(), default=None),
+        execution_ns=max(_known(worker.duration_ns for worker in workers), default=None),
+        bytes=own.get("bytes"),
+        attributes=_attributes(own.get("attributes")),
+        complete=False if missing or at_work else None if participants is None else True,
+        participants=None if participants is None else sorted(participants),
+        missing=missing,
+        open=[OpenItem(**_fields(OpenItem, row)) for row in opened],
+        compiles=[
+            Compile(**_fields(Compile, {**row, "passes": pass_tree(places[row["compile_key"]])}))
+            for row in compiled
+        ],
+        steps=_steps(workers, reported | (participants or set())),
+        workers=workers,
+    )
+
+
+def _latest(rows: list[Row]) -> list[Row]:
+    attempt = max((row["attempt"] for row in rows), default=0)
+    return [row for row in rows if row["attempt"] == attempt]
+
+
+def _fields(kind: type[OpenItem] | type[Compile], row: Row) -> Row:
+    return {name: row[name] for name in kind.__dataclass_fields__}
+
+
+def _known(values: Iterable[int | None]) -> list[int]:
+    return [value for value in values if value is not None]
+
+
+def _sum(rows: list[Row], column: str) -> int | None:
+    values = _known(row[column] for row in rows)
+    return sum(values) if values else None
+
+
+def _extent(rows: list[Row]) -> int | None:
+    starts, ends = (_known(row[column] for row in rows) for column in ("start_ns", "end_ns"))
+    return max(ends) - min(starts) if ends else None
+
+
+def _attributes(text: str | None) -> dict[str, Any]:
+    try:
+        value = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        value = None
+    return value if isinstance(value, dict) else {"attributes": text}
+
+
+def _workers(work: list[Row], instructions: dict[int, int | None]) -> list[Worker]:
+    grouped: dict[tuple[int | None, str], list[Row]] = defaultdict(list)
+    for row in work:
+        # A process with no rank is a worker only if it makes calls or takes steps.
+        if row["rank"] is not None or row["calls"] or row["step"] is not None:
+            grouped[row["rank"], row["source"]].append(row)
+    return [
+        Worker(
+            rank=rank,
+            source=source,
+            host=rows[0]["host"],
+            instructions=None if rank is None else instructions.get(rank),
+            duration_ns=_extent(rows),
+            collective_ns=_sum(rows, "collective_ns"),
+            calls=sum(row["calls"] for row in rows),
+            bytes=_sum(rows, "bytes"),
+            failed=sum(row["failed"] for row in rows),
+            steps=[
+                WorkerStep(
+                    row["step"], None if row["unfinished"] else _extent([row]), row["collective_ns"]
+                )
+                for row in rows
+                if row["step"] is not None
+            ],
+        )
+        for (rank, source), rows in grouped.items()
+    ]
+
+
+def _steps(workers: list[Worker], expected: set[int]) -> list[Step]:
+    taken: dict[int, list[tuple[int | None, WorkerStep]]] = defaultdict(list)
+    for worker in workers:
+        for step in worker.steps:
+            taken[step.step].append((worker.rank, step))
+    return [_step(number, taken[number], expected) for number in sorted(taken)]
+
+
+def _step(number: int, taken: list[tuple[int | None, WorkerStep]], expected: set[int]) -> Step:
+    timed = [(rank, s.duration_ns, s.busy_ns) for rank, s in taken if s.duration_ns is not None]
+    missing = sorted(expected - {rank for rank, _, _ in timed})
+    if not timed:
+        return Step(number, 0, None, None, None, None, None, None, None, missing)
+    slowest, max_ns, _ = max(timed, key=itemgetter(1))
+    fastest, min_ns, _ = min(timed, key=itemgetter(1))
+    busiest, _, busy_ns = max(timed, key=itemgetter(2))
+    spread_ns = max_ns - min_ns
+    return Step(
+        number, len(timed), max_ns, min_ns, spread_ns, slowest, fastest, busiest, busy_ns, missing
+    )

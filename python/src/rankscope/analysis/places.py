@@ -1,0 +1,59 @@
+"""Matches the rows of many compiles by their place in the pipeline.
+
+A place is the chain, from the top, of each pass's name and its occurrence among the siblings of
+that name. So two runs of `cse` stay apart, and a pass that only some compiles have moves no other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rankscope.analysis.scratch import Scratch
+
+_MAX_DEPTH = 256
+
+# Most compiles share their tree with many others, so each distinct shape is walked only once.
+_PLACED = f"""
+    WITH RECURSIVE
+    shapes AS (
+        SELECT compile_key, sum(hash(hash(position, parent, name))) AS shape
+        FROM {{rows}} GROUP BY compile_key),
+    nodes AS MATERIALIZED (
+        SELECT shape, position, parent, name,
+            row_number() OVER (PARTITION BY shape, parent, name ORDER BY position) AS occurrence,
+            row_number() OVER (PARTITION BY shape, parent ORDER BY position) AS sibling
+        FROM {{rows}} JOIN (SELECT shape, min(compile_key) AS compile_key FROM shapes GROUP BY shape)
+        USING (compile_key)),
+    tree AS (
+        SELECT shape, position, occurrence, sibling, 0 AS depth, NULL::UBIGINT AS parent_place,
+            hash(hash(name, occurrence)) AS place
+        FROM nodes ANTI JOIN (SELECT shape, position AS parent FROM nodes) USING (shape, parent)
+        UNION ALL
+        SELECT nodes.shape, nodes.position, nodes.occurrence, nodes.sibling, depth + 1, place,
+            hash(hash(place, name, nodes.occurrence))
+        FROM tree JOIN nodes ON nodes.shape = tree.shape AND nodes.parent = tree.position
+        WHERE depth < {_MAX_DEPTH})
+    SELECT * EXCLUDE (shape) FROM {{rows}} JOIN shapes USING (compile_key)
+    JOIN tree USING (shape, position)
+"""
+
+
+def placed_passes(scratch: Scratch, ops: Sequence[str] | None = None) -> str:
+    """A table of the passes' rows, or of those of some operations, with their places.
+
+    Its further columns: `compile_key`, `place`, `parent_place`, `depth`, `occurrence` (from 1) and
+    `sibling` (the order under the parent). A row whose parent was dropped stands at the top.
+    """
+    chosen = "" if ops is None else "WHERE op IN (SELECT unnest($ops::TEXT[]))"
+    query = f"""
+        SELECT hash(hash(source, compile)) AS compile_key, position, parent, name, kind, runs,
+            duration_ns, self_ns, summed_ns, ir_hash, status
+        FROM passes {chosen}
+    """
+    rows = scratch.table(query, None if ops is None else {"ops": list(ops)})
+    return scratch.table(_PLACED.format(rows=rows))
+
+
+def label(name: str | None, occurrence: int) -> str:
+    """Such as `cse`, then `cse #2`."""
+    return f"{name or ''} #{occurrence}" if occurrence > 1 else name or ""

@@ -1,0 +1,102 @@
+"""The summary of a run: the content of `report --json`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rankscope.analysis.calls import load_calls
+from rankscope.analysis.places import placed_passes
+from rankscope.analysis.readings import load_readings
+from rankscope.analysis.report.collectives import CollectiveSummary, summarise_collectives
+from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summarise_counters
+from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
+from rankscope.analysis.report.nics import NicSummary, summarise_nics
+from rankscope.analysis.report.operations import OperationSummary, summarise_operations
+from rankscope.analysis.passes import (
+    CompileSummary,
+    PassNode,
+    PassTotal,
+    summarise_compiles,
+    summarise_passes,
+    summarise_tree,
+)
+from rankscope.analysis.report.spans import SpanSummary, load_spans, summarise_spans
+from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why import Verdict, diagnose
+from rankscope.store.run import Run
+from rankscope.store.status import Status
+
+
+@dataclass(frozen=True)
+class Report:
+    """`status` covers the whole run, and the rest the time from `start_ns` to `end_ns`."""
+
+    start_ns: int | None
+    end_ns: int | None
+    narrowed: bool
+    why: Verdict
+    status: Status
+    operations: list[OperationSummary]
+    compiles: list[CompileSummary]
+    pass_tree: list[PassNode]
+    passes: list[PassTotal]
+    collectives: list[CollectiveSummary]
+    spans: list[SpanSummary]
+    waits: list[WaitSummary]
+    counters: list[CounterSummary]
+    gpus: list[GpuSummary]
+    gpu_total: GpuTotal
+    nics: list[NicSummary]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The names of the tables that hold a run's rows, parsed once."""
+
+    calls: str
+    spans: str
+    gpu: str
+    nic: str
+
+
+@contextmanager
+def load(run: Run) -> Iterator[Loaded]:
+    with load_calls(run) as calls, Scratch(run) as scratch:
+        yield Loaded(calls, load_spans(scratch), *load_readings(scratch))
+
+
+def build_report(run: Run) -> Report:
+    with load(run) as loaded:
+        return summarise(run, loaded)
+
+
+def summarise(run: Run, loaded: Loaded) -> Report:
+    with Scratch(run) as scratch:
+        placed = placed_passes(scratch)
+        compiles = summarise_compiles(run, placed)
+        pass_tree, passes = summarise_tree(run, placed), summarise_passes(run, placed)
+    waits, counters = summarise_counters(run)
+    gpus = summarise_gpus(run, loaded.gpu, loaded.calls, loaded.spans)
+    start_ns = run.start_ns
+    if start_ns is not None and run.since_ns is not None:
+        start_ns = max(start_ns, run.since_ns)
+    return Report(
+        start_ns=start_ns,
+        end_ns=run.end_ns,
+        narrowed=start_ns != run.start_ns,
+        why=diagnose(run, calls=loaded.calls),
+        status=run.status(),
+        operations=summarise_operations(run, loaded.calls, loaded.spans),
+        compiles=compiles,
+        pass_tree=pass_tree,
+        passes=passes,
+        collectives=summarise_collectives(run, loaded.calls),
+        spans=summarise_spans(run, loaded.spans),
+        waits=waits,
+        counters=counters,
+        gpus=gpus,
+        gpu_total=total_of(gpus),
+        nics=summarise_nics(run, loaded.nic),
+    )

@@ -1,0 +1,65 @@
+"""Operations by name: end to end, compile, execution and bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rankscope.analysis.query import records
+from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
+from rankscope.store.run import Run
+
+
+@dataclass(frozen=True)
+class OperationSummary:
+    """`execution` is the longest worker's time from its first row to its last, on its own clock."""
+
+    name: str | None
+    count: int
+    end_to_end: Times
+    compile: Times
+    execution: Times
+    total_bytes: int | None
+    failed: int
+    unfinished: int
+    slowest_op: str | None
+
+
+def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSummary]:
+    """Longest total time first."""
+    if not run.row_count("operations"):
+        return []
+    rows = records(
+        run,
+        f"""
+        WITH attempts AS (SELECT hash(source) AS source_key, attempt FROM sources),
+        work AS (
+            SELECT op_key, source_key, rank, start_ns, duration_ns FROM {calls}
+            UNION ALL
+            SELECT op_key, source_key, rank, start_ns, duration_ns FROM {spans}
+            WHERE rank IS NOT NULL OR in_step),
+        workers AS (
+            SELECT op_key, source_key, max(start_ns + duration_ns) - min(start_ns) AS ns
+            FROM work WHERE op_key IS NOT NULL GROUP BY op_key, source_key, rank),
+        executed AS (
+            SELECT op_key, attempt, max(ns) AS ns
+            FROM workers JOIN attempts USING (source_key) GROUP BY ALL),
+        compiled AS (
+            SELECT op, attempt, max(ns) AS ns FROM (
+                SELECT op, source, sum(duration_ns)::BIGINT AS ns FROM compiles GROUP BY op, source, rank)
+            JOIN sources USING (source) GROUP BY ALL)
+        SELECT name, count(*) AS count, {times_sql("duration_ns")} AS end_to_end,
+            {times_sql("compiled.ns")} AS compile, {times_sql("executed.ns")} AS execution,
+            sum(bytes) AS total_bytes, count(*) FILTER ({FAILED_SQL}) AS failed,
+            count(*) FILTER (status = 'unfinished') AS unfinished,
+            arg_max(own.op, (coalesce(duration_ns, -1), own.op)) AS slowest_op
+        FROM operations AS own
+        LEFT JOIN sources USING (source)
+        LEFT JOIN compiled ON compiled.op = own.op AND compiled.attempt = sources.attempt
+        LEFT JOIN executed ON executed.op_key = hash(own.op) AND executed.attempt = sources.attempt
+        GROUP BY name ORDER BY sum(duration_ns) DESC NULLS LAST, name
+        """,
+    )
+    for row in rows:
+        row["total_bytes"] = whole(row["total_bytes"])
+        row.update({key: Times.from_sql(row[key]) for key in ("end_to_end", "compile", "execution")})
+    return [OperationSummary(**row) for row in rows]

@@ -1,0 +1,59 @@
+"""`rankscope report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rankscope.cli.options import Json, Last, Runs
+from rankscope.errors import RankscopeError
+
+
+def report(
+    runs: Runs,
+    op: Annotated[
+        str | None,
+        typer.Option("--op", metavar="ID", help="One operation, from its passes to its steps."),
+    ] = None,
+    last_ns: Last = None,
+    as_json: Json = False,
+    csv: Annotated[
+        Path | None, typer.Option("--csv", metavar="FOLDER", help="Also write the tables as CSV.")
+    ] = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every row, not only what fits one screen.")
+    ] = False,
+) -> None:
+    """Summarise a run: the verdict, what was lost, and where the time went.
+
+    \b
+    Example:
+      rankscope report my-run --last 5m
+      rankscope report my-run --op 42
+    """
+    from rankscope.analysis.operation import OperationReport, list_operations, operation_report
+    from rankscope.analysis.report import Report, build_report
+    from rankscope.store.run import open_run
+    from rankscope.views.operation import print_operation
+    from rankscope.views.report import print_report
+    from rankscope.views.summary_csv import write_summary
+    from rankscope.views.terminal import console, print_json, warn
+
+    with open_run(*runs, last_ns=last_ns) as run:
+        result: Report | OperationReport | None
+        result = build_report(run) if op is None else operation_report(run, op)
+        if result is None:
+            known = ", ".join(found.op for found in list_operations(run, limit=3).reports)
+            where = "The run" if last_ns is None else "That part of the run"
+            hint = f"Its first: {known}." if known else "It has none."
+            raise RankscopeError(f"{where} has no operation {op!r}. {hint}")
+        if csv is not None:
+            warn(f"wrote {len(write_summary(csv, result))} tables to {csv}")
+        if as_json:
+            print_json(result)
+        elif isinstance(result, Report):
+            print_report(console(), result, show_all=show_all)
+        else:
+            print_operation(console(), result, run.status(), show_all=show_all)

@@ -1,0 +1,83 @@
+"""A run's report on one terminal screen."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.text import Text
+
+from rankscope.analysis.report import Report
+from rankscope.analysis.words import plural
+from rankscope.store.status import Status
+from rankscope.views.report_sheets import report_sheets
+from rankscope.views.sheet import print_sheet, share_rows
+from rankscope.views.status import accounting
+from rankscope.views.terminal import format_ns, format_ranks, safe
+from rankscope.views.why import headline
+
+_LINES = 50  # Of a screen whose height is unknown.
+_MIN_LINES = 40
+
+
+def print_report(out: Console, report: Report, *, show_all: bool = False) -> None:
+    lead = [headline(report.why), accounting(report.status)]
+    lead += [Text(line, style="yellow") for line in losses(report.status)]
+    lead.append(Text(extent(report), style="dim"))
+    for line in lead:
+        out.print(line)
+
+    sheets = report_sheets(report)
+    if not sheets:
+        out.print()
+        out.print(advice(report))
+        return
+    height = max(out.height, _MIN_LINES) if out.is_terminal else _LINES
+    used = sum(len(line.wrap(out, out.width)) for line in lead) + 3  # The last line and a prompt.
+    limits = share_rows(sheets, height - used)
+    for sheet, limit in zip(sheets, limits, strict=True):
+        print_sheet(out, sheet, None if show_all else limit)
+    if not show_all and any(n < len(sheet.items) for sheet, n in zip(sheets, limits, strict=True)):
+        out.print("\n`rankscope report --all` lists every row.", style="dim")
+
+
+def losses(status: Status) -> list[str]:
+    """What is lost or unknown beyond the count of rows."""
+    lines = []
+    if silent := [source for source in status.sources if source.tail_unknown]:
+        ranks = [rank for source in silent for rank in source.ranks]
+        who = plural(len(silent), "source")
+        who += f" (rank{'s' * (len(ranks) != 1)} {format_ranks(ranks)})" if ranks else ""
+        lines.append(f"{who} went silent; anything recorded later is unknown.")
+    if status.rejected_messages:
+        lines.append(f"Messages rejected as malformed: {status.rejected_messages:,}.")
+    return lines
+
+
+def extent(report: Report) -> str:
+    """Who and how long, in one line."""
+    sources = report.status.sources
+    ranks = {rank for source in sources for rank in source.ranks}
+    hosts = {source.host for source in sources if source.host}
+    counts = ((len(ranks), "rank"), (len(sources), "source"), (len(hosts), "host"))
+    words = [plural(count, noun) for count, noun in counts if count]
+    if report.start_ns is not None and report.end_ns is not None:
+        words.append("the last " * report.narrowed + format_ns(report.end_ns - report.start_ns))
+    if report.status.live:
+        words.append("still collecting")
+    notes = set(report.status.notes).union(*(source.notes for source in sources))
+    noted = f" `rankscope status` has notes on: {safe(', '.join(sorted(notes)[:3]))}." if notes else ""
+    return (", ".join(words) or "No sources") + "." + noted
+
+
+def advice(report: Report) -> str:
+    """What to do about a report with no tables."""
+    if not report.status.sources:
+        return (
+            "No process has reported. Start the job with `rankscope run -- COMMAND`, or set"
+            " RANKSCOPE_ENDPOINT to the collector's address in every process."
+        )
+    if report.narrowed:
+        return "Nothing finished in this time. Give --last a longer one."
+    return (
+        "Processes reported, but no timing has finished. Put RANKSCOPE_SCOPE(\"name\") or a timer"
+        " around the work; `rankscope why` shows what is open now."
+    )
