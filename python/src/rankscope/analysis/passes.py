@@ -135,7 +135,8 @@ def summarise_compiles(run: Run, placed: str) -> list[CompileSummary]:
             QUALIFY row_number() OVER (
                 PARTITION BY own.name ORDER BY top_pass_self_ns DESC, top_pass) = 1),
         totals AS (
-            SELECT name, {times_sql("duration_ns")} AS time, count(*) FILTER ({FAILED_SQL}) AS failed,
+            SELECT name, {times_sql("duration_ns")} AS time,
+                count(*) FILTER ({FAILED_SQL}) AS failed,
                 count(*) FILTER (status = 'unfinished') AS unfinished
             FROM own GROUP BY name)
         SELECT totals.*, top_pass, top_pass_self_ns

@@ -22,7 +22,8 @@ _PLACED = f"""
         SELECT shape, position, parent, name,
             row_number() OVER (PARTITION BY shape, parent, name ORDER BY position) AS occurrence,
             row_number() OVER (PARTITION BY shape, parent ORDER BY position) AS sibling
-        FROM {{rows}} JOIN (SELECT shape, min(compile_key) AS compile_key FROM shapes GROUP BY shape)
+        FROM {{rows}}
+        JOIN (SELECT shape, min(compile_key) AS compile_key FROM shapes GROUP BY shape)
         USING (compile_key)),
     tree AS (
         SELECT shape, position, occurrence, sibling, 0 AS depth, NULL::UBIGINT AS parent_place,

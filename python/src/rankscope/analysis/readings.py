@@ -13,9 +13,9 @@ CARD_SQL = "coalesce(uuid, concat(host, ':', index))"
 # Both tables have `series`, `device` and `tiebreak`, which orders the series of one device.
 _GPU = f"""
     SELECT hash(hash(source, via, {CARD_SQL}, partition)) AS series, {CARD_SQL} AS device,
-        hash(partition, source, via) AS tiebreak, hash(source) AS source_key, partition, host, index,
-        uuid, model, vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes, power_w,
-        energy_j, temperature_c, throttle, throttled_ns, ecc_errors, xid
+        hash(partition, source, via) AS tiebreak, hash(source) AS source_key, partition, host,
+        index, uuid, model, vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes,
+        power_w, energy_j, temperature_c, throttle, throttled_ns, ecc_errors, xid
     FROM gpu WHERE time_ns IS NOT NULL
 """
 _NIC = """
@@ -49,7 +49,8 @@ def once_sql(table: str, value: str, *, by_partition: bool = False, changes: boo
     )
     middle = "time_ns - elapsed_ns // 2" if changes else "time_ns"
     return f"""
-        WITH valued AS NOT MATERIALIZED (SELECT *, {value} AS value FROM {table} WHERE isfinite(value)),
+        WITH valued AS NOT MATERIALIZED (
+            SELECT *, {value} AS value FROM {table} WHERE isfinite(value)),
         ranked AS MATERIALIZED (
             SELECT series, hash({device}) AS shared, min(time_ns) AS since, max(time_ns) AS until,
                 row_number() OVER (

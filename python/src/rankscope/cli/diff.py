@@ -28,7 +28,7 @@ def diff(
             "--fail-over",
             parser=_percent,
             metavar="PERCENT",
-            help="Exit 1 if a time rose by more than this, beyond its noise; 2 if it cannot be told.",
+            help="Exit 1 if a time rose by more than this, beyond noise; 2 if it cannot be told.",
         ),
     ] = None,
     as_json: Json = False,

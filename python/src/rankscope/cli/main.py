@@ -14,9 +14,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from rankscope._version import __version__
-from rankscope.cli import collect, export, import_, status, why
+from rankscope.cli import collect, diff, export, import_, report, status, why
 from rankscope.cli import run as run_command
-from rankscope.cli import diff, report
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import warn
 

@@ -46,7 +46,9 @@ def print_diff(out: Console, diff: Diff, *, show_all: bool = False) -> None:
 
 def gate_lines(gate: Gate) -> list[str]:
     limit = f"{gate.limit_pct:g}%"
-    return [f"{c.name} is {c.change_pct:.1f}% slower; the limit is {limit}." for c in gate.regressions]
+    return [
+        f"{c.name} is {c.change_pct:.1f}% slower; the limit is {limit}." for c in gate.regressions
+    ]
 
 
 def _summary(changes: list[Change]) -> Text:
@@ -107,7 +109,9 @@ def _spread(side: Estimate | None) -> str:
 
 def _sheet(title: str, changes: list[Change], name: Callable[[Change], str]) -> Sheet[Change]:
     def samples(change: Change) -> str:
-        return "/".join(f"{side.samples if side else 0:,}" for side in (change.before, change.after))
+        return "/".join(
+            f"{side.samples if side else 0:,}" for side in (change.before, change.after)
+        )
 
     return Sheet(
         [
@@ -117,7 +121,9 @@ def _sheet(title: str, changes: list[Change], name: Callable[[Change], str]) -> 
             Column("B", lambda c: _value(c, c.after)),
             Column("", lambda c: _spread(c.after), left=True, optional=1),
             Column("samples", samples, optional=2),
-            Column("change", lambda c: UNKNOWN if c.change_pct is None else f"{c.change_pct:+.1f}%"),
+            Column(
+                "change", lambda c: UNKNOWN if c.change_pct is None else f"{c.change_pct:+.1f}%"
+            ),
             Column("", _finding, left=True),
         ],
         changes,

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rankscope.analysis.operation import Compile, OperationReport, Step, Worker
+from rankscope.analysis.operation.model import Compile, OperationReport, Step, Worker
 from rankscope.store.status import Status
 from rankscope.views.report import losses
 from rankscope.views.report_sheets import tree_sheet
@@ -17,7 +17,7 @@ from rankscope.views.sheet import Column, Sheet, print_sheet
 from rankscope.views.status import accounting
 from rankscope.views.terminal import format_bytes, format_count, format_ns, format_ranks, safe
 
-_ROWS = 16
+_ROWS = 12
 _COMPILES = 2
 _GRID_WORKERS = 8  # Up to so many workers get a column each.
 
@@ -66,7 +66,9 @@ def participation(report: OperationReport) -> str:
     count = len(report.participants)
     if report.missing:
         ranks = f"rank{'s' * (len(report.missing) != 1)} {format_ranks(report.missing)}"
-        return f"Missing: {ranks}. {count - len(report.missing):,} of {count:,} participants reported."
+        return (
+            f"Missing: {ranks}. {count - len(report.missing):,} of {count:,} participants reported."
+        )
     unfinished = "" if report.complete else ", but not all have finished"
     return f"{count:,} of {count:,} participants reported{unfinished}."
 

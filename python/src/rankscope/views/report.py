@@ -64,7 +64,9 @@ def extent(report: Report) -> str:
     if report.status.live:
         words.append("still collecting")
     notes = set(report.status.notes).union(*(source.notes for source in sources))
-    noted = f" `rankscope status` has notes on: {safe(', '.join(sorted(notes)[:3]))}." if notes else ""
+    noted = (
+        f" `rankscope status` has notes on: {safe(', '.join(sorted(notes)[:3]))}." if notes else ""
+    )
     return (", ".join(words) or "No sources") + "." + noted
 
 
@@ -78,6 +80,6 @@ def advice(report: Report) -> str:
     if report.narrowed:
         return "Nothing finished in this time. Give --last a longer one."
     return (
-        "Processes reported, but no timing has finished. Put RANKSCOPE_SCOPE(\"name\") or a timer"
+        'Processes reported, but no timing has finished. Put RANKSCOPE_SCOPE("name") or a timer'
         " around the work; `rankscope why` shows what is open now."
     )

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rankscope.analysis.passes import PassNode
 from rankscope.analysis.places import label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
 from rankscope.analysis.report.gpus import GpuSummary
 from rankscope.analysis.report.nics import NicSummary
-from rankscope.analysis.passes import PassNode
 from rankscope.analysis.stats import Readings
 from rankscope.views.sheet import Column, Sheet
 from rankscope.views.terminal import UNKNOWN, format_bytes, format_count, format_ns, format_ranks
@@ -77,11 +77,11 @@ def _operations(report: Report) -> Sheet[Any]:
             Column("p99", lambda o: format_ns(o.end_to_end.p99_ns), optional=2),
             Column("compile", lambda o: format_ns(o.compile.p50_ns)),
             Column("execution", lambda o: format_ns(o.execution.p50_ns)),
-            Column("bytes", lambda o: format_bytes(o.total_bytes)),
+            Column("all bytes", lambda o: format_bytes(o.total_bytes)),
             _TROUBLES,
         ],
         report.operations,
-        notes=[f"Medians. The slowest in detail: --op {slowest}"] if slowest else [],
+        notes=[f"Median times. The slowest: --op {slowest}"] if slowest else [],
     )
 
 
@@ -203,7 +203,9 @@ def _counters(report: Report) -> Sheet[Any]:
     return Sheet(
         [
             Column("Counters", lambda c: c.name),
-            Column("latest", lambda c: "" if c.kind == "gauge" and c.series > 1 else _number(c.sum)),
+            Column(
+                "latest", lambda c: "" if c.kind == "gauge" and c.series > 1 else _number(c.sum)
+            ),
             Column("min", apart(lambda c: c.min), optional=2),
             Column("max", apart(lambda c: c.max), optional=2),
         ],
@@ -241,7 +243,9 @@ def _gpus(report: Report) -> Sheet[GpuSummary]:
         return format_bytes(gpu.memory_used_bytes.max if gpu.memory_used_bytes else None)
 
     def most_troubled(gpus: Sequence[GpuSummary], limit: int) -> list[GpuSummary]:
-        return sorted(gpus, key=lambda g: (not _faults(g), -(g.throttled_ns or 0), not g.ranks))[:limit]
+        return sorted(gpus, key=lambda g: (not _faults(g), -(g.throttled_ns or 0), not g.ranks))[
+            :limit
+        ]
 
     total = report.gpu_total
     legend = "Mean/max."
@@ -260,7 +264,9 @@ def _gpus(report: Report) -> Sheet[GpuSummary]:
             Column("power", lambda g: _mean_max(g.power_w, " W")),
             Column("temp", lambda g: _mean_max(g.temperature_c, " C"), optional=2),
             Column("energy", _energy),
-            Column("throttled", lambda g: "0" if g.throttled_ns == 0 else format_ns(g.throttled_ns)),
+            Column(
+                "throttled", lambda g: "0" if g.throttled_ns == 0 else format_ns(g.throttled_ns)
+            ),
             Column("samples", lambda g: format_count(g.samples), optional=4),
             Column("", _faults, left=True, optional=1, alert=True),
         ],
@@ -295,5 +301,7 @@ def _nics(report: Report) -> Sheet[NicSummary]:
         ],
         report.nics,
         choose=lambda nics, limit: sorted(nics, key=lambda nic: -peak(nic))[:limit],
-        notes=_few([f"{name}: above the link's speed; check the counter's unit" for name in doubtful]),
+        notes=_few(
+            [f"{name}: above the link's speed; check the counter's unit" for name in doubtful]
+        ),
     )

@@ -12,10 +12,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from rankscope.analysis.operation import Compile, OperationReport, WorkerStep
+from rankscope.analysis.operation.model import Compile, OperationReport, WorkerStep
+from rankscope.analysis.passes import PassNode
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.gpus import PartitionSummary
-from rankscope.analysis.passes import PassNode
 from rankscope.errors import RankscopeError
 from rankscope.store import csv_text
 from rankscope.store.status import SourceStatus

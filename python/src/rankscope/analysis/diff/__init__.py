@@ -8,10 +8,10 @@ from typing import Any
 
 from rankscope.analysis.diff.compare import Change, Comparison, Metric, Strata, estimate, measure
 from rankscope.analysis.diff.hashes import Hashes, compare_hashes
+from rankscope.analysis.passes import place_paths
 from rankscope.analysis.places import placed_passes
 from rankscope.analysis.query import records
 from rankscope.analysis.scratch import Scratch
-from rankscope.analysis.passes import place_paths
 from rankscope.analysis.stats import size_class_sql
 from rankscope.store.run import Run
 
@@ -99,7 +99,7 @@ def _compare(comparison: Comparison, before: _Measured, after: _Measured) -> lis
 
 def _importance(change: Change) -> tuple[Any, ...]:
     old, new = (side.value if side else 0 for side in (change.before, change.after))
-    changed = change.finding not in ("same", "too_few_samples")
+    changed = change.finding not in ("same", "noise", "too_few_samples")
     return (not changed, -abs(new - old), change.name)
 
 
@@ -140,7 +140,9 @@ def _collectives(runs: tuple[Run, Run], least: float) -> list[Change]:
             return [measure(run, select.format(calls=table)) for run, table in sides]
 
         def counted(total: str, group: str) -> list[_Measured]:
-            return both(f"SELECT key, 0 AS stratum, {total} AS value FROM {{calls}} GROUP BY {group}")
+            return both(
+                f"SELECT key, 0 AS stratum, {total} AS value FROM {{calls}} GROUP BY {group}"
+            )
 
         times = both("SELECT key, stratum, duration_ns AS value FROM {calls}")
         sums: dict[Metric, str] = {"calls": "count(*)", "bytes": "sum(bytes)"}
@@ -163,7 +165,9 @@ def _collectives(runs: tuple[Run, Run], least: float) -> list[Change]:
         group = [time(str(key), old_times, new_times)] if old_times or new_times else []
         for metric, (was, now) in counts.items():
             if key in was or key in now:
-                group.append(Comparison(metric, per, 0)(str(key), was.get(key, {}), now.get(key, {})))
+                group.append(
+                    Comparison(metric, per, 0)(str(key), was.get(key, {}), now.get(key, {}))
+                )
         groups.append(group)
     groups.sort(key=lambda g: (min(_importance(change)[0] for change in g), _importance(g[0])))
     return [change for group in groups for change in group]

@@ -2,28 +2,26 @@
 
 Samples are compared in strata of like with like, such as calls of one size or compiles of one
 source file. A quantity is the weighted mean of its strata's medians, and its spread is the same
-mean of their low and high ends. It has changed when the two runs' spreads do not overlap.
+mean of their quartiles. It has changed when the two runs' spreads do not overlap; with few samples
+they must also lie well apart. Quartiles, so that one cold start neither is nor hides a change.
 """
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rankscope.store.run import Run
 
-Finding = Literal["higher", "lower", "same", "too_few_samples", "added", "removed"]
+Finding = Literal["higher", "lower", "same", "noise", "too_few_samples", "added", "removed"]
 Metric = Literal["time_ns", "calls", "bytes"]
 
 MIN_SAMPLES = 3
-_FEW_SAMPLES = 5
-
-# Up to so many samples, a spread leaves out this share of them at each end. Each choice holds the
-# true median with at least 93% confidence from five samples on.
-_TRIMS = ((11, 0.0), (29, 0.1), (math.inf, 0.25))
+_MIN_PAIRS = 5
 
 
 class Stratum(NamedTuple):
@@ -57,15 +55,10 @@ class Change:
 
 def measure(run: Run, samples: str) -> dict[Hashable, Strata]:
     """The strata of each key, from a query for `key`, `stratum` and `value`."""
-    shares = [0.5] + [share for _, trim in _TRIMS for share in (trim, 1 - trim)]
-
-    def end(high: bool) -> str:
-        cases = (f"WHEN n <= '{most}'::DOUBLE THEN q[{2 + 2 * i + high}]" for i, (most, _) in enumerate(_TRIMS))
-        return f"CASE {' '.join(cases)} END"
-
     table = run.sql(
-        f"""SELECT key, stratum, n, q[1] AS median, {end(False)} AS low, {end(True)} AS high FROM (
-                SELECT key, stratum, count(*) AS n, quantile_cont(value::DOUBLE, {shares}) AS q
+        f"""SELECT key, stratum, n, q[1] AS median, q[2] AS low, q[3] AS high FROM (
+                SELECT key, stratum, count(*) AS n,
+                    quantile_cont(value::DOUBLE, [0.5, 0.25, 0.75]) AS q
                 FROM ({samples}) WHERE value IS NOT NULL GROUP BY key, stratum)"""
     )
     found: dict[Hashable, Strata] = defaultdict(dict)
@@ -102,13 +95,15 @@ class Comparison:
             before, after = _same_mix(before, after)
         old, new = estimate(before.values(), self.units[0]), estimate(after.values(), self.units[1])
         if old is None or new is None:
-            return Change(name, self.metric, self.per, old, new, None, "removed" if old else "added")
+            return Change(
+                name, self.metric, self.per, old, new, None, "removed" if old else "added"
+            )
         change_pct = round(100 * (new.value / old.value - 1), 2) if old.value else None
         finding: Finding = "higher" if new.value > old.value else "lower"
         if abs(new.value - old.value) <= max(self.min_change * old.value, self.floor):
             finding = "same"
         elif not (apart := self._apart(before, after, old, new)):
-            finding = "too_few_samples" if apart is None else "same"
+            finding = "too_few_samples" if apart is None else "noise"
         return Change(name, self.metric, self.per, old, new, change_pct, finding)
 
     def _apart(self, before: Strata, after: Strata, old: Estimate, new: Estimate) -> bool | None:
@@ -116,20 +111,24 @@ class Comparison:
         if self.metric != "time_ns":  # Counted, not measured: one sample is exact.
             return gap > 0
         depth = min(_depth(before), _depth(after))
-        if depth >= _FEW_SAMPLES:
-            return gap > 0
         if depth >= MIN_SAMPLES:
-            return gap > max(old.high - old.low, new.high - new.low)
-        ratios = sorted(
+            return gap > _margin(depth) * (old.high - old.low + new.high - new.low) / 2
+        ratios = [
             after[key].median / before[key].median
             for key in before.keys() & after.keys()
             if before[key].median
-        )
-        if len(ratios) < _FEW_SAMPLES:
+        ]
+        if len(ratios) < _MIN_PAIRS:
             return None
         # Many strata seen once each, as in two builds: pair them, and see if they moved together.
-        low, high = _ends(ratios)
-        return low > 1 if new.value > old.value else high < 1
+        low, _, high = statistics.quantiles(ratios, method="inclusive")
+        gap = low - 1 if new.value > old.value else 1 - high
+        return gap > _margin(len(ratios)) * (high - low) / 2
+
+
+def _margin(samples: int) -> float:
+    """The gap needed, in spreads. It keeps false changes near 1% or below for normal noise."""
+    return max(14 / samples - 0.7, 0)
 
 
 def _same_mix(before: Strata, after: Strata) -> tuple[Strata, Strata]:
@@ -153,9 +152,3 @@ def _depth(strata: Strata) -> int:
         if remaining <= 0:
             return stratum.samples
     return 0
-
-
-def _ends(ordered: Sequence[float]) -> tuple[float, float]:
-    trim = next(trim for most, trim in _TRIMS if len(ordered) <= most)
-    cut = int(trim * len(ordered))
-    return ordered[cut], ordered[-1 - cut]

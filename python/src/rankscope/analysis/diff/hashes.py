@@ -40,10 +40,10 @@ def compare_hashes(
     """`placed` are the runs' tables from `placed_passes`, and `paths` names their places."""
     before, after = runs
     with Scratch(after) as scratch:
-      copied = scratch.rows(before.sql(_hashes(placed[0])))
-      pairs = records(
-        after,
-        f"""
+        copied = scratch.rows(before.sql(_hashes(placed[0])))
+        pairs = records(
+            after,
+            f"""
         SELECT name, rank, nth, list(
                 {{'place': place,
                   'before': old.hash, 'after': new.hash}} ORDER BY new.position
@@ -53,7 +53,7 @@ def compare_hashes(
         USING (pair, place)
         GROUP BY name, rank, nth ORDER BY min(start_ns), name, rank, nth
         """,
-    )
+        )
     differing = [pair for pair in pairs if pair["differences"]]
     if not differing:
         return Hashes(len(pairs), 0, None)
@@ -64,7 +64,12 @@ def compare_hashes(
         if row["place"] and paths[row["place"]].startswith(f"{paths.get(first['place'])}/"):
             first = row
     difference = FirstDifference(
-        pair["name"], pair["rank"], pair["nth"], paths.get(first["place"]), first["before"], first["after"]
+        pair["name"],
+        pair["rank"],
+        pair["nth"],
+        paths.get(first["place"]),
+        first["before"],
+        first["after"],
     )
     return Hashes(len(pairs), len(differing), difference)
 

@@ -75,7 +75,9 @@ def _wait(name: str | None, series: list[tuple[Row, Row]]) -> WaitSummary:
         return sum((now[column] or 0) - (then.get(column) or 0) for now, then in series)
 
     # A running maximum says something about the window only if it rose within it.
-    longest = max((now["max_ns"] for now, then in series if now["max_ns"] is not None), default=None)
+    longest = max(
+        (now["max_ns"] for now, then in series if now["max_ns"] is not None), default=None
+    )
     rose = any(now["max_ns"] == longest != then.get("max_ns") for now, then in series)
     calls, total_ns = rise("calls"), rise("total_ns")
     mean_ns = total_ns // calls if calls else None

@@ -76,7 +76,9 @@ def summarise_gpus(run: Run, gpu: str, calls: str, spans: str) -> list[GpuSummar
     samples = _by_card(run, f"SELECT device, count(DISTINCT time_ns) FROM ({once_sql(gpu, '1')})")
     util, memory = (_by_partition(run, gpu, field) for field in ("util_pct", "memory_used_bytes"))
     power, temperature = (_readings(run, gpu, field) for field in (POWER_SQL, "temperature_c"))
-    energy, throttled, ecc = (_rise(run, gpu, f) for f in ("energy_j", "throttled_ns", "ecc_errors"))
+    energy, throttled, ecc = (
+        _rise(run, gpu, f) for f in ("energy_j", "throttled_ns", "ecc_errors")
+    )
     integrated = _integral(run, gpu, POWER_SQL, "(value + previous) / 2")
     sampled = _integral(run, gpu, "(throttle <> 'none')::INT", "previous")
     notes = _notes(run, gpu)
@@ -108,7 +110,9 @@ def summarise_gpus(run: Run, gpu: str, calls: str, spans: str) -> list[GpuSummar
             energy_from=None if joules is None else energy_from,
             throttled_ns=None if throttled_ns is None else round(throttled_ns),
             throttled_from=None if throttled_ns is None else throttled_from,
-            throttle_reasons=sorted({r for each in card["throttle_reasons"] for r in each.split("|")}),
+            throttle_reasons=sorted(
+                {r for each in card["throttle_reasons"] for r in each.split("|")}
+            ),
             ecc_errors=round(ecc[key]) if key in ecc else None,
             partitions=partitions,
             notes=notes.get(key, []),

@@ -45,7 +45,8 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
             FROM workers JOIN attempts USING (source_key) GROUP BY ALL),
         compiled AS (
             SELECT op, attempt, max(ns) AS ns FROM (
-                SELECT op, source, sum(duration_ns)::BIGINT AS ns FROM compiles GROUP BY op, source, rank)
+                SELECT op, source, sum(duration_ns)::BIGINT AS ns
+                FROM compiles GROUP BY op, source, rank)
             JOIN sources USING (source) GROUP BY ALL)
         SELECT name, count(*) AS count, {times_sql("duration_ns")} AS end_to_end,
             {times_sql("compiled.ns")} AS compile, {times_sql("executed.ns")} AS execution,
@@ -61,5 +62,7 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
     )
     for row in rows:
         row["total_bytes"] = whole(row["total_bytes"])
-        row.update({key: Times.from_sql(row[key]) for key in ("end_to_end", "compile", "execution")})
+        row.update(
+            {key: Times.from_sql(row[key]) for key in ("end_to_end", "compile", "execution")}
+        )
     return [OperationSummary(**row) for row in rows]

@@ -12,117 +12,30 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from rankscope.analysis.operation.model import (
+    Compile,
+    OpenItem,
+    OperationPage,
+    OperationReport,
+    Step,
+    Worker,
+    WorkerStep,
+)
+from rankscope.analysis.operation.queries import QUERIES
+from rankscope.analysis.passes import PLACE_SQL, PassNode, pass_tree
 from rankscope.analysis.places import placed_passes
 from rankscope.analysis.query import Row, records
-from rankscope.analysis.passes import PLACE_SQL, PassNode, pass_tree
-from rankscope.analysis.stats import FAILED_SQL
 from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.stats import FAILED_SQL
 from rankscope.store.run import Run
 
-_CHOSEN = "op IN (SELECT unnest($ops::TEXT[]))"
-
-
-@dataclass(frozen=True)
-class Compile:
-    name: str | None
-    source: str
-    rank: int | None
-    start_ns: int | None
-    duration_ns: int | None
-    participants: int | None
-    instructions: int | None
-    plan_hash: str | None
-    status: str | None
-    passes: list[PassNode]
-
-
-@dataclass(frozen=True)
-class WorkerStep:
-    step: int
-    duration_ns: int | None  # From its first row's start to its last row's end.
-    collective_ns: int | None  # In collectives, sends and receives, waiting included.
-
-    @property
-    def busy_ns(self) -> int:
-        return max((self.duration_ns or 0) - (self.collective_ns or 0), 0)
-
-
-@dataclass(frozen=True)
-class Worker:
-    rank: int | None
-    source: str
-    host: str | None
-    instructions: int | None
-    duration_ns: int | None
-    collective_ns: int | None
-    calls: int
-    bytes: int | None
-    failed: int  # Rows that failed, threw, were aborted or never finished.
-    steps: list[WorkerStep]
-
-
-@dataclass(frozen=True)
-class Step:
-    """One step across workers, matched by its number.
-
-    A collective makes a step equally long for all. `busiest_rank` spent the longest outside them.
-    """
-
-    step: int
-    workers: int
-    max_ns: int | None
-    min_ns: int | None
-    spread_ns: int | None
-    slowest_rank: int | None
-    fastest_rank: int | None
-    busiest_rank: int | None
-    busiest_ns: int | None
-    missing: list[int]  # Participants and workers with no time for this step.
-
-
-@dataclass(frozen=True)
-class OpenItem:
-    """Something of the operation that was open at its process's last heartbeat."""
-
-    rank: int | None
-    source: str
-    what: str | None
-    name: str | None
-    step: int | None
-    open_ns: int | None
-
-
-@dataclass(frozen=True)
-class OperationReport:
-    """`complete`: every participant has reported, and none is still at work on it.
-
-    It and `participants` are None when neither a plan nor a communicator says who takes part.
-    """
-
-    op: str
-    name: str | None
-    status: str | None  # `open` while it runs; None if only its id was ever seen.
-    attempt: int
-    start_ns: int | None
-    duration_ns: int | None
-    compile_ns: int | None
-    execution_ns: int | None
-    bytes: int | None
-    attributes: dict[str, Any]
-    complete: bool | None
-    participants: list[int] | None
-    missing: list[int]
-    open: list[OpenItem]
-    compiles: list[Compile]
-    steps: list[Step]
-    workers: list[Worker]
-
-
-@dataclass(frozen=True)
-class OperationPage:
-    total: int
-    offset: int
-    reports: list[OperationReport]
+__all__ = [
+    "OperationPage",
+    "OperationReport",
+    "list_operations",
+    "operation_report",
+    "operation_reports",
+]
 
 
 def operation_report(run: Run, op: str) -> OperationReport | None:
@@ -131,7 +44,7 @@ def operation_report(run: Run, op: str) -> OperationReport | None:
 
 
 def list_operations(run: Run, offset: int = 0, limit: int | None = None) -> OperationPage:
-    """The operations that were timed or compiled, or are open; oldest first, so pages hold still."""
+    """Those that were timed or compiled, or are open. Oldest first, for stable pages."""
     ops = run.sql(
         """
         SELECT op FROM (
@@ -149,7 +62,7 @@ def operation_reports(run: Run, ops: Sequence[str]) -> list[OperationReport]:
     if not ops:
         return []
     found: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for part, query in _QUERIES.items():
+    for part, query in QUERIES.items():
         for row in records(run, query, {"ops": list(ops)}):
             found[row["op"]][part].append(row)
     if not found:
@@ -163,59 +76,12 @@ def operation_reports(run: Run, ops: Sequence[str]) -> list[OperationReport]:
     return [_assemble(op, found[op], places) for op in ops if op in found]
 
 
-_WORK_COLUMNS = "op, source, rank, step, start_ns, duration_ns, status"
-_QUERIES = {
-    "operations": f"""
-        SELECT operations.*, attempt FROM operations JOIN sources USING (source) WHERE {_CHOSEN}
-        ORDER BY duration_ns DESC NULLS LAST, start_ns, source, rank""",
-    "compiles": f"""
-        SELECT compiles.*, hash(hash(source, compile)) AS compile_key, attempt
-        FROM compiles JOIN sources USING (source) WHERE {_CHOSEN} ORDER BY start_ns, source, compile""",
-    "planned": f"""
-        SELECT op, attempt, participant, max(instructions) AS instructions
-        FROM participants JOIN sources USING (source)
-        WHERE {_CHOSEN} AND participant IS NOT NULL GROUP BY ALL""",
-    "open": f"""
-        SELECT op, attempt, rank, source, what, coalesce(name, pending.kind) AS name, step, start_ns,
-            heartbeat_ns - start_ns AS open_ns, state
-        FROM pending JOIN sources USING (source) WHERE {_CHOSEN}
-        ORDER BY rank NULLS FIRST, source, start_ns, depth, "order", what, name""",
-    "work": f"""
-        WITH steps AS MATERIALIZED (
-            SELECT op, source, rank, step, min(start_ns) AS start_ns,
-                max(start_ns + duration_ns) AS end_ns,
-                sum(duration_ns) FILTER (is_call)::BIGINT AS collective_ns,
-                count(*) FILTER (is_call) AS calls, sum(bytes)::BIGINT AS bytes,
-                count(*) FILTER ({FAILED_SQL} OR status = 'unfinished') AS failed,
-                count(*) FILTER (status = 'unfinished') AS unfinished,
-                list(DISTINCT comm_id) FILTER (everyone) AS comm_ids
-            FROM (
-                SELECT {_WORK_COLUMNS}, true AS is_call, bytes, comm_id,
-                    kind NOT IN ('send', 'recv', 'copy', 'group') AS everyone
-                FROM collectives WHERE {_CHOSEN}
-                UNION ALL BY NAME
-                SELECT {_WORK_COLUMNS}, false AS is_call FROM spans WHERE {_CHOSEN})
-            GROUP BY op, source, rank, step),
-        members AS (
-            SELECT comm_id, attempt, unnest(list_append(from_json(members, '["BIGINT"]'), rank)) AS member
-            FROM (SELECT DISTINCT comm_id, attempt, members, CASE WHEN members IS NULL THEN rank END AS rank
-                  FROM communicators JOIN sources USING (source))),
-        partners AS (
-            SELECT op, attempt, list(DISTINCT member) AS partners
-            FROM (SELECT DISTINCT op, attempt, comm_id FROM (
-                SELECT op, attempt, unnest(comm_ids) AS comm_id FROM steps JOIN sources USING (source)))
-            JOIN members USING (comm_id, attempt) WHERE member IS NOT NULL GROUP BY ALL)
-        SELECT steps.* EXCLUDE (comm_ids), host, attempt,
-            CASE WHEN row_number() OVER (PARTITION BY op, attempt) = 1 THEN partners END AS partners
-        FROM steps JOIN sources USING (source) LEFT JOIN partners USING (op, attempt)
-        ORDER BY rank, source, step""",
-}
-
-
-def _assemble(op: str, found: dict[str, list[Row]], places: dict[int, list[Row]]) -> OperationReport:
+def _assemble(
+    op: str, found: dict[str, list[Row]], places: dict[int, list[Row]]
+) -> OperationReport:
     # A requeued job uses its ids again, and only its latest attempt counts. A coordinator may
     # outlive that of its workers, so each part has a latest of its own.
-    timed, compiled, planned, opened, work = (_latest(found[part]) for part in _QUERIES)
+    timed, compiled, planned, opened, work = (_latest(found[part]) for part in QUERIES)
     attempt = max(row["attempt"] for rows in found.values() for row in rows)
     opened = [row for row in opened if row["attempt"] == attempt or row["state"] == "running"]
 
@@ -226,7 +92,9 @@ def _assemble(op: str, found: dict[str, list[Row]], places: dict[int, list[Row]]
     workers = _workers(work, instructions)
     reported = {worker.rank for worker in workers if worker.rank is not None}
     missing = sorted((participants or set()) - reported)
-    at_work = any(row["what"] != "operation" for row in opened) or any(r["unfinished"] for r in work)
+    at_work = any(row["what"] != "operation" for row in opened) or any(
+        r["unfinished"] for r in work
+    )
 
     own = timed[0] if timed else next((r for r in opened if r["what"] == "operation"), {})
     ended = [row["status"] for row in timed]
