@@ -9,7 +9,15 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.collecting import Insecure, Keep, Settings, collecting, key_from_environment
+from rankscope.cli.collecting import (
+    STALLED_AFTER_NS,
+    Insecure,
+    Keep,
+    Settings,
+    StalledAfter,
+    collecting,
+    key_from_environment,
+)
 from rankscope.views.live_line import LiveLine
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -24,6 +32,7 @@ def collect(
     ] = "tcp://127.0.0.1:5555",
     keep: Keep = None,
     insecure: Insecure = False,
+    stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
 ) -> None:
     """Collect into a run folder until SIGINT or SIGTERM.
 
@@ -34,12 +43,12 @@ def collect(
       rankscope collect --listen tcp://127.0.0.1:5555 --out my-run
       RANKSCOPE_ENDPOINT=tcp://127.0.0.1:5555 ./my_job
     """
-    settings = Settings(str(out), listen, key_from_environment(), insecure, keep)
+    settings = Settings(str(out), listen, key_from_environment(), insecure, keep, stalled_after_ns)
     line = LiveLine()
     received: list[int] = []
     handlers = {n: signal.signal(n, lambda n, _: received.append(n)) for n in _STOP_SIGNALS}
     try:
-        with collecting(settings, line.warn) as collector:
+        with collecting(settings, line) as collector:
             line.warn(f"collecting into {out}; set RANKSCOPE_ENDPOINT={collector.endpoint}")
             while collector.running and not received:
                 stats = collector.stats()

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rankscope.cli.options import size_option
+from rankscope.cli.options import duration_option, size_option
+from rankscope.cli.stall_watch import watching_for_stalls
+from rankscope.views.live_line import LiveLine
 
 if TYPE_CHECKING:
     from rankscope.collect.collector import Collector
@@ -21,6 +23,13 @@ Keep = Annotated[
 Insecure = Annotated[
     bool, typer.Option("--insecure", help="Allow listening beyond loopback with no key.")
 ]
+StalledAfter = Annotated[
+    int,
+    duration_option(
+        "--stalled-after", "Print `why` once the job has been stalled this long. 0: never.", "10s"
+    ),
+]
+STALLED_AFTER_NS = 10 * 10**9
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Settings:
     key: str | None = field(repr=False)
     insecure: bool
     keep_bytes: int | None
+    stalled_after_ns: int
 
 
 def key_from_environment() -> str | None:
@@ -39,7 +49,7 @@ def key_from_environment() -> str | None:
 
 
 @contextlib.contextmanager
-def collecting(settings: Settings, warn: Callable[[str], None]) -> Iterator[Collector]:
+def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
     from rankscope.collect.collector import Collector
 
     collector = Collector(
@@ -48,7 +58,9 @@ def collecting(settings: Settings, warn: Callable[[str], None]) -> Iterator[Coll
         key=settings.key,
         insecure=settings.insecure,
         keep_bytes=settings.keep_bytes,
-        warn=warn,
+        warn=line.warn,
     )
-    with collector:
+    with collector, contextlib.ExitStack() as beside:
+        if settings.stalled_after_ns:
+            beside.enter_context(watching_for_stalls(settings.out, settings.stalled_after_ns, line))
         yield collector

@@ -15,7 +15,14 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.collecting import Insecure, Keep, Settings, key_from_environment
+from rankscope.cli.collecting import (
+    STALLED_AFTER_NS,
+    Insecure,
+    Keep,
+    Settings,
+    StalledAfter,
+    key_from_environment,
+)
 from rankscope.collect.endpoint import advertised, parse_endpoint
 from rankscope.launch.collector_process import CollectorProcess
 from rankscope.launch.job import signals_held, start_job, wait_for_job
@@ -53,6 +60,7 @@ def run(
     ] = None,
     keep: Keep = None,
     insecure: Insecure = False,
+    stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
 ) -> None:
     """Collect while COMMAND runs, print the report on stderr, and exit as COMMAND did.
 
@@ -71,7 +79,7 @@ def run(
         _warn(f"{command[0]}: {'is not executable' if exists else 'command not found'}")
         raise typer.Exit(_EXIT_NOT_EXECUTABLE if exists else _EXIT_NOT_FOUND)
     with _folder(out) as folder:
-        settings = Settings(str(folder), str(address), key, insecure, keep)
+        settings = Settings(str(folder), str(address), key, insecure, keep, stalled_after_ns)
         status = _collect_while_running(command, settings, advertise, monitor)
     with _never_fatal("print the report"):
         _print_report(folder)
@@ -92,16 +100,16 @@ def _folder(out: Path | None) -> Iterator[Path]:
     stem = time.strftime("rankscope-runs/%Y-%m-%d-%H%M%S")
     os.makedirs(os.path.dirname(stem), exist_ok=True)
     for number in itertools.count(1):
-        out = Path(stem if number == 1 else f"{stem}-{number}")
+        dated = Path(stem if number == 1 else f"{stem}-{number}")
         with contextlib.suppress(FileExistsError):
-            out.mkdir()
+            dated.mkdir()
             break
     try:
-        yield out
+        yield dated
     finally:
         with contextlib.suppress(OSError):
-            out.rmdir()  # Only if it is empty, because the collector could not start.
-            out.parent.rmdir()
+            dated.rmdir()  # Only if it is empty, because the collector could not start.
+            dated.parent.rmdir()
 
 
 def _collect_while_running(

@@ -12,7 +12,7 @@ import sys
 from rankscope.cli.collecting import Settings, collecting
 from rankscope.errors import RankscopeError
 from rankscope.launch.job import FORWARDED_SIGNALS
-from rankscope.views.terminal import warn
+from rankscope.views.live_line import LiveLine
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
             os.write(answers, json.dumps(fields).encode() + b"\n")
 
     try:
-        with collecting(Settings(**json.loads(sys.stdin.readline())), warn) as collector:
+        with collecting(Settings(**json.loads(sys.stdin.readline())), LiveLine()) as collector:
             answer(listen=str(collector.address))
             while collector.running and not select.select([sys.stdin], [], [], 0.25)[0]:
                 pass

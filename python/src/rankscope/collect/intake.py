@@ -46,11 +46,15 @@ class Intake:
         self._parts: list[Part] = []
         self._states: dict[str, _State] = {}
 
-    def take_heartbeat(self, message: Message) -> Vitals:
-        """Raises `WireError`, having changed nothing, if it is malformed."""
+    def take_heartbeat(self, message: Message, *, may_skip: bool = True) -> Vitals:
+        """Raises `WireError`, having changed nothing, if it is malformed.
+
+        With `may_skip`, missing batches before its oldest count as stored elsewhere.
+        """
         dropped, state = message.dropped(), self._read_state(message)
         source = self._writer.source(message.source)
-        ledger.skip_released(source, message)
+        if may_skip:
+            ledger.skip_released(source, message)
         ledger.note_totals(source, message.first_row, dropped)
         if source.state != "closed":
             self._hold_state(source, state)

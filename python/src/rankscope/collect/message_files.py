@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rankscope.collect.intake import Intake
 from rankscope.store.writer import RunWriter
-from rankscope.wire.message import Message, WireError
+from rankscope.wire.message import WireError
 from rankscope.wire.message_file import read_messages
 
 _COMMIT_BYTES = 16 << 20
@@ -35,7 +35,11 @@ def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tupl
             try:
                 if isinstance(message, WireError):
                     raise message
-                _take(intake, writer, message)
+                if message.type == "heartbeat":
+                    # Batches that are missing further on were in this file, and are nowhere else.
+                    intake.take_heartbeat(message, may_skip=not seen and not damage)
+                elif message.seq not in writer.source(message.source).batches:
+                    intake.take_numbered(message)
                 seen.add(message.source)
             except WireError as error:
                 damage[error.reason] += 1
@@ -56,10 +60,3 @@ def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tupl
         f"{Path(path)}: {error}" + (f" ({counts[reason]:,} such)" if counts[reason] > 1 else "")
         for reason, error in problems.items()
     ]
-
-
-def _take(intake: Intake, writer: RunWriter, message: Message) -> None:
-    if message.type == "heartbeat":
-        intake.take_heartbeat(message)
-    elif message.seq not in writer.source(message.source).batches:
-        intake.take_numbered(message)

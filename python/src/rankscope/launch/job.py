@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 FORWARDED_SIGNALS = frozenset(
@@ -31,36 +32,32 @@ def signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def start_job(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def start_job(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     """The job keeps our process group, terminal, limits and every descriptor that we inherited."""
-    return os.posix_spawnp(
-        command[0],
-        list(command),
-        environment,
-        setsigmask=(),
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
+    return subprocess.Popen(
+        command,
+        env=environment,
+        close_fds=False,
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED),
     )
 
 
-def wait_for_job(pid: int, look_around: Callable[[], None]) -> int:
+def wait_for_job(job: subprocess.Popen[bytes], look_around: Callable[[], None]) -> int:
     """Passes signals on until the job ends, and returns its status as a shell would give it.
 
     Call inside `signals_held`. `look_around` is called whenever a child ends, and each second.
     """
-    while True:
-        ended, status = os.waitpid(pid, os.WNOHANG)
-        if ended:
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+    while (returncode := job.poll()) is None:
         look_around()
         received = signal.sigtimedwait(_AWAITED, 1)
         if received is None or received.si_signo == signal.SIGCHLD:
             continue
         # The terminal sends Ctrl-C to the whole process group, so the job has it already.
         typed = received.si_signo in _FROM_KEYBOARD and received.si_code == _SI_KERNEL
-        if not typed or os.getpgid(pid) != os.getpgrp():
+        if not typed or os.getpgid(job.pid) != os.getpgrp():
             with contextlib.suppress(PermissionError):  # The job may be setuid, as sudo is.
-                os.kill(pid, received.si_signo)
+                job.send_signal(received.si_signo)
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def describe_exit(returncode: int) -> str:
