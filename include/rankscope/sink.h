@@ -57,7 +57,8 @@ class RANKSCOPE_API MetricsSink {
   /// Called once, first. Throw ConfigError to refuse.
   virtual void Open(const std::string& source);
 
-  /// Takes the next message. After `false` or an exception, a numbered one is offered again.
+  /// Takes the next message. After `false` or an exception it is offered again, and those behind
+  /// it wait; so return true for a message that you do not want.
   virtual bool Write(const Message& message) = 0;
 
   /// Called between writes, every few milliseconds.

@@ -1,1 +1,35 @@
-target_sources(rankscope_objects PRIVATE drops.cc)
+target_sources(rankscope_objects PRIVATE
+  attributes.cc
+  batcher.cc
+  clock.cc
+  comm_state.cc
+  context.cc
+  counter_sampler.cc
+  counters.cc
+  drops.cc
+  encoder.cc
+  extension.cc
+  fork.cc
+  message_file.cc
+  names.cc
+  notices.cc
+  nvtx.cc
+  op_id.cc
+  operation.cc
+  operation_table.cc
+  outbox.cc
+  publish.cc
+  random.cc
+  ring_pool.cc
+  ring_reader.cc
+  row_writer.cc
+  scope.cc
+  shipper.cc
+  sink.cc
+  snapshot.cc
+  source.cc
+  status.cc
+  switches.cc
+  thread.cc
+  ticks.cc
+)

@@ -74,6 +74,7 @@ class RANKSCOPE_API CommState {
   std::string label_;
   std::string id_;
   std::string members_;
+  std::uint64_t number_ = 0;
   int rank_ = 0;
   int size_ = 0;
   std::int32_t member_rank_ = kNull<I32>;

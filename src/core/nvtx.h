@@ -10,9 +10,9 @@ bool NvtxBuilt() noexcept;
 
 /// True while a Recorder with Config::nvtx is active. Push and pop only then.
 RANKSCOPE_API bool NvtxOn() noexcept;
-void SetNvtxOn(bool on) noexcept;
 
 /// A range of this thread, in the domain "rankscope".
+void NvtxPushText(const char* text) noexcept;
 RANKSCOPE_API void NvtxPush(Name name) noexcept;
 RANKSCOPE_API void NvtxPop() noexcept;
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace rankscope::internal {
 
@@ -118,18 +119,22 @@ constexpr T OrNull(const std::optional<From>& value) {
 enum class TableId : std::uint8_t { RANKSCOPE_TABLES(RANKSCOPE_TABLE_ID) kCount };
 
 #define RANKSCOPE_MEMBER(Type, column) Type column = kNull<Type>;
+#define RANKSCOPE_NUMBER_BYTES(Type, column) +(std::is_same_v<Type, Text> ? 0 : sizeof(Type))
+#define RANKSCOPE_TEXT_COLUMNS(Type, column) +(std::is_same_v<Type, Text> ? 1 : 0)
 #define RANKSCOPE_VISIT(Type, column) visit(#column, row.column);
 
 /// A row starts out all null. `Row::Visit(row, visit)` calls `visit(name, cell)` for each column.
-#define RANKSCOPE_ROW(Row, table)                                                 \
-  struct __attribute__((visibility("default"))) Row {                             \
-    static constexpr TableId kId = TableId::k##Row;                               \
-    static constexpr std::string_view kTable = #table;                            \
-    RANKSCOPE_COLUMNS_##Row(RANKSCOPE_MEMBER);                                    \
-    template <typename Self, typename Visitor>                                    \
-    [[gnu::always_inline]] static inline void Visit(Self& row, Visitor&& visit) { \
-      RANKSCOPE_COLUMNS_##Row(RANKSCOPE_VISIT);                                   \
-    }                                                                             \
+#define RANKSCOPE_ROW(Row, table)                                                                \
+  struct __attribute__((visibility("default"))) Row {                                            \
+    static constexpr TableId kId = TableId::k##Row;                                              \
+    static constexpr std::string_view kTable = #table;                                           \
+    static constexpr std::size_t kNumberBytes = RANKSCOPE_COLUMNS_##Row(RANKSCOPE_NUMBER_BYTES); \
+    static constexpr std::size_t kTextColumns = RANKSCOPE_COLUMNS_##Row(RANKSCOPE_TEXT_COLUMNS); \
+    RANKSCOPE_COLUMNS_##Row(RANKSCOPE_MEMBER);                                                   \
+    template <typename Self, typename Visitor>                                                   \
+    [[gnu::always_inline]] static inline void Visit(Self& row, Visitor&& visit) {                \
+      RANKSCOPE_COLUMNS_##Row(RANKSCOPE_VISIT);                                                  \
+    }                                                                                            \
   };
 RANKSCOPE_TABLES(RANKSCOPE_ROW)
 // NOLINTEND(bugprone-macro-parentheses)

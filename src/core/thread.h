@@ -1,11 +1,24 @@
 #pragma once
 
+#include <csignal>
 #include <functional>
 #include <thread>
 
 #include "rankscope/export.h"
 
 namespace rankscope::internal {
+
+/// Blocks every signal on this thread while it lives. Threads started meanwhile keep that mask.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() noexcept;
+  ~SignalsBlocked();
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+
+ private:
+  sigset_t before_{};
+};
 
 /// Starts a named thread with all signals blocked, so that the host's never land on it. Threads
 /// that it starts in turn inherit the mask. Throws std::system_error.

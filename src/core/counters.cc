@@ -1,0 +1,79 @@
+#include "rankscope/counters.h"
+
+#include <exception>
+
+#include "core/cells.h"
+#include "core/clock.h"
+#include "core/publish.h"
+#include "core/ring_pool.h"
+
+namespace rankscope {
+namespace internal {
+
+CellTable<CounterCell> counter_cells;
+CellTable<GaugeCell> gauge_cells;
+CellTable<WaitCell> wait_cells;
+
+std::uint64_t CounterCell::Read() const noexcept {
+  std::uint64_t sum = 0;
+  for (const Shard& shard : shards) sum += shard.value.load(std::memory_order_relaxed);
+  return sum;
+}
+
+std::optional<double> GaugeCell::Read() const noexcept {
+  if (!set.load(std::memory_order_acquire)) return std::nullopt;
+  return value.load(std::memory_order_relaxed);
+}
+
+WaitTotals WaitCell::Read() const noexcept {
+  return {calls.load(), total_ns.load(), max_ns.load(), errors.load()};
+}
+
+void ResetCounts() noexcept {
+  counter_cells.ForEach([](Name, CounterCell& cell) { new (&cell) CounterCell; });
+  wait_cells.ForEach([](Name, WaitCell& cell) { new (&cell) WaitCell; });
+}
+
+}  // namespace internal
+
+namespace {
+
+std::atomic<std::uint32_t> counting_threads{0};
+
+}  // namespace
+
+Counter::Counter(Name name) noexcept : cell_(internal::counter_cells.Get(name)) {}
+
+void Counter::Add(std::uint64_t amount) const noexcept {
+  std::uint32_t& shard = internal::thread_state.counter_shard;
+  if (__builtin_expect(shard == 0, false)) shard = ++counting_threads;
+  cell_->shards[shard % cell_->shards.size()].value.fetch_add(amount, std::memory_order_relaxed);
+}
+
+Gauge::Gauge(Name name) noexcept : cell_(internal::gauge_cells.Get(name)) {}
+
+void Gauge::Set(double value) const noexcept {
+  cell_->value.store(value, std::memory_order_relaxed);
+  cell_->set.store(true, std::memory_order_release);
+}
+
+WaitCounter::WaitCounter(Name name) noexcept : name_(name), cell_(internal::wait_cells.Get(name)) {}
+
+WaitCounter::Wait::Wait(const WaitCounter& counter) noexcept
+    : cell_(counter.cell_), start_ns_(internal::NowNs()), exceptions_(std::uncaught_exceptions()) {
+  if (detail::Recording()) ticket_ = internal::BeginMark(internal::Mark::kWait, counter.name_);
+}
+
+WaitCounter::Wait::~Wait() {
+  const auto waited = static_cast<std::uint64_t>(internal::NowNs() - start_ns_);
+  if (ticket_.owner != nullptr) detail::EndScope(ticket_, Status::kOk);
+  cell_->total_ns += waited;
+  std::uint64_t longest = cell_->max_ns.load();
+  while (waited > longest && !cell_->max_ns.compare_exchange_weak(longest, waited)) {
+  }
+  if (failed_ || std::uncaught_exceptions() > exceptions_) ++cell_->errors;
+  ++cell_->calls;  // Last, and read first: totals never lag behind the calls that they are read
+                   // with.
+}
+
+}  // namespace rankscope

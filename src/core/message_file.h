@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "rankscope/sink.h"
+
+namespace rankscope::internal {
+
+/// A new `SOURCE.rankscope`, in the format of docs/wire-format.md.
+class MessageFile {
+ public:
+  /// Creates the folder if need be. Throws std::system_error, also if the file exists.
+  MessageFile(const std::string& folder, const std::string& source);
+  ~MessageFile();
+  MessageFile(const MessageFile&) = delete;
+  MessageFile& operator=(const MessageFile&) = delete;
+
+  /// Appends all of the message or none of it. Throws std::system_error.
+  void Append(const Message& message);
+
+  const std::string& path() const noexcept { return path_; }
+
+ private:
+  std::string path_;
+  int file_ = -1;
+  off_t size_ = 0;
+};
+
+}  // namespace rankscope::internal

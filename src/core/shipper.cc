@@ -1,0 +1,270 @@
+#include "core/shipper.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "core/extension.h"
+#include "core/fork.h"
+#include "core/message_file.h"
+#include "core/notices.h"
+#include "core/ring_pool.h"
+#include "core/switches.h"
+#include "core/thread.h"
+
+namespace rankscope::internal {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+using std::chrono::nanoseconds;
+
+// Recording makes no system call, so nothing wakes the shipper: it looks at least this often.
+constexpr nanoseconds kLongestPause = milliseconds(8);
+constexpr nanoseconds kShortestPause = microseconds(200);
+constexpr std::int64_t kRestAfterThrowNs = 100 * kMillisecondNs;
+constexpr int kWritesBetweenDrains = 4;
+
+struct RunningShipper {
+  std::mutex mutex;
+  std::weak_ptr<Shipper> shipper;
+};
+ProcessLocal<RunningShipper> running;
+
+void SetRunning(const std::shared_ptr<Shipper>& shipper) {
+  RunningShipper& state = running.Get();
+  const std::lock_guard lock(state.mutex);
+  state.shipper = shipper;
+}
+
+/// Long enough to mean "for ever", and short enough to add to any clock.
+nanoseconds Bounded(milliseconds timeout) {
+  return std::clamp<milliseconds>(timeout, milliseconds(0), std::chrono::hours(24 * 365));
+}
+
+}  // namespace
+
+Shipper::Shipper(const Config& config, std::shared_ptr<MetricsSink> sink)
+    : sink_(std::move(sink)),
+      spool_(config.spool),
+      exit_timeout_(config.exit_timeout),
+      source_(config),
+      source_id_(source_.batcher().source()) {}
+
+std::shared_ptr<Shipper> Shipper::Start(const Config& config, std::shared_ptr<MetricsSink> sink) {
+  auto shipper = std::make_shared<Shipper>(config, std::move(sink));
+  {
+    const SignalsBlocked blocked;  // The sink may start threads.
+    shipper->sink_->Open(shipper->source());
+  }
+  const Lock lock(shipper->mutex_);
+  shipper->thread_ = StartThread("rankscope", [shipper] { shipper->Run(); });
+  switches.shipping.store(true);
+  SetRunning(shipper);
+  return shipper;
+}
+
+std::shared_ptr<Shipper> Shipper::Running() {
+  RunningShipper& state = running.Get();
+  const std::lock_guard lock(state.mutex);
+  return state.shipper.lock();
+}
+
+void Shipper::Run() {
+  Lock lock(mutex_);
+  while (!abandoned_) {
+    nanoseconds pause = kLongestPause;
+    try {
+      pause = Step(lock);
+    } catch (const std::exception& error) {
+      Warn(fmt::format("the shipper failed, and tries again: {}", error.what()));
+    }
+    if (flushers_ > 0) changed_.notify_all();
+    if (close_by_ &&
+        (outbox().held().empty() || sink_state_.absent || Clock::now() >= *close_by_)) {
+      break;
+    }
+    if (pause.count() > 0) wake_.wait_for(lock, pause, [&] { return woken_; });
+    woken_ = false;
+  }
+  const auto left =
+      close_by_ && outbox().held().empty() ? *close_by_ - Clock::now() : nanoseconds();
+  CallSink(lock, [&] {
+    sink_->Close(std::max(milliseconds(0), std::chrono::duration_cast<milliseconds>(left)));
+  });
+  done_ = true;
+  changed_.notify_all();
+}
+
+nanoseconds Shipper::Step(Lock& lock) {
+  double fullest_ring = 0;
+  if (!close_by_) {
+    fullest_ring = source_.Drain();
+    const std::int64_t now_ns = NowNs();
+    if (now_ns >= next_second_ns_) {
+      next_second_ns_ = now_ns + kSecondNs;
+      source_.SampleCounters();
+      TrimRetiredRings();
+      ++heartbeats_wanted_;
+    }
+    source_.batcher().SealIfOld(now_ns);
+  }
+  return Pace(fullest_ring, Deliver(lock));
+}
+
+nanoseconds Shipper::Pace(double fullest_ring, bool wrote) {
+  // Aim to find the busiest ring a sixteenth full: that leaves room for a late wake-up, and costs
+  // a slow producer few wake-ups. Speed up at once, and slow down by degrees.
+  const double factor = std::min(1.25, 1 / (16 * std::max(fullest_ring, 1e-6)));
+  pause_ = std::clamp(std::chrono::duration_cast<nanoseconds>(pause_ * factor), kShortestPause,
+                      kLongestPause);
+  if (fullest_ring > 0.25 || (wrote && outbox().Next(sink_state_.window_bytes))) return {};
+  return close_by_ || flushers_ > 0 ? kShortestPause : pause_;
+}
+
+template <typename Call>
+bool Shipper::CallSink(Lock& lock, Call call) {
+  std::optional<std::string> failure;
+  lock.unlock();
+  try {
+    call();
+  } catch (const std::exception& error) {
+    failure = error.what();
+  } catch (...) {
+    failure = "an exception of an unknown type";
+  }
+  if (failure) Warn(fmt::format("the sink failed; rows wait in the buffer: {}", *failure));
+  lock.lock();
+  if (failure) sink_rests_until_ns_ = NowNs() + kRestAfterThrowNs;
+  return !failure && !abandoned_;
+}
+
+void Shipper::PollSink(Lock& lock) {
+  SinkState state;
+  const bool polled = CallSink(lock, [&] {
+    state = sink_->Poll();
+    if (!state.problem.empty() && state.problem != sink_state_.problem) Warn(state.problem);
+  });
+  if (!polled) {
+    sink_state_.connected = false;
+    return;
+  }
+  if (state.acknowledged) outbox().Confirm(*state.acknowledged);
+  if (state.connection != sink_state_.connection) {
+    outbox().Rewind();
+    ++heartbeats_wanted_;
+  }
+  if (!state.acknowledged) state.window_bytes = std::numeric_limits<std::size_t>::max();
+  sink_state_ = std::move(state);
+}
+
+bool Shipper::Write(Lock& lock, const Message& message) {
+  bool taken = false;
+  return CallSink(lock, [&] { taken = sink_->Write(message); }) && taken;
+}
+
+bool Shipper::Deliver(Lock& lock) {
+  if (NowNs() < sink_rests_until_ns_) return false;
+  PollSink(lock);
+  if (!sink_state_.connected || (close_by_ && outbox().held().empty())) return false;
+
+  if (heartbeats_done_ < heartbeats_wanted_) {
+    if (!heartbeat_ || heartbeat_answers_ < heartbeats_wanted_) {
+      heartbeat_ = source_.Heartbeat(sink_state_.clock_max_ns);
+      heartbeat_answers_ = heartbeats_wanted_;
+    }
+    if (!Write(lock, *heartbeat_)) return false;
+    heartbeats_done_ = heartbeat_answers_;
+    heartbeat_.reset();
+  }
+  for (int writes = 0; writes < kWritesBetweenDrains; ++writes) {
+    const Outbox::Entry next = outbox().Next(sink_state_.window_bytes);
+    if (next == nullptr || !Write(lock, *next)) return false;
+    outbox().MarkWritten();
+    if (!sink_state_.acknowledged) outbox().Confirm(next->seq);
+  }
+  return true;
+}
+
+bool Shipper::Flush(milliseconds timeout) {
+  const auto deadline = Clock::now() + Bounded(timeout);
+  const std::int64_t extension_deadline_ns = NowNs() + Bounded(timeout).count() / 2;
+  ForEachExtension([&](Extension& extension) { extension.Flush(extension_deadline_ns); });
+  Lock lock(mutex_);
+  if (close_by_) return outbox().held().empty();
+  source_.Flush();
+  const std::uint64_t seq = outbox().next_seq();
+  const std::uint64_t heartbeat = ++heartbeats_wanted_;
+  const auto delivered = [&] { return outbox().oldest_seq() >= seq; };
+  ++flushers_;
+  woken_ = true;
+  wake_.notify_one();
+  changed_.wait_until(lock, deadline,
+                      [&] { return done_ || (delivered() && heartbeats_done_ >= heartbeat); });
+  --flushers_;
+  return delivered();
+}
+
+RowTotals Shipper::Measure(Footprint& footprint) {
+  const Lock lock(mutex_);
+  if (!close_by_) source_.Drain();
+  footprint.buffer_bytes = outbox().bytes() + source_.batcher().encoder().bytes();
+  footprint.buffer_limit_bytes = source_.batcher().buffer_limit_bytes();
+  return source_.batcher().Totals();
+}
+
+RowTotals Shipper::Stop(bool exiting) {
+  // The time is shared out: a quarter at most for GPU timers, and the end for the spool.
+  const nanoseconds timeout = Bounded(exit_timeout_);
+  const nanoseconds reserve = std::min<nanoseconds>(timeout / 4, milliseconds(150));
+  const auto leave_by = Clock::now() + timeout - reserve;
+  const std::int64_t extension_deadline_ns = NowNs() + timeout.count() / 4;
+  ForEachExtension([&](Extension& extension) { extension.Stop(extension_deadline_ns, exiting); });
+  SetRunning(nullptr);
+
+  Lock lock(mutex_);
+  switches.shipping.store(false);
+  close_by_ = leave_by - reserve / 8;
+  try {
+    source_.Finish(sink_state_.clock_max_ns);
+  } catch (const std::exception& error) {
+    Warn(fmt::format("the last rows and the goodbye were lost: {}", error.what()));
+  }
+  woken_ = true;
+  wake_.notify_one();
+  // The sink itself may be what called exit.
+  if (std::this_thread::get_id() != thread_.get_id()) {
+    changed_.wait_until(lock, leave_by, [&] { return done_; });
+  }
+  abandoned_ = true;
+  const bool done = done_;
+  RowTotals totals = source_.batcher().Totals();
+  if (!outbox().held().empty()) Spool(totals);
+  lock.unlock();
+  if (done) {
+    thread_.join();
+  } else {
+    thread_.detach();
+  }
+  return totals;
+}
+
+void Shipper::Spool(const RowTotals& totals) {
+  std::string outcome = "set RANKSCOPE_SPOOL to keep such rows";
+  if (!spool_.empty()) {
+    try {
+      MessageFile file(spool_, source_id_);
+      file.Append(source_.Heartbeat(sink_state_.clock_max_ns));
+      for (const Outbox::Entry& message : outbox().held()) file.Append(*message);
+      outcome = fmt::format("they are in {}, for `rankscope import`", file.path());
+    } catch (const std::exception& error) {
+      outcome = fmt::format("the spool failed: {}", error.what());
+    }
+  }
+  if (totals.unconfirmed + totals.dropped == 0) return;
+  Warn(fmt::format("{} of {} rows were not confirmed at exit, and {} dropped before; {}",
+                   totals.unconfirmed, totals.recorded, totals.dropped, outcome));
+}
+
+}  // namespace rankscope::internal

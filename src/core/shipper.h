@@ -1,0 +1,85 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "core/source.h"
+#include "rankscope/config.h"
+#include "rankscope/sink.h"
+#include "rankscope/snapshot.h"
+
+namespace rankscope::internal {
+
+/// The thread that drains the rings and feeds the sink.
+///
+/// Its mutex is never held across a call to the sink. So when a sink blocks for ever, the thread
+/// that stops the recorder can still drain the rings, settle the account, write the spool and
+/// leave.
+class Shipper {
+ public:
+  /// Opens the sink and starts shipping. Throws if the sink refuses or no thread can be started.
+  static std::shared_ptr<Shipper> Start(const Config& config, std::shared_ptr<MetricsSink> sink);
+
+  /// The one that ships now, if any.
+  static std::shared_ptr<Shipper> Running();
+
+  Shipper(const Config& config, std::shared_ptr<MetricsSink> sink);
+
+  const std::string& source() const noexcept { return source_id_; }
+
+  bool Flush(std::chrono::milliseconds timeout);
+
+  /// The totals as of now. It also fills in the buffer's part of `footprint`.
+  RowTotals Measure(Footprint& footprint);
+
+  /// Call once, with recording switched off. `exiting` says that this is inside `exit`.
+  RowTotals Stop(bool exiting);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  using Clock = std::chrono::steady_clock;
+
+  void Run();
+  std::chrono::nanoseconds Step(Lock& lock);
+  std::chrono::nanoseconds Pace(double fullest_ring, bool wrote);
+  bool Deliver(Lock& lock);
+  void PollSink(Lock& lock);
+  bool Write(Lock& lock, const Message& message);
+  template <typename Call>
+  bool CallSink(Lock& lock, Call call);
+  void Spool(const RowTotals& totals);
+
+  Outbox& outbox() noexcept { return source_.batcher().outbox(); }
+
+  const std::shared_ptr<MetricsSink> sink_;
+  const std::string spool_;
+  const std::chrono::milliseconds exit_timeout_;
+  std::thread thread_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;     // For the shipper.
+  std::condition_variable changed_;  // For those who wait on it.
+  Source source_;
+  const std::string source_id_;
+  SinkState sink_state_;
+  std::optional<Message> heartbeat_;     // Made, and not yet taken by the sink.
+  std::uint64_t heartbeats_wanted_ = 1;  // Counts requests; one heartbeat answers all before it.
+  std::uint64_t heartbeat_answers_ = 0;
+  std::uint64_t heartbeats_done_ = 0;
+  std::int64_t next_second_ns_ = 0;
+  std::int64_t sink_rests_until_ns_ = 0;
+  std::chrono::nanoseconds pause_{0};
+  int flushers_ = 0;
+  bool woken_ = false;
+  std::optional<Clock::time_point> close_by_;  // Set once the goodbye is in the outbox.
+  bool abandoned_ = false;                     // Stop has moved on: change nothing more.
+  bool done_ = false;
+};
+
+}  // namespace rankscope::internal

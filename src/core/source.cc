@@ -1,0 +1,168 @@
+#include "core/source.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "core/comm_state.h"
+#include "core/extension.h"
+#include "core/json.h"
+#include "core/notices.h"
+#include "core/operation_table.h"
+#include "core/random.h"
+
+namespace rankscope::internal {
+namespace {
+
+// For each list in a heartbeat. Even if all of its text needs escaping, the message stays legal.
+constexpr std::size_t kMaxListRows = 2048;
+constexpr std::size_t kMaxListBytes = std::size_t{512} << 10;
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+template <typename Row>
+void Describe(const OperationStart& start, OpId::TextBuffer& op, Row& row) {
+  row.rank = start.rank;
+  row.op = start.op.Format(op);
+  row.name = start.name.text();
+  row.start_ns = start.start_ns;
+}
+
+}  // namespace
+
+Source::Source(const Config& config)
+    : batcher_(fmt::format("{:016x}", RandomBits()), config.buffer_bytes),
+      writer_(batcher_, config.rank),
+      reader_(writer_),
+      host_(HostName()),
+      role_(config.role),
+      attempt_(config.attempt) {}
+
+void Source::Flush() {
+  Drain();
+  Drain();  // Ends that came from another thread than their begins take a second round.
+  SampleCounters();
+  batcher_.Seal();
+}
+
+bool Source::ListState() {
+  bool whole = true;
+  std::size_t row_limit = 0;
+  std::size_t byte_limit = 0;
+  const auto begin_list = [&] {
+    row_limit = state_.rows() + kMaxListRows;
+    byte_limit = state_.bytes() + kMaxListBytes;
+  };
+  const auto add = [&](auto row) {
+    row.rank = writer_.Rank(row.rank);
+    if (state_.rows() < row_limit && state_.bytes() < byte_limit) {
+      state_.Add(row);
+    } else {
+      whole = false;
+    }
+  };
+
+  // Calls come before communicators, so that no pending call is beyond `enqueued_seq`.
+  begin_list();
+  reader_.ListPending(add);
+  begin_list();
+  ForEachExtension([&](Extension& extension) { extension.ListPending(add); });
+  begin_list();
+  OperationSlot::VisitOpen(false, [&](const OperationStart& start) {
+    OpId::TextBuffer op;
+    PendingRow row;
+    Describe(start, op, row);
+    row.what = "operation";
+    row.started = 1;
+    add(row);
+  });
+  begin_list();
+  CommState::List(add);
+  return whole;
+}
+
+Json Source::Header(const char* type, bool whole, std::optional<std::int64_t> clock_max_ns) {
+  auto notes = Notes();
+  if (!whole) {
+    notes["pending"] =
+        fmt::format("too much is open: a heartbeat's lists end after {} rows or {} KiB",
+                    kMaxListRows, kMaxListBytes >> 10);
+  }
+  if (const std::uint64_t overflows = NameOverflows()) {
+    notes["names"] = fmt::format("the limit of {} names was reached: {} more became \"(overflow)\"",
+                                 kMaxNames, overflows);
+  }
+  const RowTotals totals = batcher_.Totals();
+  Json header;
+  header["type"] = type;
+  header["source"] = batcher_.source();
+  header["progress_ns"] = reader_.progress_ns();
+  header["recorded"] = totals.recorded;
+  header["dropped"] = totals.dropped_by_reason;
+  header["notes"] = notes;
+  header["clock_max_ns"] = clock_max_ns ? Json(*clock_max_ns) : Json();
+  Json& process = header["process"];
+  process["host"] = host_;
+  process["pid"] = getpid();
+  process["program"] = program_invocation_short_name;
+  process["role"] = role_;
+  process["ranks"] = writer_.ranks();
+  process["attempt"] = attempt_;
+  process["started_ns"] = started_ns_;
+  process["version"] = RANKSCOPE_VERSION_TEXT;
+  header["time_ns"] = NowNs();
+  return header;
+}
+
+Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
+  Message message;
+  message.type = Message::Type::kHeartbeat;
+  const Outbox& outbox = batcher_.outbox();
+  Json header;
+  if (goodbye_) {
+    // The process's state may be another Recorder's by now, so repeat what the goodbye said.
+    header = Json::parse(goodbye_->header);
+    for (const char* key : {"seq", "first_row", "rows"}) header.erase(key);
+    header["type"] = "heartbeat";
+  } else {
+    header = Header("heartbeat", ListState(), clock_max_ns);
+  }
+  header["oldest"] = outbox.oldest_seq();
+  header["rows_before"] = outbox.confirmed_rows();
+  if (goodbye_) {
+    message.header = Dump(header);
+    message.payload = goodbye_->payload;
+  } else {
+    state_.Finish(header, message);
+  }
+  return message;
+}
+
+void Source::Finish(std::optional<std::int64_t> clock_max_ns) {
+  Drain();
+  Drain();
+  const bool whole = ListState();
+  reader_.AbandonOpen();
+  OperationSlot::VisitOpen(true, [&](const OperationStart& start) {
+    OpId::TextBuffer op;
+    OperationRow row;
+    Describe(start, op, row);
+    row.status = ToString(Status::kUnfinished);
+    writer_.Add(row);
+  });
+  SampleCounters();
+  batcher_.FreezeDrops();
+  batcher_.Seal();
+  Json header = Header("goodbye", whole, clock_max_ns);
+  batcher_.Push(Message::Type::kGoodbye, header, state_, 0);
+  goodbye_ = batcher_.outbox().held().back();
+  CommState::ForgetClosed();
+}
+
+}  // namespace rankscope::internal

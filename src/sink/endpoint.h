@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+namespace rankscope::internal {
+
+struct Endpoint {
+  enum class Scheme { kTcp, kIpc, kFile };
+
+  /// Throws ConfigError with the cause alone; the caller knows which setting it was.
+  static Endpoint Parse(const std::string& text);
+
+  Scheme scheme = Scheme::kTcp;
+  std::string target;  ///< A host without brackets, or a path.
+  int port = 0;
+};
+
+/// The 32 bytes of a CURVE key that is given as Z85 or hex. Throws ConfigError, as above.
+std::string DecodeKey(const std::string& text);
+
+}  // namespace rankscope::internal
