@@ -157,7 +157,7 @@ class _Job:
                 f"these files hold {logged[widest]:,}."
             )
 
-        rows = []
+        rows: list[dict[str, Any]] = []
         for process in self._processes.values():
             self._describe(process, unique)
             rows += (

@@ -33,7 +33,8 @@ def read_log(path: Path, bad_lines: list[int]) -> Iterator[dict[str, Any]]:
 
 def _records(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     """Each line, but an object that was indented over several lines stays whole."""
-    first, gathered = 0, []
+    first = 0
+    gathered: list[str] = []
     for number, line in enumerate(lines, start=1):
         if gathered or line.rstrip() == "{":
             first = first if gathered else number

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,21 +25,32 @@ _BUS_TRAFFIC = {
 _DIGITS = 9  # One byte a second.
 
 
-def _real(values: pa.Array) -> pa.Array:
-    return values.cast(pa.float64(), safe=False)
+def _reals(values: pa.Array) -> npt.NDArray[np.float64]:
+    """With NaN for null."""
+    return np.asarray(values.cast(pa.float64(), safe=False))
 
 
-def bandwidths(
-    kind: pa.DictionaryArray, comm_size: pa.Array, size: pa.Array, duration_ns: pa.Array
-) -> tuple[pa.Array, pa.Array]:
-    """Algorithm and bus bandwidth in GB/s. Null where either is unknown or means nothing."""
-    traffic = [_BUS_TRAFFIC.get(name, (None, None)) for name in kind.dictionary.to_pylist()]
+def _column(values: npt.NDArray[np.float64]) -> pa.Array:
+    return pa.array(values.round(_DIGITS), pa.float64(), mask=~np.isfinite(values))
+
+
+def with_bandwidths(collectives: pa.RecordBatch) -> pa.RecordBatch:
+    """Fills in both, in GB/s, for conformed rows. They are null where they would mean nothing.
+
+    So a call that failed or did not finish has none: its bytes may not have moved.
+    """
+    columns = dict(zip(collectives.schema.names, collectives.columns, strict=True))
+    kind, status = columns["kind"], columns["status"]
+    known = pc.index_in(kind.dictionary, pa.array(_BUS_TRAFFIC, pa.string())).take(kind.indices)
     scale, shared = (
-        pa.array([pair[i] for pair in traffic], pa.float64()).take(kind.indices) for i in (0, 1)
+        _reals(pa.array(factors, pa.float64()).take(known))
+        for factors in zip(*_BUS_TRAFFIC.values(), strict=True)
     )
-    timed = pc.and_(pc.greater(duration_ns, 0), pc.is_valid(scale))
-    algorithm = pc.divide(_real(size), pc.if_else(timed, _real(duration_ns), None))
-    ranks = pc.if_else(pc.greater(comm_size, 0), _real(comm_size), None)
-    share = pc.if_else(pc.equal(shared, 0.0), 1.0, pc.divide(pc.subtract(ranks, 1.0), ranks))
-    bus = pc.multiply(algorithm, pc.multiply(scale, share))
-    return pc.round(algorithm, _DIGITS), pc.round(bus, _DIGITS)
+    failed = pc.not_equal(status.dictionary, pa.scalar("ok", pa.string())).take(status.indices)
+    ranks, duration_ns = _reals(columns["comm_size"]), _reals(columns["duration_ns"])
+    timed = (duration_ns > 0) & (scale > 0) & (_reals(failed) != 1)
+    with np.errstate(all="ignore"):
+        algorithm = np.where(timed, _reals(columns["bytes"]) / duration_ns, np.nan)
+        bus = algorithm * scale * np.where(shared == 0, 1, (ranks - 1) / ranks)
+    columns["algbw_gb_per_s"], columns["busbw_gb_per_s"] = _column(algorithm), _column(bus)
+    return pa.RecordBatch.from_pydict(columns)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankscope.store.bandwidth import bandwidths
 from rankscope.store.schema import TABLES
 
 Rows: TypeAlias = "pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]"
@@ -20,6 +19,7 @@ REPLACED = ("communicators", "pending")
 SNAPSHOTS = ("sources", *REPLACED)
 
 _TYPES = {"text": pa.string(), "int": pa.int64(), "float": pa.float64()}
+_ENCODED_TYPES = _TYPES | {"text": pa.dictionary(pa.int32(), pa.string())}
 
 
 @cache
@@ -41,6 +41,8 @@ def _from_dicts(table: str, rows: Sequence[Mapping[str, Any]]) -> pa.Table:
 def _fit(values: pa.Array | pa.ChunkedArray, wanted: pa.DataType) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if values.type == wanted != pa.string():
+        return values
     if wanted != pa.string():
         return values.cast(wanted, safe=wanted != pa.float64())
     if pa.types.is_dictionary(values.type) and values.type.value_type == wanted:
@@ -53,8 +55,10 @@ def conform(table: str, rows: Rows) -> pa.RecordBatch:
     data = rows if isinstance(rows, pa.Table | pa.RecordBatch) else _from_dicts(table, rows)
     given = dict(zip(data.schema.names, data.columns, strict=True))
     columns = {
-        name: _fit(given[name] if name in given else pa.nulls(data.num_rows, wanted), wanted)
-        for name, wanted in zip(arrow_schema(table).names, arrow_schema(table).types, strict=True)
+        column.name: _fit(given[column.name], _TYPES[column.type])
+        if column.name in given
+        else pa.nulls(data.num_rows, _ENCODED_TYPES[column.type])
+        for column in TABLES[table].columns
     }
     return pa.RecordBatch.from_pydict(columns)
 
@@ -62,20 +66,6 @@ def conform(table: str, rows: Rows) -> pa.RecordBatch:
 def plain(table: str, rows: Rows) -> pa.Table:
     """The rows with exactly the table's columns, and its plain types."""
     return pa.Table.from_batches([conform(table, rows)]).cast(arrow_schema(table))
-
-
-def with_bandwidths(collectives: pa.RecordBatch) -> pa.RecordBatch:
-    """A call that failed or did not finish has none: its bytes may not have moved."""
-    columns = dict(zip(collectives.schema.names, collectives.columns, strict=True))
-    status = columns["status"]
-    moved = pc.equal(status.dictionary, "ok").take(status.indices).fill_null(True)
-    columns["algbw_gb_per_s"], columns["busbw_gb_per_s"] = bandwidths(
-        columns["kind"],
-        columns["comm_size"],
-        columns["bytes"],
-        pc.if_else(moved, columns["duration_ns"], None),
-    )
-    return pa.RecordBatch.from_pydict(columns)
 
 
 def start_columns(table: str) -> list[str]:
@@ -91,7 +81,7 @@ def time_range(table: str, rows: pa.RecordBatch) -> tuple[int | None, int | None
         return None, None
     start = end = pc.coalesce(*(rows.column(name) for name in names))
     if "duration_ns" in rows.schema.names:
-        end = pc.add(start, rows.column("duration_ns").fill_null(0))
+        end = pc.add(start, rows.column("duration_ns").fill_null(pa.scalar(0, pa.int64())))
     return pc.min(start).as_py(), pc.max(end).as_py()
 
 

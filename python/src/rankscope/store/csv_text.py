@@ -15,41 +15,99 @@ import pyarrow.csv
 
 from rankscope.store.columns import arrow_schema
 
-# The last four signs are the full-width ones, which some spreadsheets also take.
-_NEEDS_ESCAPE = r"^(?:['\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
-_WRITE = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
 MAX_LINE_BYTES = 4 << 20
+
+# The last four signs are the full-width ones, which some spreadsheets also take.
+_FORMULA = r"^(?:['\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
+# Semicolons and tabs too: a spreadsheet that splits there could find a formula behind one.
+_STRUCTURAL = r'[",;\t\r\n]|^ | $'
+_SPECIAL = pc.MatchSubstringOptions(f"{_FORMULA}|{_STRUCTURAL}")
+_JOIN = pc.JoinOptions(null_handling="replace", null_replacement="")
+
+
+def _text(value: str | None) -> pa.Scalar:
+    """Given a bare Python value, Arrow spends far longer on guessing its type."""
+    return pa.scalar(value, pa.string())
 
 
 def header(columns: Sequence[str]) -> bytes:
     return ",".join(columns).encode() + b"\n"
 
 
-def _escape(text: pa.Array) -> tuple[pa.Array, bool]:
-    """Also makes empty text null, since a CSV cell cannot be relied on to tell them apart."""
-    risky = pc.match_substring_regex(text, _NEEDS_ESCAPE)
-    escaped = bool(risky.true_count)
-    if escaped:
-        text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
-    empty = pc.equal(text, "")
-    return pc.if_else(empty, None, text) if empty.true_count else text, escaped
+def _as_cells(text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+    """The text escaped and quoted where it must be; and, if any was escaped, which."""
+    if not pc.match_substring_regex(text, options=_SPECIAL).true_count:
+        return text, None
+    formula = pc.match_substring_regex(text, _FORMULA)
+    text = pc.if_else(formula, pc.binary_join_element_wise(_text("'"), text, _text("")), text)
+    doubled = pc.replace_substring(text, '"', '""')
+    quoted = pc.binary_join_element_wise(_text('"'), doubled, _text('"'), _text(""))
+    cells = pc.if_else(pc.match_substring_regex(text, _STRUCTURAL), quoted, text)
+    return cells, formula if formula.true_count else None
+
+
+def _expand(cells: pa.Array, indices: pa.Array) -> pa.Array | str:
+    """The cell of each row, or the one cell that they all have."""
+    if not indices.null_count:
+        extremes = pc.min_max(indices)
+        if extremes[0] == extremes[1]:
+            return cells[extremes[0].as_py()].as_py() or ""
+    return cells.take(indices)
+
+
+def _number_cells(values: pa.Array) -> pa.Array | str:
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), pa.scalar(None, values.type), values)
+    elif not values.null_count and values[0] == values[-1]:
+        extremes = pc.min_max(values)
+        if extremes[0] == extremes[1]:
+            values = values[:1]
+    cells = values.cast(pa.string())
+    return cells if len(cells) > 1 else cells[0].as_py() or ""
 
 
 def encode(rows: pa.RecordBatch) -> tuple[pa.Buffer, list[str]]:
-    """The lines of conformed rows, and the columns in which text was escaped."""
-    columns, escaped = {}, []
+    """The lines of rows whose text is dictionary-encoded, and the columns that had an escape.
+
+    This is a collector's main cost. So text is examined once for each dictionary, not for each
+    row, and neighbouring columns that hold one value throughout are joined only once.
+    """
+    if not rows.num_rows:
+        return pa.py_buffer(b""), []
+    pieces: list[pa.Array | str] = []
+    escaped = []
+    words, cells, formulas = pa.nulls(0), pa.nulls(0), None
     for name, values in zip(rows.schema.names, rows.columns, strict=True):
-        if pa.types.is_dictionary(values.type):
-            dictionary, changed = _escape(values.dictionary)
-            values = dictionary.take(values.indices)
-            if changed:
+        if values.null_count == len(values):
+            piece: pa.Array | str = ""
+        elif pa.types.is_dictionary(values.type):
+            if not words.equals(values.dictionary):  # Columns often share one.
+                words = values.dictionary
+                cells, formulas = _as_cells(words)
+            piece = _expand(cells, values.indices)
+            if formulas is not None and formulas.take(values.indices).true_count:
                 escaped.append(name)
-        elif pa.types.is_floating(values.type):
-            values = pc.if_else(pc.is_nan(values), None, values)
-        columns[name] = values
-    sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.RecordBatch.from_pydict(columns), sink, _WRITE)
-    return sink.getvalue(), escaped
+        else:
+            piece = _number_cells(values)
+        if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
+            pieces[-1] += "," + piece
+        else:
+            pieces.append(piece)
+    return _join(pieces, rows.num_rows), escaped
+
+
+def _join(pieces: list[pa.Array | str], rows: int) -> pa.Buffer:
+    last = pieces[-1]
+    if isinstance(last, str):
+        pieces[-1] = last + "\n"
+        if len(pieces) == 1:
+            return pa.py_buffer(f"{last}\n".encode() * rows)
+    else:
+        pieces[-1] = pc.binary_join_element_wise(last, _text("\n"), _text(""), options=_JOIN)
+    arguments = [_text(piece) if isinstance(piece, str) else piece for piece in pieces]
+    lines = pc.binary_join_element_wise(*arguments, _text(","), options=_JOIN)
+    _, offsets, data = lines.buffers()
+    return data[: memoryview(offsets).cast("i")[rows]]
 
 
 def to_csv(rows: pa.Table) -> bytes:

@@ -85,7 +85,8 @@ class Source:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Source:
         known = {key: value for key, value in record.items() if key in _FIELDS}
-        return cls(**known | {"batches": SequenceRanges(record.get("batches", []))})
+        known["batches"] = SequenceRanges(record.get("batches", []))
+        return cls(**known)
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Source:

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from rankscope.errors import RankscopeError, WriteError
 from rankscope.store import csv_text, lock
-from rankscope.store.columns import REPLACED, SNAPSHOTS, Rows, conform, plain, with_bandwidths
+from rankscope.store.bandwidth import with_bandwidths
+from rankscope.store.columns import REPLACED, SNAPSHOTS, Rows, conform, plain
 from rankscope.store.folder import RETIRED, Folder
 from rankscope.store.manifest import MANIFEST, Expired, FileEntry, Manifest, read_manifest, table_of
 from rankscope.store.schema import TABLES
@@ -263,7 +264,8 @@ class RunWriter:
                     source.expired += count
 
     def _write_retired(self, final: bool) -> None:
-        if final and self._others.pop(RETIRED, None):
+        if final and RETIRED in self._others:
+            del self._others[RETIRED]
             self._unlisted.append(RETIRED)
         if lines := self._state.retired_lines:
             entry = self._others.get(RETIRED, FileEntry(RETIRED))
