@@ -1,0 +1,16 @@
+function(rankscope_example target source library)
+  add_executable(${target} ${source})
+  rankscope_warnings(${target})
+  target_link_libraries(${target} PRIVATE ${library} ${ARGN})
+endfunction()
+
+rankscope_example(example_scopes scopes.cc rankscope::rankscope Threads::Threads)
+rankscope_example(example_planner planner.cc rankscope::rankscope)
+if(TARGET rankscope::nccl)
+  rankscope_example(example_nccl nccl.cc rankscope::nccl CUDA::cudart)
+endif()
+
+add_subdirectory(reshard)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/mlir/CMakeLists.txt)
+  add_subdirectory(mlir)
+endif()
