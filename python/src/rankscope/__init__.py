@@ -9,9 +9,11 @@ from rankscope._version import __version__
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
+    from rankscope.server import MetricsServer
     from rankscope.store.run import Run, open_run
 
 __all__ = [
+    "MetricsServer",
     "RankscopeError",
     "Run",
     "__version__",
@@ -20,6 +22,7 @@ __all__ = [
 
 # Imported on first use, so that `import rankscope` loads no heavy library.
 _LAZY = {
+    "MetricsServer": "rankscope.server",
     "Run": "rankscope.store.run",
     "open_run": "rankscope.store.run",
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from pathlib import Path
 from typing import Annotated
@@ -11,16 +10,16 @@ import typer
 
 from rankscope.cli.collecting import (
     STALLED_AFTER_NS,
+    Http,
     Insecure,
     Keep,
     Settings,
     StalledAfter,
     collecting,
     key_from_environment,
+    stop_signals,
 )
 from rankscope.views.live_line import LiveLine
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def collect(
@@ -30,6 +29,7 @@ def collect(
     listen: Annotated[
         str, typer.Option("--listen", metavar="ENDPOINT", help="tcp://HOST:PORT or ipc://PATH.")
     ] = "tcp://127.0.0.1:5555",
+    http: Http = None,
     keep: Keep = None,
     insecure: Insecure = False,
     stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
@@ -43,12 +43,12 @@ def collect(
       rankscope collect --listen tcp://127.0.0.1:5555 --out my-run
       RANKSCOPE_ENDPOINT=tcp://127.0.0.1:5555 ./my_job
     """
-    settings = Settings(str(out), listen, key_from_environment(), insecure, keep, stalled_after_ns)
+    settings = Settings(
+        str(out), listen, key_from_environment(), insecure, keep, stalled_after_ns, http
+    )
     line = LiveLine()
-    received: list[int] = []
-    handlers = {n: signal.signal(n, lambda n, _: received.append(n)) for n in _STOP_SIGNALS}
     try:
-        with collecting(settings, line) as collector:
+        with stop_signals() as received, collecting(settings, line) as collector:
             line.warn(f"collecting into {out}; set RANKSCOPE_ENDPOINT={collector.endpoint}")
             while collector.running and not received:
                 stats = collector.stats()
@@ -56,8 +56,6 @@ def collect(
                 time.sleep(0.1)
     finally:
         line.clear()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
     stats = collector.stats()
     line.warn(
         f"stopped; {out} has stored {stats.stored:,} rows, and {stats.dropped:,} were dropped"

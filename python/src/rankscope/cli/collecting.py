@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
@@ -16,12 +17,22 @@ from rankscope.views.live_line import LiveLine
 
 if TYPE_CHECKING:
     from rankscope.collect.collector import Collector
+    from rankscope.views.http.service import HttpService
 
 Keep = Annotated[
     int | None, size_option("--keep", "Delete the oldest whole files beyond this size, as in 2GB.")
 ]
 Insecure = Annotated[
     bool, typer.Option("--insecure", help="Allow listening beyond loopback with no key.")
+]
+Http = Annotated[
+    str | None,
+    typer.Option(
+        "--http",
+        metavar="ADDRESS",
+        help="Serve the page, reports and metrics on PORT or HOST:PORT. Beyond loopback it needs"
+        " RANKSCOPE_HTTP_TOKEN.",
+    ),
 ]
 StalledAfter = Annotated[
     int,
@@ -42,25 +53,63 @@ class Settings:
     insecure: bool
     keep_bytes: int | None
     stalled_after_ns: int
+    http: str | None
 
 
 def key_from_environment() -> str | None:
     return os.environ.get("RANKSCOPE_KEY") or None
 
 
+def token_from_environment() -> str | None:
+    return os.environ.get("RANKSCOPE_HTTP_TOKEN") or None
+
+
+@contextlib.contextmanager
+def stop_signals() -> Iterator[list[int]]:
+    """Yields a list to which each SIGINT and SIGTERM is added."""
+    received: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = {n: signal.signal(n, lambda n, _: received.append(n)) for n in stops}
+    try:
+        yield received
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _serving(settings: Settings, line: LiveLine) -> Iterator[HttpService | None]:
+    if settings.http is None:
+        yield None
+        return
+    from rankscope.views.http.service import HttpService
+
+    token = token_from_environment()
+    service = HttpService(
+        [settings.out], settings.http, token=token, warn=line.warn, beside_collector=True
+    )
+    with contextlib.closing(service):
+        yield service
+
+
 @contextlib.contextmanager
 def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
     from rankscope.collect.collector import Collector
 
-    collector = Collector(
-        settings.out,
-        listen=settings.listen,
-        key=settings.key,
-        insecure=settings.insecure,
-        keep_bytes=settings.keep_bytes,
-        warn=line.warn,
-    )
-    with collector, contextlib.ExitStack() as beside:
+    with contextlib.ExitStack() as beside:
+        http = beside.enter_context(_serving(settings, line))
+        collector = Collector(
+            settings.out,
+            listen=settings.listen,
+            key=settings.key,
+            insecure=settings.insecure,
+            keep_bytes=settings.keep_bytes,
+            on_commit=None if http is None else http.on_commit,
+            warn=line.warn,
+        )
+        beside.enter_context(collector)
+        if http is not None:
+            line.warn(f"serving {http.url}")
         if settings.stalled_after_ns:
             beside.enter_context(watching_for_stalls(settings.out, settings.stalled_after_ns, line))
         yield collector

@@ -14,7 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from rankscope._version import __version__
-from rankscope.cli import collect, diff, export, import_, report, status, why
+from rankscope.cli import collect, diff, doctor, export, import_, report, serve, status, why
 from rankscope.cli import run as run_command
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import warn
@@ -38,6 +38,8 @@ app.command("report")(report.report)
 app.command("diff")(diff.diff)
 app.command("import")(import_.import_)
 app.command("export")(export.export)
+app.command("serve")(serve.serve)
+app.command("doctor")(doctor.doctor)
 
 
 def _print_version(wanted: bool) -> None:

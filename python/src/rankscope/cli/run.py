@@ -17,6 +17,7 @@ import typer
 
 from rankscope.cli.collecting import (
     STALLED_AFTER_NS,
+    Http,
     Insecure,
     Keep,
     Settings,
@@ -58,6 +59,7 @@ def run(
         str | None,
         typer.Option("--advertise", metavar="HOST", help="The address that ranks are given."),
     ] = None,
+    http: Http = None,
     keep: Keep = None,
     insecure: Insecure = False,
     stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
@@ -79,7 +81,7 @@ def run(
         _warn(f"{command[0]}: {'is not executable' if exists else 'command not found'}")
         raise typer.Exit(_EXIT_NOT_EXECUTABLE if exists else _EXIT_NOT_FOUND)
     with _folder(out) as folder:
-        settings = Settings(str(folder), str(address), key, insecure, keep, stalled_after_ns)
+        settings = Settings(str(folder), str(address), key, insecure, keep, stalled_after_ns, http)
         status = _collect_while_running(command, settings, advertise, monitor)
     with _never_fatal("print the report"):
         _print_report(folder)

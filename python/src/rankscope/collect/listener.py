@@ -59,14 +59,7 @@ class Listener:
         self._handshakes.connect("inproc://handshakes")
         if key is None:
             return
-        if not zmq.has("curve"):
-            raise RankscopeError("RANKSCOPE_KEY is set, but this pyzmq was built without CURVE")
-        try:
-            secret = bytes.fromhex(key) if len(key) == 64 else z85.decode(key.encode())
-        except struct.error:
-            raise bad_key() from None
-        self._public_key = z85.decode(zmq.curve_public(z85.encode(secret)))
-        self._socket.curve_secretkey = secret
+        self._socket.curve_secretkey, self._public_key = key_pair(key)
         self._socket.curve_server = True
         # Without this gate (ZAP), knowing the public key would be enough to connect.
         self._gate = self._context.socket(zmq.REP)
@@ -129,6 +122,17 @@ class Listener:
         if isinstance(self.endpoint, IpcEndpoint):
             with contextlib.suppress(OSError):
                 os.unlink(self.endpoint.path)
+
+
+def key_pair(key: str) -> tuple[bytes, bytes]:
+    """The secret and public CURVE keys that both ends use."""
+    if not zmq.has("curve"):
+        raise RankscopeError("RANKSCOPE_KEY is set, but this pyzmq was built without CURVE")
+    try:
+        secret = bytes.fromhex(key) if len(key) == 64 else z85.decode(key.encode())
+    except struct.error:
+        raise bad_key() from None
+    return secret, z85.decode(zmq.curve_public(z85.encode(secret)))
 
 
 def _check_path_is_free(endpoint: IpcEndpoint) -> None:

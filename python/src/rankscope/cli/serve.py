@@ -1,0 +1,43 @@
+"""`rankscope serve`."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import Annotated
+
+import typer
+
+from rankscope.cli.collecting import stop_signals, token_from_environment
+from rankscope.cli.options import Runs
+from rankscope.views.terminal import warn
+
+
+def serve(
+    runs: Runs,
+    http: Annotated[
+        str,
+        typer.Option("--http", metavar="ADDRESS", help="PORT or HOST:PORT. 0 is any free port."),
+    ] = "127.0.0.1:8080",
+) -> None:
+    """Serve a run's page, reports and metrics over HTTP, until SIGINT or SIGTERM.
+
+    Beyond loopback it needs a bearer token, in RANKSCOPE_HTTP_TOKEN.
+
+    \b
+    Example:
+      rankscope serve my-run --http 8080
+    """
+    from rankscope.store.run import open_run
+    from rankscope.views.http.service import HttpService
+
+    open_run(*runs).close()  # Refuses what is not a run.
+    with (
+        stop_signals() as received,
+        contextlib.closing(
+            HttpService(runs, http, token=token_from_environment(), warn=warn)
+        ) as service,
+    ):
+        warn(f"serving {service.url}")
+        while not received:
+            time.sleep(0.1)

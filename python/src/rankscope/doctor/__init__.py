@@ -1,0 +1,1 @@
+"""What works on this host, and what to do about what does not. It changes nothing."""

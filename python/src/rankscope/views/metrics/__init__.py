@@ -1,0 +1,1 @@
+"""`/metrics`: a run in Prometheus's text format."""
