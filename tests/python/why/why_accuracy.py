@@ -54,9 +54,11 @@ def run_case(seed):
     """The job, the ranks at fault, the verdict, and whether that is right."""
     job = draw_job(seed)
     tables, faulty = simulate(job)
-    with tempfile.TemporaryDirectory() as folder:
-        with open_run(write_run(Path(folder), **tables), threads=1) as run:
-            verdict = diagnose(run)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_run(write_run(Path(folder), **tables), threads=1) as run,
+    ):
+        verdict = diagnose(run)
     expected = ("stalled",) if job.hung else ("slow",) if job.late else ("healthy", "inconclusive")
     right = verdict.verdict in expected and {party.rank for party in verdict.culprits} == faulty
     return job, faulty, verdict, right

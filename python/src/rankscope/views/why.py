@@ -6,7 +6,6 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from rankscope.analysis.words import format_ranks, join_words
@@ -25,32 +24,28 @@ def headline(verdict: Verdict) -> Text:
 
 
 def render(verdict: Verdict) -> RenderableType:
-    facts = Table.grid(padding=(0, 2))
-    facts.add_column(style="bold", no_wrap=True)
-    facts.add_column(overflow="fold")
-    for label, words in (
-        ("Culprits", _parties(verdict.culprits)),
-        ("Waiting", _parties(verdict.waiting)),
-        ("Blocking", join_words([str(call) for call in verdict.blocking])),
-    ):
-        if words:
-            facts.add_row(label, Text(safe(words)))
-
-    lines = Table.grid(padding=(0, 1))
-    lines.add_column()
-    lines.add_column(overflow="fold")
+    facts = [
+        Text.assemble((f"{label:10}", "bold"), safe(words))
+        for label, words in (
+            ("Culprits", _parties(verdict.culprits)),
+            ("Waiting", _parties(verdict.waiting)),
+            ("Blocking", join_words([str(call) for call in verdict.blocking])),
+        )
+        if words
+    ]
+    findings = []
     seen: Counter[str] = Counter()
     for evidence in verdict.evidence:
         seen[evidence.finding] += 1
         if seen[evidence.finding] <= _LINES_A_FINDING and evidence.text != verdict.reason:
-            lines.add_row("-", Text(safe(evidence.text)))
+            findings.append(Text(f"- {safe(evidence.text)}"))
     if left_out := sum(max(0, number - _LINES_A_FINDING) for number in seen.values()):
-        lines.add_row("-", Text(f"{left_out:,} more like these are in `rankscope why --json`."))
+        findings.append(Text(f"- `rankscope why --json` has {left_out:,} more like these."))
 
-    parts: list[RenderableType] = [headline(verdict)]
-    for table in (facts, lines):
-        parts += [Text(), table] if table.row_count else []
-    return Group(*parts)
+    lines = [headline(verdict)]
+    for paragraph in (facts, findings):
+        lines += [Text(), *paragraph] if paragraph else []
+    return Group(*lines)
 
 
 def _parties(parties: list[Party]) -> str:

@@ -35,7 +35,8 @@ def measure_own_time(matching: Matching) -> OwnTime:
                 SELECT party, source_key, start_ns, duration_ns, start_ns + duration_ns AS end_ns,
                        coalesce(max(start_ns + duration_ns) OVER (
                            PARTITION BY party ORDER BY start_ns
-                           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), start_ns) AS busy_until
+                           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                       ), start_ns) AS busy_until
                 FROM {matching.rows} WHERE start_ns IS NOT NULL
             ), clock AS (
                 SELECT party, start_ns, sum(({gap})::DOUBLE) OVER so_far AS own_ns,

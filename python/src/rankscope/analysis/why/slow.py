@@ -57,7 +57,8 @@ def explain_slowness(matching: Matching, minimum: MinLateness) -> Verdict:
             reason += f", though {job.names(lateness.uneven)} have more work than the rest"
         return Verdict("healthy", reason=f"{reason}.", evidence=context + doubts.all)
 
-    headlines, evidence, blocking, waiting = [], [], [], set()
+    headlines, blocking, waiting = [], [], set()
+    evidence: list[Evidence] = []
     if culprits:
         waiting = _waiters(matching, lateness, culprits)
         headline, evidence = _explain_culprits(matching, names, culprits, len(waiting))

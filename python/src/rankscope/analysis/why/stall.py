@@ -77,12 +77,12 @@ def _from_graph(
         elif parties:
             party = parties[0]
             meetings = sorted(awaited[party], key=lambda meeting: meeting.first.order)
-            absence: Absence = meetings[0].missing[party]
-            if absence != "silent" and not _is_settled(job, graph, party, meetings, limit_ns):
+            if not _is_settled(job, graph, party, meetings, limit_ns):
                 return None
-            # Of the calls that await it, those it must reach first are the ones that block.
-            meetings = _earliest(meetings)
-            roots.add(text.absent(party, absence, meetings), parties, text.doing(party, absence))
+            meetings = _due_first(graph, meetings)
+            absence = meetings[0].missing[party]
+            headline = text.doing(party, absence, meetings)
+            roots.add(text.absent(party, absence, meetings), parties, headline)
         elif meetings[0] in ends:
             continue
         else:
@@ -114,14 +114,17 @@ def _from_graph(
     )
 
 
-def _earliest(meetings: list[Meeting]) -> list[Meeting]:
-    """Leaves out collectives behind another on the same communicator."""
-    first: dict[tuple[str | None, int | None, int | None], Meeting] = {}
-    for meeting in sorted(meetings, key=lambda meeting: meeting.first.seq or 0):
-        call = meeting.first
-        pair = (call.comm_rank, call.peer) if call.kind in ("send", "recv") else (None, None)
-        first.setdefault((call.comm_id, *pair), meeting)
-    return list(first.values())
+def _due_first(graph: WaitGraph, meetings: list[Meeting]) -> list[Meeting]:
+    """Of the calls that await a root, those that block: it can be due at only one place.
+
+    A call that also lacks a blocked member comes later. Of the rest, the fullest is taken.
+    """
+
+    def rank(meeting: Meeting) -> tuple[bool, int]:
+        return not any(graph.edges.get(party) for party in meeting.missing), len(meeting.present)
+
+    best = max(map(rank, meetings))
+    return [meeting for meeting in meetings if rank(meeting) == best]
 
 
 def _is_settled(
@@ -171,7 +174,7 @@ def _from_operations(
         roots = _Roots()
         for party in culprits:
             absence: Absence = "silent" if party.source in text.lost else "compiling"
-            roots.add(text.holds_up(party, absence, operation), [], text.doing(party, absence))
+            roots.add(text.holds_up(party, absence, operation), [], text.doing(party, absence, []))
         if not culprits:
             roots.add(text.no_progress(operation), [])
         reason = text.reason(roots.headlines, culprits, waiting)

@@ -56,24 +56,23 @@ class StallText:
             words += f", and {plural(len(waiting), noun)} {verb} on {whom}"
         return sentence(words)
 
-    def doing(self, party: Party, absence: Absence) -> str:
+    def doing(self, party: Party, absence: Absence, meetings: list[Meeting]) -> str:
+        """The most telling thing to say of a root, which `meetings` await."""
         name, process = self._job.name(party), self._job.process(party)
         inside = self._pending.inside(party)
+        call = self._awaited(meetings[0], party) if meetings else "its next call"
         if process is None:
             return f"{name} has never reported"
         if absence == "silent":
             last = f" (last seen in {inside[-1]})" if inside else ""
             return f"{name} is {unknown_since(process)}{last}"
         if absence == "not_started":
-            busy = f" and is in {inside[-1]}" if inside else ""
-            return f"{name} has enqueued a call that has not started{busy}"
+            return f"{name} enqueued {call}, but it has not started"
         if inside:
             return f"{name} has been in {inside[-1]}{inside[-1].since()}"
-        if process.imported:
-            return f"{name} has stopped making calls"
-        if process.state == "closed":
-            return f"{name} has exited"
-        return f"{name} is outside of any scope and has stopped making calls"
+        if process.state == "closed" and not process.imported:
+            return f"{name} exited without enqueuing {call}"
+        return f"{name} never enqueued {call}"
 
     def _state(self, party: Party) -> dict[str, Any]:
         process = self._job.process(party)
@@ -101,7 +100,7 @@ class StallText:
             "never_enqueued": f"{name} never enqueued {calls}",
             "not_started": f"{name} enqueued {calls}, but it has not started: earlier work holds"
             " up its stream",
-            "silent": f"{self.doing(party, absence)}, and is awaited for {calls}",
+            "silent": f"{self.doing(party, absence, meetings)}, and is awaited for {calls}",
             "compiling": f"{name} is still compiling op {first.op}",
         }[absence]
         if absence != "compiling" and (first.op or first.origin):
@@ -187,10 +186,10 @@ class StallText:
             if not meeting.missing:
                 continue
             item = _longest([item for item in meeting.present if item.party in parties])
-            verb = "has" if len(parties) == 1 else "have"
+            verb = "waits" if len(parties) == 1 else "wait"
             words = (
-                f"{self._job.names(parties)} {verb} waited on {self._job.names(meeting.missing)}"
-                f" in {item}{item.since()}"
+                f"{self._job.names(parties)} {verb} on {self._job.names(meeting.missing)}"
+                f" in {item}{item.since() and f', open{item.since()}'}"
             )
             data = {**asdict(item.call), "on": ranks_of(meeting.missing), **_describe(item)}
             evidence.append(Evidence("waiting", sentence(words), ranks_of(parties), data))
