@@ -32,7 +32,7 @@ def draw_job(seed):
         steps=int(random.integers(10, 31)),
         microbatches=int(random.integers(1, 4)),
         compute_ns=compute_ns,
-        stage_work=tuple(random.uniform(0.95, 1.05, pipeline)),
+        stage_work=tuple(random.uniform(0.95, 1.05, pipeline).round(2).tolist()),
         warm_up=3,
         world_all_reduce=random.random() < 0.3,
         ranks_a_process=int(random.choice([1, 1, 2, 8])),

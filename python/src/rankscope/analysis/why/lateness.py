@@ -97,10 +97,10 @@ class _Comparison:
             counts[seat.party][1] += seat.expected_calls
         self._result.missing = {p: max(0.0, 1 - got / due) for p, (got, due) in counts.items()}
         missing = np.array([self._result.missing[seat.party] for seat in seats])[:, None]
-        # The calls whose rows were dropped are taken to be as long as the others.
+        self._own = np.where(missing > MAX_MISSING, np.nan, time.own)
+        # A call whose row was dropped looks like own time, so each rank is allowed as much.
         in_calls = np.where(time.own < 0, -time.own, time.wall - time.own)
-        self._own = time.own - in_calls * missing / (1 - missing)
-        self._own[missing[:, 0] > MAX_MISSING] = np.nan
+        self._allowance = in_calls * missing / (1 - missing)
         self._has_like: set[Party] = set()
         self._usual: dict[Hashable, float] = {}
 
@@ -154,7 +154,7 @@ class _Comparison:
             present = np.sum(~np.isnan(own), axis=1, keepdims=True)
             deviation = (own - np.nanmean(own, axis=1, keepdims=True)) * present / (present - 1)
             wall = np.nanmax(self._time.wall[seats][..., -periods:], axis=1, keepdims=True)
-            excess = own - _lower_median(own)
+            excess = own - self._allowance[seats][..., -periods:] - _lower_median(own)
             yield _Block(seats, alike, excess, deviation, np.where(np.isnan(excess), np.nan, wall))
 
     def _judge(self, block: _Block, undelayed: float) -> None:

@@ -107,8 +107,8 @@ def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awa
 def waiting_by_time(run: Run, calls: str, bucket_ns: int) -> list[CausedWait]:
     """The waiting that each rank caused, summed over those who waited, by time.
 
-    A call's waiting is charged to its last member. In so far as that rank had itself waited in
-    the same bucket, it only passed the delay on, and is not charged.
+    A call's waiting is charged to its last member. In so far as that rank waited as long as any
+    in the same bucket, it only passed the delay on, and is not charged.
     """
     with Scratch(run) as scratch:
         matching = Matching(scratch, load_job(run), calls)
@@ -124,12 +124,16 @@ def waiting_by_time(run: Run, calls: str, bucket_ns: int) -> list[CausedWait]:
                               FROM by_clock GROUP BY party, rank, start_ns
                     UNION ALL SELECT late_rank, late_ns, 0, max(wait_ns), sum(wait_ns)
                               FROM by_clock GROUP BY late_party, late_rank, late_ns
+                ), cell AS (
+                    SELECT rank, time_ns // $bucket * $bucket AS time_ns, sum(waited) AS waited,
+                           sum(late) AS late, sum(caused) AS caused
+                    FROM part WHERE rank IS NOT NULL AND time_ns IS NOT NULL GROUP BY 1, 2
                 )
-                SELECT rank, time_ns // $bucket * $bucket AS time_ns,
-                       (sum(caused) * greatest(0, 1 - sum(waited) / greatest(sum(late), 1)))::BIGINT
+                SELECT rank, time_ns,
+                       (caused * least(1, (most - waited) / greatest(1, least(late, most))))::BIGINT
                            AS caused_ns
-                FROM part WHERE rank IS NOT NULL AND time_ns IS NOT NULL
-                GROUP BY 1, 2 ORDER BY 1, 2""",
+                FROM (SELECT *, max(waited) OVER (PARTITION BY time_ns) AS most FROM cell)
+                ORDER BY rank, time_ns""",
             {"bucket": max(1, int(bucket_ns))},
         )
     return [CausedWait(**row) for row in rows.to_pylist()]

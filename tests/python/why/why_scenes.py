@@ -1,0 +1,145 @@
+"""Small jobs, described in a line or two, for the tests of `why`."""
+
+import time
+
+from rankscope import open_run
+from rankscope.analysis.why import diagnose
+from support.runs import live_run, source_of, write_run
+
+MS = 10**6
+SECOND = 10**9
+START = 1_800_000_000 * SECOND
+NOW = START + 1000 * SECOND
+
+
+def judge(path, *, last_ns=None, **options):
+    with open_run(path, last_ns=last_ns) as run:
+        return diagnose(run, **options)
+
+
+def ranks(parties):
+    return [party.rank for party in parties]
+
+
+def findings(verdict, finding):
+    return [evidence for evidence in verdict.evidence if evidence.finding == finding]
+
+
+class Hang:
+    """A job's state at its last heartbeat, `NOW`. Everything began `age` seconds before."""
+
+    def __init__(self, size, age=33):
+        self.age = age
+        self.members = {"world": list(range(size))}
+        self.enqueued = {}
+        self.pending = []
+        self.records = {}
+        self.sources = {rank: self._source(rank) for rank in range(size)}
+
+    def _source(self, rank):
+        return {
+            "source": source_of(rank),
+            "ranks": [] if rank is None else [rank],
+            "role": "coordinator" if rank is None else "worker",
+            "pid": 100 if rank is None else 101 + rank,
+            "heartbeat_ns": NOW,
+            "last_heard_ns": NOW,
+            "progress_ns": NOW - int(self.age * SECOND),
+        }
+
+    def open(self, rank, what, name=None, age=None, **fields):
+        self.sources.setdefault(rank, self._source(rank))
+        start_ns = NOW - int((self.age if age is None else age) * SECOND)
+        row = {"rank": rank, "what": what, "name": name, "thread": 1, "order": len(self.pending)}
+        self.pending.append({**row, "start_ns": start_ns, "progress_ns": start_ns, **fields})
+
+    def call(self, who, kind="all_reduce", comm="world", seq=7, **fields):
+        for rank in who:
+            if kind not in ("send", "recv"):
+                self.enqueued[comm, rank] = seq
+            fields = {"started": 1, "bytes": 1024, **fields}
+            self.open(rank, "call", kind=kind, seq=seq, **self._seat(comm, rank), **fields)
+
+    def _seat(self, comm, rank):
+        members = self.members[comm]
+        place = {"comm_rank": members.index(rank), "comm_size": len(members)}
+        return {"comm": comm, "comm_id": f"id-{comm}", **place}
+
+    def fall_silent(self, rank, ago, quiet=0):
+        heard_ns = NOW - ago * SECOND
+        times = {"heartbeat_ns": heard_ns, "last_heard_ns": heard_ns}
+        self.sources[rank].update(times, state="silent", progress_ns=heard_ns - quiet * SECOND)
+
+    def tables(self):
+        communicators = [
+            {
+                "rank": rank,
+                **self._seat(comm, rank),
+                "members": str(members),
+                "enqueued_seq": self.enqueued.get((comm, rank), 6),
+                "finished_seq": 6,
+            }
+            for comm, members in self.members.items()
+            for rank in members
+            if rank in self.sources
+        ]
+        state = {"pending": self.pending, "communicators": communicators}
+        return {**state, **self.records, "sources": list(self.sources.values())}
+
+    def judge(self, path, **options):
+        """While the job hangs. Its sources stay `running`, however slow the machine."""
+        tables = self.tables()
+        shift_ns = time.time_ns() + 600 * SECOND - NOW
+        tables["sources"] = [
+            {**source, "last_heard_ns": source["last_heard_ns"] + shift_ns}
+            for source in tables["sources"]
+        ]
+        with live_run(path, **tables):
+            return judge(path, **options)
+
+    def write(self, path, state="running"):
+        """After the job was killed."""
+        return write_run(path, state=state, **self.tables())
+
+
+def lockstep(size=4, steps=40, late=None, transfer=None, kind="all_reduce", offsets=None):
+    """Tables of a job that computes for 100 ms and then makes one call on `world`.
+
+    `late(rank, step)` and `transfer(step)` are in milliseconds. Lateness is spent in `load`.
+    """
+    collectives, spans, now = [], [], START
+    for step in range(steps):
+        delays = [int((late(rank, step) if late else 0) * MS) for rank in range(size)]
+        end = now + 101 * MS + max(delays) + int((transfer(step) if transfer else 5) * MS)
+        for rank, delay in enumerate(delays):
+            offset = offsets[rank] if offsets else 0
+            arrival = now + 101 * MS + delay
+            for name, depth, start, stop in (
+                ("step", 0, now, end),
+                ("prepare", 1, now, arrival),
+                ("load", 2, now, now + MS + delay),
+                ("compute", 2, now + MS + delay, arrival),
+            ):
+                times = {"start_ns": start + offset, "duration_ns": stop - start}
+                spans.append({"rank": rank, "name": name, "depth": depth, **times})
+            collectives.append(
+                {
+                    **{"rank": rank, "comm": "world", "comm_id": "1", "comm_rank": rank},
+                    **{"comm_size": size, "seq": step + 1, "kind": kind, "bytes": 1 << 20},
+                    **{"op": "op-1", "origin": "route", "device": f"GPU-{rank}", "status": "ok"},
+                    **{"start_ns": arrival + offset, "duration_ns": end - arrival},
+                }
+            )
+        now = end
+    return {"collectives": collectives, "spans": spans}
+
+
+def rank_two_by(milliseconds):
+    return lambda rank, step: milliseconds * (rank == 2)
+
+
+def clocks(offsets, bound_ns):
+    return [
+        {"source": source_of(rank), "time_ns": START, "offset_ns": offset, "bound_ns": bound_ns}
+        for rank, offset in enumerate(offsets)
+    ]
