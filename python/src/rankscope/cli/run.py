@@ -187,12 +187,13 @@ def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> Non
 
 
 def _print_report(folder: Path) -> None:
+    from rankscope.analysis.report import build_report
     from rankscope.store.run import open_run
-    from rankscope.views.status import print_status
+    from rankscope.views.report import print_report
     from rankscope.views.terminal import console
 
     with open_run(folder) as finished:
-        print_status(console(stderr=True), finished.status(), show_all=False)
+        print_report(console(stderr=True), build_report(finished))
     _warn(f"the CSV files are in {folder}")
 
 

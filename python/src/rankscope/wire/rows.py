@@ -23,6 +23,9 @@ from rankscope.wire.message import MAX_MESSAGE_BYTES, Message, WireError, count,
 MAX_TEXT_BYTES = 256 << 20
 MAX_ROW_TEXT_BYTES = 1 << 20
 
+# Enough to hide the cost of each call, while the arrays still fit in the processor's cache.
+_GROUP_ROWS = 32768
+
 _FIELD = re.compile(r"([^:]+):([a-z]([1-9][0-9]{0,5}))")
 _NUMPY_TYPES = {"i16": "<i2", "i32": "<i4", "i64": "<i8", "f64": "<f8", "s16": "<u2"}
 _LETTERS_FOR = {"int": "i", "float": "if", "text": "s"}
@@ -114,15 +117,12 @@ class Decoder:
 def decode(
     parts: Iterable[Part], on_bad: Callable[[Part, WireError], None]
 ) -> Iterator[tuple[str, pa.Table]]:
-    """Yields named tables, as a rule one for each layout, and reports the parts that are bad.
+    """Yields named tables, each of many parts with one layout, and reports the parts that are bad.
 
     A table has a `source` column, and its text is dictionary-encoded. A column that is null in
     every row is left out.
     """
-    by_layout: dict[Layout, list[Part]] = {}
-    for part in parts:
-        by_layout.setdefault(part.layout, []).append(part)
-    groups = list(by_layout.values())
+    groups = _group(parts)[::-1]
     while groups:
         group = groups.pop()
         try:
@@ -134,6 +134,19 @@ def decode(
                 groups += [group[len(group) // 2 :], group[: len(group) // 2]]
         else:
             yield group[0].layout.table, table
+
+
+def _group(parts: Iterable[Part]) -> list[list[Part]]:
+    groups: list[list[Part]] = []
+    filling: dict[Layout, tuple[list[Part], int]] = {}
+    for part in parts:
+        group, rows = filling.get(part.layout, ([], _GROUP_ROWS))
+        if rows >= _GROUP_ROWS:
+            group, rows = [], 0
+            groups.append(group)
+        group.append(part)
+        filling[part.layout] = group, rows + part.rows
+    return groups
 
 
 def _decode_alike(layout: Layout, parts: Sequence[Part]) -> pa.Table:
