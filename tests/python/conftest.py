@@ -21,3 +21,15 @@ def program():
         return str(path)
 
     return find
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its exit status, stdout and stderr."""
+    from rankscope.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run

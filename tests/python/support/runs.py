@@ -64,3 +64,8 @@ def live_run(path, **tables):
     with RunWriter(path, sync=False) as writer:
         fill(writer, state="running", **tables)
         yield writer
+
+
+def snapshot(folder):
+    """Every file's content, to show that a folder was left alone."""
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}

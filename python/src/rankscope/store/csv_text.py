@@ -6,6 +6,7 @@ Text that a spreadsheet would run as a formula goes behind a `'`. So does text t
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -123,12 +124,17 @@ def _skip_blank(row: pyarrow.csv.InvalidRow) -> str:
 
 
 def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    """The rows of a file, header first. Raises `pa.ArrowInvalid` on what it cannot parse."""
+    """The rows that follow a header. Raises `pa.ArrowInvalid` on what it cannot parse."""
+    if not stream.read(1):
+        return
+    stream.seek(-1, os.SEEK_CUR)
     known = arrow_schema(table)
     types = {n: known.field(n).type if n in known.names else pa.string() for n in columns}
     reader = pyarrow.csv.open_csv(
         stream,
-        read_options=pyarrow.csv.ReadOptions(block_size=MAX_LINE_BYTES, use_threads=False),
+        read_options=pyarrow.csv.ReadOptions(
+            column_names=list(columns), block_size=MAX_LINE_BYTES, use_threads=False
+        ),
         parse_options=pyarrow.csv.ParseOptions(
             newlines_in_values=True, invalid_row_handler=_skip_blank
         ),

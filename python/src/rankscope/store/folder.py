@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import socket
@@ -20,7 +21,7 @@ import pyarrow.compute as pc
 from rankscope.errors import RankscopeError
 from rankscope.store import csv_text, integrity, lock
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, plain
-from rankscope.store.manifest import FileEntry, Manifest, read_manifest
+from rankscope.store.manifest import FileEntry, Manifest, read_manifest, source_from_json
 from rankscope.store.schema import TABLES
 from rankscope.store.sources import Source
 
@@ -36,6 +37,7 @@ class Folder:
     def __init__(self, path: Path, *, locked: bool = False) -> None:
         """`locked` says that the caller holds the lock, so that nobody else is writing."""
         self.path = path
+        self._absolute = path.absolute()
         self._locked = locked
         self._resources = ExitStack()
         self._scratch: Path | None = None
@@ -86,7 +88,7 @@ class Folder:
             if entry.table in TABLES and entry.table not in SNAPSHOTS:
                 self._check(entry, not self.manifest.finished and newest[entry.table] == entry.name)
 
-        retired = (Source.from_json(line["source"]) for line in self._retired.values())
+        retired = (source_from_json(line["source"]) for line in self._retired.values())
         self.sources = {source.source: source for source in (*retired, *active)}
         return in_step or not self.live
 
@@ -136,8 +138,6 @@ class Folder:
                 # By this name it can be read even after it has expired.
                 self._readable[entry.name] = f"/proc/self/fd/{file.fileno()}"
                 self._resources.push(opened.pop_all())
-            else:
-                self._readable[entry.name] = str(path.absolute())
 
     def scratch(self) -> Path:
         """A temporary folder that lasts until `close`."""
@@ -151,18 +151,33 @@ class Folder:
 
         DuckDB cannot stop at an offset, so a file that may still grow is copied that far.
         """
-        if entry.name not in self._readable:
-            source, copy = self._open[entry.name], self.scratch() / entry.name
-            try:
-                with open(copy, "wb") as out:
-                    out.writelines(integrity.blocks(source, entry.bytes))
-            except OSError as error:
-                raise RankscopeError(
-                    f"{copy}: no temporary copy of a growing file could be made "
-                    f"({error.strerror}); set TMPDIR to a folder with room."
-                ) from None
-            self._readable[entry.name] = str(copy)
-        return self._readable[entry.name]
+        if entry.name in self._readable:
+            return self._readable[entry.name]
+        path = self._absolute / entry.name
+        try:
+            if entry.name in self._open:
+                path = self._copy(self._open[entry.name], entry)
+            elif path.stat().st_size > entry.bytes:  # A writer has resumed the run since.
+                with open(path, "rb") as file:
+                    path = self._copy(file, entry)
+            elif not str(path).isprintable():  # SQL cannot name a path that is not UTF-8.
+                (self.scratch() / entry.name).symlink_to(path)
+                path = self.scratch() / entry.name
+        except OSError as error:
+            raise RankscopeError(f"{path}: {_cause(error)}") from None
+        return self._readable.setdefault(entry.name, str(path))
+
+    def _copy(self, file: BinaryIO, entry: FileEntry) -> Path:
+        copy = self.scratch() / entry.name
+        try:
+            with open(copy, "wb") as out:
+                out.writelines(integrity.blocks(file, entry.bytes))
+        except OSError as error:
+            raise RankscopeError(
+                f"{copy}: no temporary copy of a growing file could be made ({error.strerror}); "
+                "set TMPDIR to a folder with room."
+            ) from None
+        return copy
 
     def sources_now(self) -> list[Source]:
         """With `silent` for each running source that nobody is hearing from."""
@@ -198,8 +213,8 @@ class Folder:
                 from pyarrow.parquet import ParquetFile
 
                 return list(ParquetFile(pa.BufferReader(data)).iter_batches())
-            data = data[integrity.find_header(path, data[:4096], entry.columns) :]
-            return list(csv_text.decode(entry.table, pa.BufferReader(data), entry.columns))
+            data = data[integrity.skip_header(path, data[:4096], entry.columns) :]
+            return list(csv_text.decode(entry.table, io.BytesIO(data), entry.columns))
         except pa.ArrowInvalid as error:
             raise RankscopeError(f"{path}: cannot be read: {error}") from None
 

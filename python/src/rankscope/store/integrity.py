@@ -14,6 +14,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import BinaryIO
 
@@ -63,8 +64,8 @@ def _changed(path: Path, cause: str) -> RankscopeError:
     )
 
 
-def find_header(path: Path, head: bytes, columns: list[str]) -> int:
-    """The offset of the header in the file's first bytes."""
+def skip_header(path: Path, head: bytes, columns: list[str]) -> int:
+    """Checks the header in a file's first bytes, and returns the offset of what follows it."""
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:4]:
         raise _changed(path, "it is UTF-16, not UTF-8")
     text = head.removeprefix(codecs.BOM_UTF8)
@@ -72,10 +73,11 @@ def find_header(path: Path, head: bytes, columns: list[str]) -> int:
     text = text[blank.end() :] if blank else text
     if not text:
         raise _changed(path, "it is empty")
-    line = re.split(rb"[\r\n]", text, maxsplit=1)[0].decode(errors="replace").replace("\0", "")
+    first, *rest = re.split(rb"[\r\n]+", text, maxsplit=1)
+    line = first.decode(errors="replace").replace("\0", "")
     names = next(csv.reader(io.StringIO(line)), [])
     if names == columns:
-        return len(head) - len(text)
+        return len(head) - sum(map(len, rest))
     for delimiter, called in _DELIMITERS.items():
         if line.count(delimiter) > line.count(","):
             raise _changed(path, f"it is separated by {called}, not commas")
@@ -95,7 +97,7 @@ def restore(path: Path, entry: FileEntry, copy: Path) -> None:
     # Changing the line ends may also have changed those inside of text.
     for undo_crlf in (False, True):
         with open(path, "rb") as file, open(copy, "wb") as out:
-            file.seek(find_header(path, file.read(_HEAD_BYTES), entry.columns))
+            file.seek(skip_header(path, file.read(_HEAD_BYTES), entry.columns))
             try:
                 found = _rewrite(file, entry, out, undo_crlf)
             except pa.ArrowInvalid as error:
@@ -116,7 +118,8 @@ def _rewrite(file: BinaryIO, entry: FileEntry, out: BinaryIO, undo_crlf: bool) -
         entry, bytes=out.write(head), crc32=zlib.crc32(head), rows=0, min_ns=None, max_ns=None
     )
     for batch in csv_text.decode(entry.table, file, entry.columns):
-        columns = batch.filter(pc.is_valid(batch.column("source"))).columns  # Not the blank rows.
+        blank = reduce(pc.and_, map(pc.is_null, batch.columns))
+        columns = batch.filter(pc.invert(blank)).columns
         for index, values in enumerate(columns):
             if values.type == pa.string():
                 text = pc.replace_substring(values, "\r\n", "\n") if undo_crlf else values

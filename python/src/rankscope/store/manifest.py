@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from types import GenericAlias
+from typing import Any, TypeVar, cast, get_origin, get_type_hints
 
 from rankscope.errors import RankscopeError
 from rankscope.store.schema import FORMAT_VERSION
-from rankscope.store.sources import Source
+from rankscope.store.sources import SequenceRanges, Source
 
 MANIFEST = "run.json"
 _FORMAT_KEY = "rankscope_format"
 _FILE_NAME = re.compile(r"([a-z_]+)(?:\.([0-9]+))?\.(csv|parquet|jsonl)")
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -88,9 +92,25 @@ class Manifest:
         return f'{opening},\n"files": [\n{files}\n],\n"sources": [\n{records}\n]}}\n'.encode()
 
 
-def _build(kind: type[Any], record: dict[str, Any]) -> Any:
+@cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    """For `isinstance`, which takes `int | None` but of `list[int]` only the `list`."""
+    hints = get_type_hints(kind)
+    return {n: get_origin(t) if isinstance(t, GenericAlias) else t for n, t in hints.items()}
+
+
+def _build(kind: type[_T], record: dict[str, Any]) -> _T:
     """Skips the keys that a later version added."""
-    return kind(**{item.name: record[item.name] for item in fields(kind) if item.name in record})
+    types = _field_types(cast(Hashable, kind))
+    known = {name: value for name, value in record.items() if name in types}
+    for name, value in known.items():
+        if not isinstance(value, types[name]):
+            raise ValueError(f"{name} is {value!r:.40}")
+    return kind(**known)
+
+
+def source_from_json(record: dict[str, Any]) -> Source:
+    return _build(Source, record | {"batches": SequenceRanges(record.get("batches", []))})
 
 
 def read_manifest(folder: Path) -> tuple[Manifest, list[Source]]:
@@ -114,13 +134,13 @@ def read_manifest(folder: Path) -> tuple[Manifest, list[Source]]:
             "upgrade rankscope."
         )
     try:
-        manifest: Manifest = _build(Manifest, document)
+        manifest = _build(Manifest, document)
         manifest.files = [_build(FileEntry, entry) for entry in document["files"]]
         manifest.expired = {t: _build(Expired, gone) for t, gone in document["expired"].items()}
         for entry in manifest.files:
             if table_of(entry.name) is None:
                 raise ValueError(f"{entry.name!r} is not a table's file")
-        return manifest, [Source.from_json(record) for record in document["sources"]]
+        return manifest, [source_from_json(record) for record in document["sources"]]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise RankscopeError(f"{path}: is damaged ({error!r}); restore it from a copy.") from None
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
@@ -14,7 +15,7 @@ from pyarrow.parquet import ParquetWriter
 from rankscope.errors import RankscopeError
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, time_range
 from rankscope.store.integrity import checksum
-from rankscope.store.manifest import MANIFEST, FileEntry, Manifest
+from rankscope.store.manifest import MANIFEST, FileEntry, Manifest, source_from_json
 from rankscope.store.run import Run
 from rankscope.store.schema import TABLES
 from rankscope.store.sources import Source
@@ -37,7 +38,7 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
         notes=status.notes,
         expired=status.expired_files,
     )
-    sources = (Source.from_row(row) for row in run.table("sources").to_pylist())
+    sources = map(_source, run.table("sources").to_pylist())
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for table in TABLES:
@@ -55,6 +56,11 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
             raise RankscopeError(f"{folder}: cannot write: {error.strerror or error}.") from None
         raise
     return status.stored
+
+
+def _source(row: dict[str, Any]) -> Source:
+    parsed = {key: json.loads(row[key]) for key in ("ranks", "notes")}
+    return source_from_json(row | parsed | {"dropped": json.loads(row["dropped_by_reason"])})
 
 
 def _write_table(

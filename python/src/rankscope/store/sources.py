@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -82,17 +82,6 @@ class Source:
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "batches": self.batches.ranges}
 
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Source:
-        known = {key: value for key, value in record.items() if key in _FIELDS}
-        known["batches"] = SequenceRanges(record.get("batches", []))
-        return cls(**known)
-
-    @classmethod
-    def from_row(cls, row: dict[str, Any]) -> Source:
-        parsed = {key: json.loads(row[key]) for key in ("ranks", "notes")}
-        return cls.from_json(row | parsed | {"dropped": json.loads(row["dropped_by_reason"])})
-
     def to_row(self) -> dict[str, Any]:
         """Its row of the table `sources`."""
         return {
@@ -104,9 +93,6 @@ class Source:
             "dropped_by_reason": json.dumps(self.dropped) if self.dropped else "{}",
             "notes": json.dumps(self.notes) if self.notes else "{}",
         }
-
-
-_FIELDS = frozenset(item.name for item in fields(Source))
 
 
 def newest(copies: Iterable[Source]) -> Source:

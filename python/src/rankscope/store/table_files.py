@@ -109,6 +109,7 @@ class TableFiles:
         if counts is None:
             counts = Counter()
             with open(self._folder / entry.name, "rb") as file:
+                file.readline()
                 for batch in csv_text.decode(self._table, file, entry.columns):
                     counts.update(rows_by_source(conform(self._table, batch).column("source")))
         return self.entries.pop(0), counts

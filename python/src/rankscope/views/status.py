@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rankscope.store.status import SourceStatus, Status
-from rankscope.views.terminal import format_bytes, format_count, format_ranks, safe, table
+from rankscope.views.terminal import format_bytes, format_count, format_ranks, plural, safe, table
 
 _MAX_LISTED = 32
 _STATE_STYLES = {"running": "green", "closed": "", "silent": "yellow"}
@@ -37,7 +37,7 @@ def print_status(out: Console, status: Status, *, show_all: bool = False) -> Non
     states = [source.state for source in status.sources]
     if states:
         counts = ", ".join(f"{states.count(s):,} {s}" for s in _STATE_STYLES if s in states)
-        out.print(f"{len(states):,} source{'s' * (len(states) != 1)}: {counts}", style="bold")
+        out.print(f"{plural(len(states), 'source')}: {counts}", style="bold")
     else:
         out.print("No source has reported. Is RANKSCOPE_ENDPOINT set in the job?", style="bold")
     out.print(accounting(status), soft_wrap=True)
@@ -106,7 +106,7 @@ def _remarks(status: Status, listed: list[SourceStatus]) -> list[str]:
         remarks.append(f"Messages rejected as malformed: {status.rejected_messages:,}.")
     for name, gone in status.expired_files.items():
         remarks.append(
-            f"--keep expired the oldest {name}: {gone.rows:,} rows in {gone.files:,} "
-            f"file{'s' * (gone.files != 1)} ({format_bytes(gone.bytes)})."
+            f"--keep expired the oldest {name}: {plural(gone.rows, 'row')} in "
+            f"{plural(gone.files, 'file')} ({format_bytes(gone.bytes)})."
         )
     return remarks + [f"{subject}: {reason}" for subject, reason in status.notes.items()]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from rankscope.store.schema import TABLES
 
-_STREAM = "concat_ws(' ', 'GPU', left(regexp_replace(device, '^GPU-', ''), 12), 'stream', stream)"
+# A device goes by the first eight digits of its UUID.
+_STREAM = "concat_ws(' ', 'GPU', regexp_extract(device, '(MIG-)?[^-]{8}'), 'stream', stream)"
 _ON_GPU = "timer IN ('cuda_event', 'kernel') OR stream IS NOT NULL"
 _THREAD = "concat_ws(' ', 'thread', thread)"
 _NOT_ARGUMENTS = {"source", "rank", "name", "start_ns", "duration_ns", "thread", "depth", "order"}
