@@ -9,10 +9,14 @@ from typing import Annotated
 import typer
 
 from rankscope.cli.collecting import (
+    SCRAPE_INTERVAL_NS,
     STALLED_AFTER_NS,
     Http,
     Insecure,
     Keep,
+    Scrape,
+    ScrapeField,
+    ScrapeInterval,
     Settings,
     StalledAfter,
     collecting,
@@ -32,6 +36,9 @@ def collect(
     http: Http = None,
     keep: Keep = None,
     insecure: Insecure = False,
+    scrape: Scrape = None,
+    scrape_interval_ns: ScrapeInterval = SCRAPE_INTERVAL_NS,
+    scrape_fields: ScrapeField = None,
     stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
 ) -> None:
     """Collect into a run folder until SIGINT or SIGTERM.
@@ -44,7 +51,16 @@ def collect(
       RANKSCOPE_ENDPOINT=tcp://127.0.0.1:5555 ./my_job
     """
     settings = Settings(
-        str(out), listen, key_from_environment(), insecure, keep, stalled_after_ns, http
+        str(out),
+        listen,
+        key_from_environment(),
+        insecure,
+        keep,
+        stalled_after_ns,
+        http,
+        scrape or [],
+        scrape_interval_ns,
+        scrape_fields or [],
     )
     line = LiveLine()
     try:

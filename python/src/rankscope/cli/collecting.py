@@ -34,6 +34,20 @@ Http = Annotated[
         " RANKSCOPE_HTTP_TOKEN.",
     ),
 ]
+Scrape = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scrape", metavar="URL", help="Also read a DCGM or AMD GPU exporter. Repeatable."
+    ),
+]
+ScrapeInterval = Annotated[int, duration_option("--scrape-interval", "How often to scrape.", "1s")]
+SCRAPE_INTERVAL_NS = 10**9
+ScrapeField = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scrape-field", metavar="NAME", help="Also keep this metric, in counters.csv. Repeatable."
+    ),
+]
 StalledAfter = Annotated[
     int,
     duration_option(
@@ -54,6 +68,9 @@ class Settings:
     keep_bytes: int | None
     stalled_after_ns: int
     http: str | None
+    scrape: list[str] = field(repr=False)  # URLs can hold passwords.
+    scrape_interval_ns: int
+    scrape_fields: list[str]
 
 
 def key_from_environment() -> str | None:
@@ -92,6 +109,23 @@ def _serving(settings: Settings, line: LiveLine) -> Iterator[HttpService | None]
         yield service
 
 
+def _scraper(
+    settings: Settings, collector: Collector, line: LiveLine
+) -> contextlib.AbstractContextManager[object]:
+    if not settings.scrape and not settings.scrape_fields:
+        return contextlib.nullcontext()
+    from rankscope.collect.scrape import Scraper
+
+    return Scraper(
+        settings.scrape,
+        settings.scrape_interval_ns / 1e9,
+        settings.scrape_fields,
+        collector.submit,
+        collector.now_ns,
+        line.warn,
+    )
+
+
 @contextlib.contextmanager
 def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
     from rankscope.collect.collector import Collector
@@ -107,7 +141,9 @@ def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
             on_commit=None if http is None else http.on_commit,
             warn=line.warn,
         )
+        scraper = _scraper(settings, collector, line)  # Refuses bad flags before anything starts.
         beside.enter_context(collector)
+        beside.enter_context(scraper)
         if http is not None:
             line.warn(f"serving {http.url}")
         if settings.stalled_after_ns:

@@ -16,10 +16,14 @@ from typing import Annotated
 import typer
 
 from rankscope.cli.collecting import (
+    SCRAPE_INTERVAL_NS,
     STALLED_AFTER_NS,
     Http,
     Insecure,
     Keep,
+    Scrape,
+    ScrapeField,
+    ScrapeInterval,
     Settings,
     StalledAfter,
     key_from_environment,
@@ -62,6 +66,9 @@ def run(
     http: Http = None,
     keep: Keep = None,
     insecure: Insecure = False,
+    scrape: Scrape = None,
+    scrape_interval_ns: ScrapeInterval = SCRAPE_INTERVAL_NS,
+    scrape_fields: ScrapeField = None,
     stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
 ) -> None:
     """Collect while COMMAND runs, print the report on stderr, and exit as COMMAND did.
@@ -81,7 +88,18 @@ def run(
         _warn(f"{command[0]}: {'is not executable' if exists else 'command not found'}")
         raise typer.Exit(_EXIT_NOT_EXECUTABLE if exists else _EXIT_NOT_FOUND)
     with _folder(out) as folder:
-        settings = Settings(str(folder), str(address), key, insecure, keep, stalled_after_ns, http)
+        settings = Settings(
+            str(folder),
+            str(address),
+            key,
+            insecure,
+            keep,
+            stalled_after_ns,
+            http,
+            scrape or [],
+            scrape_interval_ns,
+            scrape_fields or [],
+        )
         status = _collect_while_running(command, settings, advertise, monitor)
     with _never_fatal("print the report"):
         _print_report(folder)
