@@ -33,7 +33,7 @@ for table, key in (("collectives", "kind"), ("spans", "name")):
 
 
 def write(folder, rows, with_spans):
-    """With spans, each call follows a span of the compute before it, and half the rows are those."""
+    """With spans, each call follows one, for the compute before it."""
     job = Job(tensor=8, pipeline=4, data=32, microbatches=4, late={LATE_RANK: 0.5})
     calls_a_step = job.ranks * (2 * job.microbatches * 2.5 + 1) * (1 - job.dropped)
     job.steps = max(6, round(rows / calls_a_step / (1 + with_spans)))

@@ -30,7 +30,7 @@ def test_the_last_to_arrive_is_blamed_and_the_others_time_is_waiting(why):
     assert verdict.verdict == "slow"
     assert (ranks(verdict.culprits), ranks(verdict.waiting)) == ([2], [0, 1, 3])
     assert verdict.reason == (
-        "Rank 2 is 50.0 ms late for each call on `world` (id 1) because it spends longer in"
+        "Rank 2 averages 50.0 ms late for calls on `world` (id 1) because it spends longer in"
         " span `load`, and 3 ranks wait on it."
     )
     assert findings(verdict, "split")[0].data == {

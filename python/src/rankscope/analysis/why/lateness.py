@@ -228,6 +228,6 @@ class _Comparison:
 
 
 def _preference(excess: Excess) -> tuple[bool, bool, bool, int]:
-    """The channel with the fewest calls is nearest to one call a step, which reads best."""
+    """The soundest of a party's comparisons."""
     seat = excess.seat
     return not excess.overlapped, seat.synchronising, not excess.recent_only, -seat.calls

@@ -30,6 +30,7 @@ class Seat:
 
     party: Party
     party_key: int
+    who: int  # The party's number, from 0.
     channel: int
     comm_key: int
     size: int
@@ -135,10 +136,12 @@ class Matching:
                            2 * sum(synchronising_calls) >= sum(calls) AS synchronising
                     FROM seat GROUP BY channel
                 ), party AS (
-                    SELECT party, bit_xor(DISTINCT use) AS pattern FROM seat GROUP BY party
+                    SELECT party, bit_xor(DISTINCT use) AS pattern,
+                           (row_number() OVER (ORDER BY party) - 1)::INTEGER AS who
+                    FROM seat GROUP BY party
                 )
                 SELECT row_number() OVER (ORDER BY channel, party) - 1 AS seat, party, source_key,
-                       rank, channel, comm_key, size, synchronising, calls, pattern, stride,
+                       rank, channel, comm_key, size, synchronising, calls, pattern, stride, who,
                        c.last_seq, s.last_seq - first_seq + 1 AS expected_calls,
                        if(members > 1 AND steps >= {MIN_PERIODS} AND row_number() OVER (
                               PARTITION BY party

@@ -30,7 +30,8 @@ from rankscope.analysis.words import format_ns, join_words, plural
 @dataclass(frozen=True)
 class _Culprit:
     excess: Excess
-    awaited: list[Awaited]  # The longest first.
+    awaited: list[Awaited]  # The most telling first.
+    call_ns: float  # Its lateness, spread over its calls in that first channel.
 
 
 def explain_slowness(matching: Matching, minimum: MinLateness) -> Verdict:
@@ -124,6 +125,7 @@ def _confirm(matching: Matching, lateness: Lateness, minimum: MinLateness) -> di
     for row in measure_awaited(matching, {excess.seat.party_key for excess in suspects.values()}):
         awaited[row.party_key].append(row)
     busiest = max(suspects, key=lambda party: lateness.own_share[party])
+    calls = {(seat.party, seat.channel): seat.expected_calls for seat in matching.seats}
     culprits = {}
     for party in in_order(suspects):
         excess = suspects[party]
@@ -132,8 +134,14 @@ def _confirm(matching: Matching, lateness: Lateness, minimum: MinLateness) -> di
         behind = lateness.own_share[busiest] - lateness.own_share[party]
         if excess.overlapped and behind * excess.wall_ns > excess.minimum_ns / 2:
             continue
-        if sum(row.total_ns for row in awaited[excess.seat.party_key]) >= excess.minimum_ns / 2:
-            culprits[party] = _Culprit(excess, awaited[excess.seat.party_key])
+        rows = awaited[excess.seat.party_key]
+        if rows and sum(row.total_ns for row in rows) >= excess.minimum_ns / 2:
+            # Of the channels with much of the waiting, that with the fewest calls is nearest to
+            # one call a step.
+            much_ns = rows[0].total_ns / 2
+            rows.sort(key=lambda r: (r.total_ns < much_ns, r.by_clock, calls[party, r.channel]))
+            share = excess.seat.expected_calls / calls[party, rows[0].channel]
+            culprits[party] = _Culprit(excess, rows, excess.total_ns / excess.calls * share)
     return culprits
 
 
@@ -164,9 +172,8 @@ def _explain_culprits(
     for party, culprit in culprits.items():
         evidence += _late_evidence(job.name(party), names, culprit, ops)
         evidence += [causes.activity_evidence(job, party, a) for a in activities[party]]
-        excess = culprit.excess
-        words = f"{job.name(party)} is {format_ns(excess.total_ns / excess.calls)} late for each"
-        words += f" call on {name_communicator(*names.comm(excess.seat.comm_key))}"
+        comm = name_communicator(*names.comm(culprit.awaited[0].comm_key))
+        words = f"{job.name(party)} averages {format_ns(culprit.call_ns)} late for calls on {comm}"
         reasons = [f"it spends longer in {activity}" for activity in activities[party][:1]]
         reasons += ["its GPU is throttled" for found in throttled if party.rank in found.ranks]
         headlines.append(words + f" because {join_words(reasons)}" * bool(reasons))
@@ -190,9 +197,8 @@ def _late_evidence(
     )
     late_data = {
         "late_ns": round(excess.total_ns),
-        "late_per_call_ns": round(excess.total_ns / excess.calls),
+        "late_per_call_ns": round(culprit.call_ns),
         "share": share,
-        "calls": excess.calls,
         "recent_only": excess.recent_only,
     }
     comm, comm_id = names.comm(worst.comm_key)
