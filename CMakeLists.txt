@@ -30,6 +30,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Llvm.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)

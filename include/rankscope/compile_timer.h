@@ -69,7 +69,7 @@ class RANKSCOPE_API PassTimer : detail::StackOnly {
 ///
 /// It measures with or without a Recorder. With one, the compile and its open passes show in
 /// heartbeats, and its rows are published when it finishes, under the Context in which it began.
-/// Any thread may time passes. It must finish on the thread that made it, and outlive its passes.
+/// Any thread may call its methods. It must outlive its PassTimers.
 class RANKSCOPE_API CompileTimer {
  public:
   explicit CompileTimer(Name name);
@@ -94,8 +94,8 @@ class RANKSCOPE_API CompileTimer {
   }
 
   /// For a pass manager with before and after hooks. A null `parent` means the innermost run that
-  /// this thread has open, and PassRun() the top. A pass or stage must end on the thread where it
-  /// began. A pipeline or analysis may end anywhere, and so is left out of heartbeats.
+  /// this thread has open, and PassRun() the top. Pipelines and analyses begun so are left out of
+  /// heartbeats, where the innermost entry should be the pass.
   PassRun BeginPass(Name name, PassKind kind, std::uint64_t place,
                     const PassRun* parent = nullptr) noexcept {
     return Begin(name, kind, place, parent, kind == PassKind::kPass || kind == PassKind::kStage);

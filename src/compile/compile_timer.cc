@@ -29,19 +29,16 @@ using internal::PassTree;
 
 std::atomic<std::int64_t> compiles_begun{0};
 
-/// Something that shows as open in heartbeats. Only the thread that began it can end it.
+/// Something that shows as open in heartbeats.
 struct OpenMark {
   void Begin(internal::Mark mark, Name name) noexcept {
     if (detail::Recording()) ticket = internal::BeginMark(mark, name);
   }
 
-  void End(Status status) noexcept {
-    if (ticket.owner == nullptr || thread != pthread_self()) return;
-    detail::EndScope(ticket, status);
-    ticket = {};
+  void End(Status status) const noexcept {
+    if (ticket.owner != nullptr) detail::EndScope(ticket, status);
   }
 
-  pthread_t thread = pthread_self();
   detail::Ticket ticket;
 };
 
@@ -49,6 +46,7 @@ struct OpenRun {
   std::uint64_t serial = 0;
   PassTree::Index node = 0;
   std::int64_t start_ns = 0;
+  pthread_t thread = pthread_self();
   OpenMark mark;
 };
 
@@ -58,7 +56,7 @@ struct CompileTimer::State {
   PassTree::Index InnermostOfThisThread() const noexcept {
     const pthread_t self = pthread_self();
     for (auto run = open.rbegin(); run != open.rend(); ++run) {
-      if (run->mark.thread == self) return run->node;
+      if (run->thread == self) return run->node;
     }
     return PassTree::kRoot;
   }
@@ -68,13 +66,13 @@ struct CompileTimer::State {
     if (publishing) internal::CountDrop(reason);
   }
 
-  /// Another thread's runs stay in `open`, so that it can still end their marks.
   void Close() noexcept {
     const std::int64_t now_ns = clock();
     for (auto run = open.rbegin(); run != open.rend(); ++run) {
       tree.Close(run->node, run->start_ns, now_ns, Status::kUnfinished);
       run->mark.End(Status::kUnfinished);
     }
+    open.clear();
     tree.Close(PassTree::kRoot, start_ns, now_ns, Status::kOk);
     if (status == Status::kOk) status = last_top_status;
     mark.End(status);
@@ -170,10 +168,8 @@ void CompileTimer::EndPass(PassRun run, Status status) noexcept {
   const std::lock_guard lock(state.mutex);
   for (auto ended = state.open.end(); ended != state.open.begin();) {
     if ((--ended)->serial != run.serial_) continue;
-    if (!state.finished) {
-      state.tree.Close(ended->node, ended->start_ns, state.clock(), status);
-      if (state.tree.AtTop(ended->node)) state.last_top_status = status;
-    }
+    state.tree.Close(ended->node, ended->start_ns, state.clock(), status);
+    if (state.tree.AtTop(ended->node)) state.last_top_status = status;
     ended->mark.End(status);
     state.open.erase(ended);
     return;

@@ -1,0 +1,72 @@
+// Makes an unmodified clang, opt or lld report its optimiser's passes.
+
+#include <dlfcn.h>
+#include <llvm/Config/llvm-config.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Passes/PassPlugin.h>
+#include <llvm/Support/ManagedStatic.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+
+#include "rankscope/config.h"
+#include "rankscope/llvm.h"
+#include "rankscope/recorder.h"
+
+namespace rankscope {
+namespace {
+
+/// A compile publishes all its rows at once, about 500 KiB for -O2, into a ring that may still
+/// hold the begins and ends of its last passes.
+constexpr std::size_t kRingBytes = std::size_t{8} << 20;
+
+/// With a spool nothing is lost by leaving early, so a build need not wait for a busy collector.
+constexpr std::chrono::milliseconds kExitWithSpool{50};
+
+bool Unset(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr || *value == '\0';
+}
+
+struct MakeRecorder {
+  static void* call() {
+    Config config = Config::FromEnv();
+    if (Unset("RANKSCOPE_ROLE")) config.role = "compiler";
+    if (Unset("RANKSCOPE_RING_KB")) config.ring_bytes = kRingBytes;
+    if (Unset("RANKSCOPE_EXIT_MS") && !config.spool.empty()) config.exit_timeout = kExitWithSpool;
+    return new Recorder(config);
+  }
+};
+
+/// It stops at llvm_shutdown, because a linker leaves by `_exit` and so runs no exit handler.
+llvm::ManagedStatic<Recorder, MakeRecorder> recorder;
+
+/// The plugin interface's own version is the same in releases whose classes differ.
+bool HostMatches() {
+  unsigned major = LLVM_VERSION_MAJOR;  // A statically linked host may not export the function.
+  using GetVersion = void (*)(unsigned*, unsigned*, unsigned*);
+  if (const auto get = reinterpret_cast<GetVersion>(dlsym(RTLD_DEFAULT, "LLVMGetVersion"))) {
+    get(&major, nullptr, nullptr);
+  }
+  if (major == LLVM_VERSION_MAJOR) return true;
+  std::fprintf(stderr,
+               "rankscope: the pass plugin was built for LLVM %d, and this is LLVM %u; build it "
+               "against that one. Passes are not timed.\n",
+               LLVM_VERSION_MAJOR, major);
+  return false;
+}
+
+void Register(llvm::PassBuilder& builder) {
+  static const bool matches = HostMatches();
+  if (!matches) return;
+  llvm::PassInstrumentationCallbacks* callbacks = builder.getPassInstrumentationCallbacks();
+  if (callbacks != nullptr && recorder->active()) Instrument(*callbacks);
+}
+
+}  // namespace
+}  // namespace rankscope
+
+extern "C" llvm::PassPluginLibraryInfo llvmGetPassPluginInfo() {
+  return {LLVM_PLUGIN_API_VERSION, "rankscope", RANKSCOPE_VERSION_TEXT, rankscope::Register};
+}

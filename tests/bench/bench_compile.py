@@ -1,0 +1,146 @@
+"""Pass timing: what it costs, and whether it agrees with MLIR's and LLVM's own reports.
+
+A pass is an empty one under `RunTimed`, in bursts of 1,024 with a live collector. Its figure holds
+its share of the compile: the tree, the returned timings, the heartbeat marks and the rows.
+The plugin's cost is the compiler process's CPU time, the library's threads included, in turn with
+and without the plugin on this project's own sources at -O2.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import BUILD, RANKSCOPE, ROOT, Samples, arguments, program, row, skip
+
+from rankscope import open_run
+
+sys.path.insert(0, str(ROOT / "tests/python"))
+from support import llvm
+
+
+def collected(scratch, *command, text_in=None):
+    """Runs a command under `rankscope run`. Gives its result, its folder, and what arrived."""
+    folder = Path(tempfile.mkdtemp(dir=scratch)) / "run"
+    done = subprocess.run(
+        [*RANKSCOPE, "run", "--out", folder, "--", *command],
+        cwd=scratch,
+        input=text_in,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    with open_run(folder) as run:
+        status = run.status()
+    return done, folder, f"{status.stored:,} of {status.recorded:,}"
+
+
+def timed(scratch, commands):
+    timer = ROOT / "tests/bench/compile/time_commands.py"
+    listing = json.dumps(commands, default=str)
+    done, folder, delivered = collected(scratch, sys.executable, timer, text_in=listing)
+    return json.loads(done.stdout), done.stderr, folder, delivered
+
+
+def pass_cost(scratch, rounds):
+    for passes, target in ((32, 8), (4, None)):
+        done, _, delivered = collected(scratch, program("bench_pass"), str(passes), str(rounds))
+        lines = [map(float, line.split()) for line in done.stdout.splitlines()]
+        floor, each = (Samples(list(column)) for column in zip(*lines, strict=True))
+        ratio = each.over(floor)
+        row(
+            f"A pass under `RunTimed`, {passes} in a compile",
+            f"{ratio} times two `rdtsc` reads; {each.median:.0f} ns",
+            f"at most {target}" if target else "",
+            target and ratio.median <= target,
+            delivered,
+        )
+
+
+def mlir_agreement(scratch, layers):
+    module = scratch / "layers.mlir"
+    module.write_text(llvm.many_layers(layers))
+    for label, flags in (("one thread", ["--mlir-disable-threading"]), ("threads", [])):
+        ours, theirs = llvm.lower_with_both_timers(program("mlir_lower"), module, *flags)
+        errors = [
+            100 * abs(place["summed_ns"] / 1e9 / seconds - 1)
+            for place, (_, _, seconds) in zip(ours, theirs, strict=True)
+            if place["kind"] == "pass" and seconds > 0.005
+        ]
+        what = f"MLIR passes above 5 ms against its own report, {label}"
+        if errors:
+            figure = f"{len(errors)} passes, off by {Samples(errors):.2f} %"
+            row(what, figure, "within 5%", max(errors) <= 5)
+        else:
+            skip(what, "no pass took 5 ms")
+
+
+def with_and_without(scratch, clang, compiles, rounds):
+    """Each round's total (wall, CPU) seconds, without and with the plugin. They take turns first."""
+    flags = ([], [f"-fpass-plugin={llvm.plugin(BUILD)}"])
+    plan = [
+        (number, side, [clang, *flags[side], "-c", *compile_])
+        for number in range(rounds)
+        for compile_ in compiles
+        for side in (number % 2, 1 - number % 2)
+    ]
+    times, _, _, delivered = timed(scratch, [command for _, _, command in plan])
+    totals = {(side, key): Samples([0] * rounds) for side in (0, 1) for key in ("wall", "cpu")}
+    for (number, side, _), seconds in zip(plan, times, strict=True):
+        for key, value in seconds.items():
+            totals[side, key].values[number] += value
+    return totals, delivered
+
+
+def plugin_cost(scratch, clang, own, quick):
+    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 6)
+    ratios = totals[1, "cpu"].over(totals[0, "cpu"])
+    more = Samples([100 * (ratio - 1) for ratio in ratios.values])
+    what = "clang's CPU time with the plugin, on our own sources"
+    row(what, f"{more:+.1f} %", "at most 3% more", more.median <= 3, delivered)
+
+    (scratch / "tiny.c").write_text("int next(int x) { return x + 1; }\n")
+    totals, delivered = with_and_without(scratch, clang, [["-O2", "tiny.c"]], 3 if quick else 40)
+    for key, name in (("wall", "Wall"), ("cpu", "CPU")):
+        pairs = zip(totals[1, key].values, totals[0, key].values, strict=True)
+        added = Samples([1e3 * (on - off) for on, off in pairs])
+        figure = f"{added:+.1f} ms, on {1e3 * totals[0, key].median:.0f} ms"
+        row(f"{name} time that the plugin adds to a one-line compile", figure, delivered=delivered)
+
+
+def llvm_agreement(scratch, clang, own):
+    flags = [clang, f"-fpass-plugin={llvm.plugin(BUILD)}", "-ftime-report", "-c"]
+    _, reports, folder, delivered = timed(scratch, [flags + compile_ for compile_ in own])
+    theirs = llvm.optimiser_seconds(reports)
+    with open_run(folder) as run:
+        ours = llvm.seconds_with_analyses(run)
+    first = llvm.top(theirs, 10)
+    shared = len(set(first) & set(llvm.top(ours, 10)))
+    ratios = Samples([ours[name] / theirs[name] for name in first])
+    figure = f"{shared} of 10 the same; our times are {ratios:.2f} of theirs"
+    row("Top passes against `-ftime-report`", figure, delivered=delivered)
+
+
+def main():
+    quick = arguments(__doc__).quick
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        pass_cost(scratch, 1 if quick else 9)
+        if llvm.has_mlir(BUILD):
+            mlir_agreement(scratch, 30 if quick else 400)
+        else:
+            skip("MLIR passes against its own report", "no MLIR 19")
+        clang = llvm.llvm_tool(BUILD, "clang")
+        if clang is None:
+            skip("The pass plugin", "no LLVM 19 with clang")
+            return
+        sources = llvm.OWN_SOURCES[:1] if quick else llvm.OWN_SOURCES
+        own = [[*llvm.OWN_FLAGS, ROOT / source] for source in sources]
+        plugin_cost(scratch, clang, own, quick)
+        llvm_agreement(scratch, clang, own)
+
+
+if __name__ == "__main__":
+    main()
