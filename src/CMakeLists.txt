@@ -24,3 +24,4 @@ if(RANKSCOPE_TESTS)
   target_link_libraries(rankscope_internal INTERFACE ${RANKSCOPE_SYSTEM_LIBRARIES}
                         fmt::fmt-header-only nlohmann_json::nlohmann_json)
 endif()
+add_subdirectory(monitor)

@@ -46,12 +46,12 @@ class Endpoint:
         return Exposition(self._wants)
 
     def waiting(self) -> Submission:
-        return self._submission({}, {"scrape": "no answer yet"}, answered=False)
+        return self._submission({}, {self.target.url: "no answer yet"}, answered=False)
 
     def failed(self, reason: str) -> Submission:
         self._failures += 1
         self._last_failure = reason
-        return self._submission({}, {"scrape": reason}, answered=False)
+        return self._submission({}, {self.target.url: reason}, answered=False)
 
     def answered(self, reply: Exposition, time_ns: int) -> Submission:
         """Raises `ScrapeError` if the reply is not from such an exporter."""
@@ -132,7 +132,9 @@ class Endpoint:
     def _explain_reply(self, reply: Exposition, field_count: int) -> dict[str, str]:
         notes = {}
         if self._failures:
-            notes["scrape"] = f"answers now; {self._failures} failed earlier: {self._last_failure}"
+            notes[self.target.url] = (
+                f"answers now; {self._failures} failed earlier: {self._last_failure}"
+            )
         if reply.unreadable:
             notes["reply"] = f"malformed lines of {_few(sorted(reply.unreadable))} were left out"
         if missing := self._fields.missing_from({series.name for series in reply.series}):

@@ -19,7 +19,7 @@ EXPORTERS: dict[str, type[Exporter]] = {kind.name: kind for kind in (Dcgm, AmdDm
 _PREFIXES = " or ".join(f"{name}:" for name in EXPORTERS)
 _SCHEME_PORTS = {"http": 80, "https": 443}
 _PORT = re.compile(r"\d+(?:[/?#]|$)")
-_HOST = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|[0-9a-f:.]+(?:%\w+)?")
+_HOST = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|[0-9a-f]*:[0-9a-f:.]+(?:%\w+)?")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,6 @@
+#include "monitor/monitor.h"
+#include "monitor/nvtx_output.h"
+
+int main(int argc, char** argv) {
+  return rankscope::monitor::Main(argc, argv, rankscope::monitor::MakeNvtxOutput);
+}

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "monitor/backoff.h"
+#include "monitor/nvidia_smi.h"
+#include "monitor/nvml_api.h"
+#include "monitor/nvml_device.h"
+#include "monitor/sample.h"
+
+namespace rankscope::monitor {
+
+/// Reads NVIDIA GPUs through NVML, or through nvidia-smi for as long as NVML shows none.
+class NvidiaSource : public Source {
+ public:
+  ~NvidiaSource() override { CloseNvml(); }
+
+  void Read(Sample& sample) override;
+  void Cancel() override { smi_.Cancel(); }
+
+ private:
+  /// Gives the reason for a failure.
+  std::string OpenNvml();
+  void CloseNvml();
+  void ReadNvml(Sample& sample);
+  void ReadSmi(Sample& sample);
+
+  std::optional<nvml::Api> api_;
+  bool initialised_ = false;
+  nvml::EventSet events_ = nullptr;
+  std::vector<NvmlDevice> devices_;
+  std::string nvml_problem_;
+  Backoff nvml_retry_;
+
+  NvidiaSmi smi_;
+  std::string smi_problem_;
+  Backoff smi_retry_;
+};
+
+}  // namespace rankscope::monitor

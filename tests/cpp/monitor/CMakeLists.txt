@@ -1,0 +1,5 @@
+rankscope_unit_test(monitor_test nic_test.cc nvidia_smi_test.cc schedule_test.cc)
+target_link_libraries(monitor_test PRIVATE rankscope_monitor_objects rankscope_internal)
+
+rankscope_test_program(nvtx_program nvtx_program.cc)
+target_link_libraries(nvtx_program PRIVATE rankscope)
