@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rankscope.importers.files import integer
 
-_KINDS = {"alltoall": "all_to_all", "alltoallv": "all_to_all", "allgatherv": "all_gather"}
+_KINDS = {
+    "allreduce": "all_reduce",
+    "allgather": "all_gather",
+    "allgatherv": "all_gather",
+    "reducescatter": "reduce_scatter",
+    "alltoall": "all_to_all",
+    "alltoallv": "all_to_all",
+}
 # For these the log has one rank's share, where nccl-tests prints the total.
 _SHARED = {"all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"}
 _TIMERS = {"kernel_gpu": "kernel", "kernel_cpu": "host", "collective_cpu": "host"}
@@ -60,8 +66,8 @@ def _row(record: dict[str, Any]) -> dict[str, Any] | None:
     call = record.get(f"{prefix}_perf")
     if call is None:
         return None  # Statistics of the Inspector itself.
-    name = call[prefix]
-    kind = _KINDS.get(name.lower()) or re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    name = call[prefix].strip().lower()
+    kind = _KINDS.get(name, name)
     ranks, size = integer(header["n_ranks"]), integer(call[f"{prefix}_msg_size_bytes"])
     duration_ns = _ns(call[f"{prefix}_exec_time_us"])
     logged_ns = _ns(metadata["dump_timestamp_us"])
