@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+MILLISECOND_NS = 1_000_000
 SECOND_NS = 1_000_000_000
 
 # Two clocks are taken to drift apart by at most 1 part in this many (100 ppm).

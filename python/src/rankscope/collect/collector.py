@@ -13,18 +13,18 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from rankscope.collect.clock import SECOND_NS, SteadyClock
+from rankscope.collect.clock import MILLISECOND_NS, SECOND_NS, SteadyClock
 from rankscope.collect.endpoint import advertised, check_access, parse_endpoint
 from rankscope.collect.listener import Listener
+from rankscope.collect.pace import CommitPace
 from rankscope.collect.receiver import MAX_LIVE_SOURCES, Receiver
 from rankscope.collect.submission import Submission
 from rankscope.errors import RankscopeError, WriteError
 from rankscope.store.writer import RunWriter
 from rankscope.wire.beacon import encode_beacon
 
-_MILLISECOND_NS = 1_000_000
-_POLL_NS = 50 * _MILLISECOND_NS  # The longest that a submission, or `stop`, goes unnoticed.
-_IDLE_COMMIT_NS = 900 * _MILLISECOND_NS  # Readers and publishers expect a sign each second.
+_POLL_NS = 50 * MILLISECOND_NS  # The longest that a submission, or `stop`, goes unnoticed.
+_RECEIVE_NS = 5 * MILLISECOND_NS  # The longest that receiving keeps other work waiting.
 
 _WINDOWS_BYTES = 64 << 20  # Shared out among the live sources.
 _MIN_WINDOW_BYTES = 256 << 10
@@ -33,10 +33,6 @@ _COMMIT_BYTES = 16 << 20  # Of messages; more is committed without waiting.
 _BACKLOG_BYTES = 256 << 20  # Of CSV that the disk has refused; with more, nothing is read.
 
 _FILES_BESIDE_SOURCES = 256
-_WRONG_KEY = (
-    "refused a connection whose key does not match: set RANKSCOPE_KEY to the same value"
-    " for the collector and the job, or for neither"
-)
 
 
 @dataclass(frozen=True)
@@ -151,30 +147,30 @@ class Collector:
             self._failure = error
 
     def _collect(self) -> None:
-        receiver = self._receiver
-        earliest_ns = latest_ns = tick_ns = 0  # The next commit's window, and the next chores.
+        receiver, pace, is_quiet, next_second_ns = self._receiver, CommitPace(), True, 0
         while not self._stopping.is_set():
             now_ns = self.now_ns()
-            due_ns = earliest_ns if receiver.needs_commit else latest_ns
+            due_ns = pace.due_ns(receiver.needs_commit, is_quiet=is_quiet)
             if now_ns >= due_ns or receiver.intake.held_bytes >= _COMMIT_BYTES:
-                earliest_ns = now_ns + self._commit(now_ns)
-                latest_ns = now_ns + _IDLE_COMMIT_NS
-                due_ns = latest_ns
-            if now_ns >= tick_ns:
-                tick_ns = now_ns + SECOND_NS
+                self._commit(now_ns)
+                failed = self._write_error is not None
+                pace.note_commit(now_ns, self.now_ns(), receiver.live_sources, failed=failed)
+            if now_ns >= next_second_ns:
+                next_second_ns = now_ns + SECOND_NS
                 self._update_stats()
                 if receiver.needs_resend:
                     receiver.needs_resend = False
                     self._listener.subscribe()
             if self._has_room():
-                self._listener.wait(min(due_ns - self.now_ns(), _POLL_NS))
-                self._receive_until(self.now_ns() + 5 * _MILLISECOND_NS)
+                left_ns = pace.due_ns(receiver.needs_commit, is_quiet=True) - self.now_ns()
+                is_quiet = not self._listener.wait(min(left_ns, _POLL_NS))
+                self._receive_until(self.now_ns() + _RECEIVE_NS)
             else:
                 self._stopping.wait(_POLL_NS / SECOND_NS)
             self._take_submissions()
-            if self._listener.check_keys():
-                self._writer.notes["key"] = _WRONG_KEY
-                self._warn_once(_WRONG_KEY)
+            for subject, note in self._listener.check_keys().items():
+                self._writer.notes[subject] = note
+                self._warn_once(note)
 
     def _has_room(self) -> bool:
         return self._write_error is None or self._writer.buffered_bytes < _BACKLOG_BYTES
@@ -192,8 +188,7 @@ class Collector:
             submission = self._submissions.popleft()
             self._receiver.submit(submission, self.now_ns(), has_room=self._has_room())
 
-    def _commit(self, now_ns: int) -> int:
-        """Returns how long to leave before the next."""
+    def _commit(self, now_ns: int) -> None:
         self._receiver.prepare_commit(now_ns)
         try:
             self._writer.commit()
@@ -205,14 +200,11 @@ class Collector:
                 )
             self._write_error = str(error)
             self._send_beacon({})
-            return _IDLE_COMMIT_NS
+            return
         if self._write_error is not None:
             self._write_error = None
             self._warn(f"{self._writer.path} can be written again; collection has resumed.")
         self._announce_commit()
-        # Each commit rewrites every live source's record, and its beacon goes to all of them.
-        spacing_ns = self._receiver.live_sources * _MILLISECOND_NS // 4
-        return min(max(spacing_ns, 10 * _MILLISECOND_NS), _IDLE_COMMIT_NS)
 
     def _announce_commit(self) -> None:
         committed, stored = self._receiver.finish_commit()

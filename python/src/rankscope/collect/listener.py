@@ -12,12 +12,30 @@ import struct
 
 import zmq
 from zmq.utils import z85
+from zmq.utils.monitor import parse_monitor_message
 
 from rankscope.collect.endpoint import Endpoint, IpcEndpoint, TcpEndpoint, bad_key
 from rankscope.errors import RankscopeError
 from rankscope.wire.message import ACKED_TOPIC, MAX_MESSAGE_BYTES
 
 _MAX_FRAMES_KEPT = 4
+
+_WRONG_KEY = (
+    "key",
+    "refused a connection whose key does not match: set RANKSCOPE_KEY to the same value for the"
+    " collector and the job, or for neither",
+)
+# When only one side has a key, it is chance which of them hangs up first.
+_HUNG_UP = (
+    "handshake",
+    "a connection ended during its handshake: RANKSCOPE_KEY is set on one side only, or it was"
+    " a probe of the port, or a process that gave up waiting",
+)
+_FAILED_HANDSHAKES: dict[int, tuple[str, str]] = {
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: _WRONG_KEY,
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH: _WRONG_KEY,
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: _HUNG_UP,
+}
 
 
 class Listener:
@@ -50,10 +68,7 @@ class Listener:
         self._socket.maxmsgsize = 4 * MAX_MESSAGE_BYTES
         self._socket.tcp_keepalive = 1  # Frees the connections of hosts that vanished.
         self._socket.tcp_keepalive_idle = 60
-        self._socket.monitor(
-            "inproc://handshakes",
-            zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH,
-        )
+        self._socket.monitor("inproc://handshakes", sum(_FAILED_HANDSHAKES))
         self._handshakes = self._context.socket(zmq.PAIR)
         self._handshakes.rcvhwm = 0  # A full queue would block libzmq's I/O thread.
         self._handshakes.connect("inproc://handshakes")
@@ -86,9 +101,9 @@ class Listener:
     def broadcast(self, beacon: bytes) -> None:
         self._socket.send(beacon)
 
-    def wait(self, timeout_ns: int) -> None:
-        """Returns when there may be something to do."""
-        self._poller.poll(max(0, -(-timeout_ns // 1_000_000)))
+    def wait(self, timeout_ns: int) -> bool:
+        """Whether there is something to do. Allows libzmq's thread at least 1 ms to deliver."""
+        return bool(self._poller.poll(max(1, -(-timeout_ns // 1_000_000))))
 
     def receive(self) -> list[bytes] | None:
         """The frames of the next message, if one is waiting."""
@@ -104,17 +119,17 @@ class Listener:
                 frames.append(frame.bytes)
         return frames
 
-    def check_keys(self) -> int:
-        """Answers waiting connections. Returns how many were refused since the last call."""
+    def check_keys(self) -> dict[str, str]:
+        """Answers waiting connections. Returns notes on those that failed since the last call."""
         while self._gate is not None and self._gate.poll(0):
             request = self._gate.recv_multipart()
             status = b"200" if request[5:] == [b"CURVE", self._public_key] else b"400"
             self._gate.send_multipart([request[0], request[1], status, b"", b"", b""])
-        refused = 0
+        failures = set()
         while self._handshakes.poll(0):
-            self._handshakes.recv_multipart()
-            refused += 1
-        return refused
+            event = parse_monitor_message(self._handshakes.recv_multipart())["event"]
+            failures.add(_FAILED_HANDSHAKES[event])
+        return dict(failures)
 
     def close(self) -> None:
         self._socket.monitor(None, 0)

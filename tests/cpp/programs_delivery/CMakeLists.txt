@@ -1,0 +1,7 @@
+# The processes that the tests in tests/python/collect point at a collector.
+foreach(name delivery_worker delivery_random_rows)
+  rankscope_test_program(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE rankscope::rankscope)
+endforeach()
+target_include_directories(delivery_random_rows PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(delivery_random_rows PRIVATE -O0)

@@ -1,0 +1,34 @@
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from support.collecting import Processes
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def processes(tmp_path_factory, program):
+    logs = tmp_path_factory.mktemp("logs")
+    with closing(Processes(logs, lambda: program("delivery_worker"))) as started:
+        yield started
+
+
+@pytest.fixture
+def namespace(processes):
+    """Makes namespaces of the test's own, as in `namespace("--net")`, and gives a holder's pid."""
+
+    def make(*kinds, prefix=("unshare", "--user", "--map-root-user")):
+        try:
+            subprocess.run([*prefix, *kinds, "true"], check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip("namespaces are not allowed here")
+        holder = processes.start([*prefix, *kinds, "sh", "-c", "echo ready; exec cat"])
+        assert holder.read_line() == "ready"
+        return holder.popen.pid
+
+    return make
