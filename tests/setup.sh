@@ -8,4 +8,5 @@ test_packages=(
   libbenchmark-dev
   libgtest-dev
   nftables
+  prometheus
 )

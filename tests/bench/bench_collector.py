@@ -80,6 +80,8 @@ def collector(command, out, *flags):
     argv = [*command, "--listen", "127.0.0.1:0", "--out", out, *flags]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as it:
         try:
+            if "--http" in flags:
+                it.url = next(line for line in it.stderr if "serving" in line).split()[-1]
             found = (re.search("RANKSCOPE_ENDPOINT=(.*)", line) for line in it.stderr)
             it.endpoint = next(filter(None, found))[1]
             yield it

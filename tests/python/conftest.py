@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,19 @@ def cli(capsys):
         return main([str(argument) for argument in arguments]), *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def out(tmp_path):
+    """Where a run folder can go."""
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def processes(tmp_path_factory, program):
+    """Starts child processes, and kills those that the test leaves."""
+    from support.collecting import Processes
+
+    logs = tmp_path_factory.mktemp("logs")
+    with closing(Processes(logs, lambda: program("delivery_worker"))) as started:
+        yield started

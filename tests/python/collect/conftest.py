@@ -1,21 +1,6 @@
 import subprocess
-from contextlib import closing
 
 import pytest
-
-from support.collecting import Processes
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "run"
-
-
-@pytest.fixture
-def processes(tmp_path_factory, program):
-    logs = tmp_path_factory.mktemp("logs")
-    with closing(Processes(logs, lambda: program("delivery_worker"))) as started:
-        yield started
 
 
 @pytest.fixture
