@@ -7,6 +7,7 @@ from rankscope.store.columns import arrow_schema
 from rankscope.store.schema import TABLES
 from rankscope.store.writer import RunWriter
 from support.runs import fill, snapshot
+from support.synthetic_job import write_job
 
 
 @pytest.fixture
@@ -62,3 +63,11 @@ def test_a_damaged_copy_is_named(folders):
     (folders[1] / "spans.parquet").write_bytes(b"PAR1")
     with pytest.raises(RankscopeError, match=r"spans\.parquet: was changed"):
         open_run(folders[1])
+
+
+@pytest.mark.parametrize("command", ["report", "why", "status"])
+def test_a_copy_gives_the_same_answers(tmp_path, cli, command):
+    write_job(tmp_path / "csv", slow_rank=2)
+    cli("export", tmp_path / "csv", "--parquet", tmp_path / "parquet")
+    code, out, _ = cli(command, tmp_path / "csv", "--json")
+    assert code == 0 and cli(command, tmp_path / "parquet", "--json")[1] == out

@@ -187,3 +187,22 @@ def test_a_count_that_may_be_of_sends_is_not_taken_for_collectives(dumps, tmp_pa
     cli("import", dumps, "--out", tmp_path / "run")
     query = "SELECT enqueued_seq FROM communicators WHERE comm_id = '17' ORDER BY rank"
     assert rows(open_run(tmp_path / "run"), query) == [(2,), (None,), (None,), (None,)]
+
+
+def test_why_names_the_rank_that_never_came_with_or_without_its_dump(dumps, tmp_path, cli):
+    for name in ("with", "without"):
+        cli("import", dumps, "--out", tmp_path / name)
+        answer = json.loads(cli("why", tmp_path / name, "--json")[1])
+        assert (answer["verdict"], [c["rank"] for c in answer["culprits"]]) == ("stalled", [2])
+        assert [waiter["rank"] for waiter in answer["waiting"]] == [0, 1, 3]
+        (dumps / "job7_rank2.v2.json").unlink(missing_ok=True)
+
+
+def test_a_large_groups_members_are_listed_once(tmp_path, cli):
+    document = {"entries": [], "pg_config": {"0": {"ranks": str(list(range(2000)))}}}
+    for rank in range(3):
+        (tmp_path / f"rank_{rank}").write_text(json.dumps(document))
+    err = cli("import", tmp_path, "--out", tmp_path / "run")[2]
+    assert "No dump of rank 3, 4, " in err and "1,981 more" in err
+    query = "SELECT count(*), count(members), min(comm_size) FROM communicators"
+    assert rows(open_run(tmp_path / "run"), query) == [(3, 1, 2000)]

@@ -111,3 +111,18 @@ def test_a_cut_off_log_is_used_and_adds_only_what_is_new_once_it_has_grown(impor
 def test_a_log_that_was_indented_and_saved_on_windows_is_read(imported, encoding):
     text = "\n\n".join(json.dumps(record(1, 0, number), indent=2) for number in range(3))
     assert imported(text.replace("\n", "\r\n"), encoding)[0].status().stored == 3
+
+
+def test_why_blames_the_rank_whose_calls_are_shortest(imported, tmp_path, cli):
+    """Each step has an all-gather and an all-reduce, which NCCL numbers apart."""
+    records = []
+    for rank in range(4):
+        for number in range(200):
+            for call, late_us in (("AllGather", 0), ("AllReduce", 30_000)):
+                time_us = 1000 + (0 if rank == 2 else late_us)
+                records.append(
+                    record(rank, rank, number + 7 * bool(late_us), call, time_us=time_us)
+                )
+    imported(lines(records))
+    answer = json.loads(cli("why", tmp_path / "run", "--json")[1])
+    assert (answer["verdict"], [c["rank"] for c in answer["culprits"]]) == ("slow", [2])

@@ -13,6 +13,9 @@ from rankscope.importers.flight_dump import MAX_RANKS, Call, Dump, DumpError, pa
 from rankscope.store.sources import Source
 from rankscope.store.writer import RunWriter
 
+# A larger group's members are listed on one row, not on each: that grows with the square.
+_SMALL_GROUP = 1024
+
 
 def rank_of(path: Path) -> int | None:
     """A dump does not say whose it is: only its file's name does."""
@@ -41,7 +44,7 @@ class _Job:
         self._mixed_groups: set[str] = set()  # Those with sends or receives.
         self._states: dict[str, list[dict[str, Any]]] = {"communicators": [], "pending": []}
         self._counted_by_pytorch: list[dict[str, Any]] = []
-        self._member_lists: dict[str, str] = {}  # Each distinct list once.
+        self._listed: set[str] = set()
         self._added: list[str] = []
 
     def add(self, path: Path) -> None:
@@ -145,10 +148,10 @@ class _Job:
 
     def _add_communicator(self, place: dict[str, Any], name: str, dump: Dump) -> None:
         group = dump.groups[name]
-        members = group.members and str(group.members)
         row = place | {"state": "open"}
-        if members:
-            row["members"] = self._member_lists.setdefault(members, members)
+        if group.members and (len(group.members) <= _SMALL_GROUP or name not in self._listed):
+            row["members"] = str(group.members)
+            self._listed.add(name)
         calls = [call for call in dump.calls if call.group == name]
         if any(call.is_p2p or call.p2p_seq for call in calls):
             self._mixed_groups.add(name)
