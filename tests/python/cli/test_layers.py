@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "views": {"analysis", "doctor", "store"},
     "importers": {"store"},
     "collect": {"store", "wire"},
-    "doctor": {"collect", "wire"},
+    "doctor": {"collect", "launch", "wire"},
     "launch": set(),
     "server": {"analysis", "collect", "store", "views"},
     "cli": {"analysis", "collect", "doctor", "importers", "launch", "server", "store", "views"},
