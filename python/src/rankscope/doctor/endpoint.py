@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import os
 import socket
+import time
 from pathlib import Path
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from rankscope.collect.endpoint import Endpoint, IpcEndpoint, check_access, parse_endpoint
 from rankscope.collect.listener import key_pair
@@ -19,7 +21,8 @@ from rankscope.wire.message import ACKED_TOPIC
 
 _FORMS = "Use tcp://HOST:PORT, HOST:PORT, ipc://PATH or file://FOLDER."
 _SAME_KEY = "Set RANKSCOPE_KEY to the same value here and for the collector, or for neither."
-_ENDED = (
+_CHECK_THE_WAY = "Check the address, and any firewall or permissions on the way."
+_REFUSED = (
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
     | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
@@ -46,15 +49,7 @@ def check_endpoint(text: str | None, key: str | None, timeout_s: float) -> Check
         keys = None if key is None else key_pair(key)
     except RankscopeError as error:
         return _problem(str(error), _SAME_KEY)
-    try:
-        _knock(endpoint, timeout_s)
-    except (ConnectionRefusedError, FileNotFoundError):
-        advice = "Start `rankscope collect` there. For other hosts it must listen beyond loopback."
-        return _problem(f"nothing listens at {text}", advice)
-    except OSError as error:
-        advice = "Check the address, and any firewall or permissions on the way."
-        return _problem(f"{text} cannot be reached: {error.strerror or error}", advice)
-    return _await_subscription(text, endpoint, keys, timeout_s)
+    return _handshake(text, endpoint, keys, timeout_s)
 
 
 def _problem(detail: str, advice: str) -> Check:
@@ -71,20 +66,10 @@ def _check_folder(folder: str) -> Check:
     return _problem(f"{nearest} is not a folder that this user can write to", "Choose another.")
 
 
-def _knock(endpoint: Endpoint, timeout_s: float) -> None:
-    """ZeroMQ would not say why a connection failed."""
-    if isinstance(endpoint, IpcEndpoint):
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(timeout_s)
-            path = endpoint.path
-            connection.connect("\0" + path[1:] if path.startswith("@") else path)
-    else:
-        socket.create_connection((str(endpoint.address), endpoint.port), timeout_s).close()
-
-
-def _await_subscription(
+def _handshake(
     text: str, endpoint: Endpoint, keys: tuple[bytes, bytes] | None, timeout_s: float
 ) -> Check:
+    deadline = time.monotonic() + timeout_s
     context = zmq.Context()
     try:
         publisher = context.socket(zmq.XPUB)
@@ -94,23 +79,43 @@ def _await_subscription(
         if keys is not None:
             publisher.curve_secretkey, publisher.curve_publickey = keys
             publisher.curve_serverkey = keys[1]
-        events = publisher.get_monitor_socket(_ENDED)
+        events = publisher.get_monitor_socket(zmq.EVENT_CONNECTED | zmq.EVENT_CLOSED | _REFUSED)
         publisher.connect(str(endpoint))
+        if not events.poll(int(timeout_s * 1000)):
+            return _problem(f"{text} did not answer within {timeout_s:g} s", _CHECK_THE_WAY)
+        if recv_monitor_message(events)["event"] != zmq.EVENT_CONNECTED:
+            return _why_unreachable(text, endpoint, timeout_s)
         poller = zmq.Poller()
         for each in (publisher, events):
             poller.register(each, zmq.POLLIN)
-        ready = dict(poller.poll(int(timeout_s * 1000)))
+        ready = dict(poller.poll(max(0, int((deadline - time.monotonic()) * 1000))))
         if publisher in ready:
             return _judge_subscription(text, publisher.recv())
         if events in ready:
-            return _problem(
-                f"{text} refused the handshake: the key differs, or it is not a collector",
-                _SAME_KEY,
-            )
+            detail = f"{text} refused the handshake: the key differs, or it is not a collector"
+            return _problem(detail, _SAME_KEY)
         advice = "Check the port. If it is the collector's, that process may be stopped."
         return _problem(f"{text} accepts connections, but asks for no rows", advice)
     finally:
         context.destroy(linger=0)
+
+
+def _why_unreachable(text: str, endpoint: Endpoint, timeout_s: float) -> Check:
+    """ZeroMQ does not say. A plain connection comes second, since a collector would note it."""
+    try:
+        if isinstance(endpoint, IpcEndpoint):
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(timeout_s)
+                path = endpoint.path
+                connection.connect("\0" + path[1:] if path.startswith("@") else path)
+        else:
+            socket.create_connection((str(endpoint.address), endpoint.port), timeout_s).close()
+    except (ConnectionRefusedError, FileNotFoundError):
+        advice = "Start `rankscope collect` there. For other hosts it must listen beyond loopback."
+        return _problem(f"nothing listens at {text}", advice)
+    except OSError as error:
+        return _problem(f"{text} cannot be reached: {error.strerror or error}", _CHECK_THE_WAY)
+    return _problem(f"{text} took only the second of two connections", "Try again.")
 
 
 def _judge_subscription(text: str, frame: bytes) -> Check:

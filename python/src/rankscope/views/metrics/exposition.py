@@ -31,7 +31,7 @@ _READINGS_STALE_NS = 120 * 10**9
 _MAX_REASONS = 50
 _BUCKETS = [*(repr(bound / 1e9) for bound in BOUNDS_NS.tolist()), "+Inf"]
 _SUMS = (  # Of counters.csv: the kind, the field, and its metric.
-    ("counter", "value", "counter_total", "A Counter, over all sources.", 1),
+    ("counter", "value", "counted_total", "A Counter, over all sources.", 1),
     ("wait", "calls", "waits_total", "Finished waits.", 1),
     ("wait", "total_ns", "wait_seconds_total", "Time in finished waits.", 1e-9),
     ("wait", "errors", "wait_errors_total", "Waits that failed.", 1),
@@ -62,7 +62,7 @@ def render(run: Run, totals: Totals | None) -> bytes:
     if totals is not None:
         families += _readings(totals, time.time_ns() if run.live else run.end_ns or 0)
 
-    room, omitted = MAX_SERIES - 1, 0  # One is kept for the age.
+    room, omitted = MAX_SERIES - 2, 0  # Two are kept, for that count and for the age.
     for family in families:
         omitted += max(0, len(family.samples) - room)
         del family.samples[room:]

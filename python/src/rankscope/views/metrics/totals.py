@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -110,13 +109,14 @@ class LiveTotals:
     def _catch_up(self, folder: Path, files: list[FileEntry]) -> None:
         for entry in files:
             try:
-                with pa.OSFile(os.fsencode(folder / entry.name)) as file:
-                    committed = file.get_stream(0, entry.bytes)
-                    for rows in csv_text.decode(entry.table, committed, entry.columns):
-                        if self._closing:
-                            return
-                        self._tally.add(entry.table, rows)
+                with open(folder / entry.name, "rb") as file:
+                    header = file.readline()
+                    committed = pa.BufferReader(file.read(entry.bytes - len(header)))
+                for rows in csv_text.decode(entry.table, committed, entry.columns):
+                    if self._closing:
+                        return
+                    self._tally.add(entry.table, rows)
             except FileNotFoundError:  # It has expired meanwhile.
                 continue
-            except (OSError, KeyError, pa.ArrowException) as error:
+            except (OSError, ValueError, KeyError, pa.ArrowException) as error:
                 self._warn(f"/metrics leaves out part of {folder / entry.name}: {error}")
