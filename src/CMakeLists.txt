@@ -16,6 +16,7 @@ add_subdirectory(compile)
 set(RANKSCOPE_SYSTEM_LIBRARIES RankscopeZmq::zmq Threads::Threads ${CMAKE_DL_LIBS})
 rankscope_add_library(rankscope rankscope $<TARGET_OBJECTS:rankscope_objects>)
 target_link_libraries(rankscope PRIVATE ${RANKSCOPE_SYSTEM_LIBRARIES})
+add_subdirectory(gpu)
 
 if(RANKSCOPE_TESTS)
   add_library(rankscope_internal STATIC $<TARGET_OBJECTS:rankscope_objects>)

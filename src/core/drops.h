@@ -18,6 +18,8 @@ namespace rankscope::internal {
   X(kTooManyPasses, too_many_passes)         \
   X(kGpuPoolExhausted, gpu_pool_exhausted)   \
   X(kGpuCapture, gpu_capture)                \
+  X(kGpuGroupTooLarge, gpu_group_too_large)  \
+  X(kGpuLaunchUnseen, gpu_launch_unseen)     \
   X(kGpuError, gpu_error)                    \
   X(kGpuUnavailable, gpu_unavailable)
 

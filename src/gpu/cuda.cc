@@ -1,0 +1,87 @@
+#include "rankscope/cuda.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "core/clock.h"
+#include "core/comm_state.h"
+#include "core/nvtx.h"
+#include "core/publish.h"
+#include "gpu/registry.h"
+#include "gpu/timer.h"
+#include "gpu/work.h"
+
+namespace rankscope::cuda {
+namespace {
+
+namespace gpu = internal::gpu;
+
+/// This thread's open cuda::ScopedTimers that are being timed.
+thread_local int open_scopes = 0;
+
+void Begin(detail::GpuTicket& ticket, Stream stream, detail::NullStream null_stream,
+           gpu::Work work) noexcept {
+  if (stream == nullptr) {
+    stream = null_stream == detail::NullStream::kLegacy ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD;
+  }
+  ticket.exceptions = std::uncaught_exceptions();
+  ticket.slot = gpu::Begin(gpu::Target{stream}, work);
+}
+
+void End(const detail::GpuTicket& ticket) noexcept {
+  if (ticket.slot != nullptr) {
+    const bool threw = std::uncaught_exceptions() > ticket.exceptions;
+    gpu::End(*ticket.slot, threw ? Status::kThrew : ticket.status);
+  }
+  if (ticket.nvtx) internal::NvtxPop();
+}
+
+std::int64_t DeadlineNs(std::chrono::milliseconds timeout) noexcept {
+  constexpr std::int64_t kYearMs = 365LL * 24 * 3600 * 1000;
+  return internal::NowNs() +
+         std::clamp<std::int64_t>(timeout.count(), 0, kYearMs) * internal::kMillisecondNs;
+}
+
+}  // namespace
+
+ScopedTimer::ScopedTimer(Name name, Stream stream, detail::NullStream null_stream) noexcept {
+  if (!detail::Recording()) return;
+  ticket_.nvtx = internal::NvtxOn();
+  if (ticket_.nvtx) internal::NvtxPush(name);
+  if (!internal::Publishing()) return;
+  Begin(ticket_, stream, null_stream, gpu::ScopeWork(name, open_scopes));
+  if (ticket_.slot != nullptr) ++open_scopes;
+}
+
+ScopedTimer::~ScopedTimer() {
+  if (ticket_.slot != nullptr) --open_scopes;
+  End(ticket_);
+}
+
+CollectiveTimer::CollectiveTimer(const Communicator& comm, CollectiveKind kind, std::uint64_t bytes,
+                                 Stream stream, std::optional<int> peer, Name dtype,
+                                 detail::NullStream null_stream) noexcept {
+  internal::CommState* state = internal::CommState::Of(comm);
+  if (state == nullptr) return;
+  const std::int64_t seq = state->Enqueue(kind, peer);
+  ticket_.nvtx = detail::Recording() && internal::NvtxOn();
+  if (ticket_.nvtx) internal::NvtxPush(ToString(kind));
+  if (internal::Publishing()) {
+    Begin(ticket_, stream, null_stream, gpu::CallWork(*state, seq, kind, bytes, peer, dtype));
+  } else {
+    state->Finish(kind, seq);
+  }
+}
+
+CollectiveTimer::~CollectiveTimer() { End(ticket_); }
+
+PollingPause::PollingPause(std::chrono::milliseconds timeout) noexcept
+    : quiet_(gpu::Pause(DeadlineNs(timeout))) {}
+
+PollingPause::~PollingPause() { gpu::Resume(); }
+
+bool ReleaseDevice(int ordinal, std::chrono::milliseconds timeout) noexcept {
+  return gpu::Release(ordinal, DeadlineNs(timeout));
+}
+
+}  // namespace rankscope::cuda

@@ -1,0 +1,197 @@
+#include "rankscope/nccl.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "core/clock.h"
+#include "gpu/nccl_calls.h"
+#include "gpu/registry.h"
+#include "rankscope/config.h"
+
+namespace rankscope::nccl {
+namespace {
+
+using internal::gpu::NcclState;
+using Kind = CollectiveKind;
+
+struct DataType {
+  Name name;
+  std::uint64_t bytes = 0;
+};
+
+/// By number, since older headers lack the last ones.
+DataType Describe(ncclDataType_t type) noexcept {
+  static const std::array<DataType, 12> types = {{
+      {"int8", 1},
+      {"uint8", 1},
+      {"int32", 4},
+      {"uint32", 4},
+      {"int64", 8},
+      {"uint64", 8},
+      {"float16", 2},
+      {"float32", 4},
+      {"float64", 8},
+      {"bfloat16", 2},
+      {"float8_e4m3", 1},
+      {"float8_e5m2", 1},
+  }};
+  const auto index = static_cast<std::size_t>(type);
+  return index < types.size() ? types[index] : DataType{};
+}
+
+/// The size that nccl-tests prints.
+std::uint64_t Bytes(Kind kind, std::size_t count, const DataType& type, int ranks) noexcept {
+  const bool per_rank = kind == Kind::kAllGather || kind == Kind::kReduceScatter ||
+                        kind == Kind::kAllToAll || kind == Kind::kGather || kind == Kind::kScatter;
+  std::uint64_t bytes = 0;
+  const bool overflow = __builtin_mul_overflow(count, type.bytes * (per_rank ? ranks : 1), &bytes);
+  return overflow ? std::numeric_limits<std::uint64_t>::max() : bytes;
+}
+
+template <typename Launch>
+ncclResult_t Timed(NcclState& state, Kind kind, std::size_t count, ncclDataType_t type,
+                   std::optional<int> peer, cudaStream_t stream, Launch launch) noexcept {
+  const DataType element = Describe(type);
+  const internal::gpu::NcclCall call{kind, Bytes(kind, count, element, state.communicator.size()),
+                                     peer, element.name, stream};
+  internal::gpu::TimedCall timed(state, call);
+  return timed.End(launch());
+}
+
+/// FNV-1a.
+std::uint64_t Hash(const ncclUniqueId& id) noexcept {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char byte : id.internal)
+    hash = (hash ^ static_cast<std::uint8_t>(byte)) * 0x100000001b3;
+  return hash;
+}
+
+}  // namespace
+
+Comm::Comm(ncclComm_t comm, std::string_view label, const ncclUniqueId& unique_id,
+           const std::vector<int>& members)
+    : Comm(comm, label, Hash(unique_id), members) {}
+
+Comm::Comm(ncclComm_t comm, std::string_view label, std::uint64_t id,
+           const std::vector<int>& members) {
+  // Asked once: NCCL refuses even these while a nonblocking communicator is busy.
+  int rank = 0;
+  int size = 0;
+  int ordinal = 0;
+  ncclResult_t result = comm != nullptr ? ncclCommCount(comm, &size) : ncclInvalidArgument;
+  if (result == ncclSuccess) result = ncclCommUserRank(comm, &rank);
+  if (result == ncclSuccess) result = ncclCommCuDevice(comm, &ordinal);
+  if (result != ncclSuccess) {
+    throw ConfigError(fmt::format(
+        "nccl::Comm \"{}\": NCCL cannot describe the communicator: {}. It must not be null, and a "
+        "nonblocking one must have finished initialising",
+        label, ncclGetErrorString(result)));
+  }
+  state_ = std::make_unique<NcclState>(comm, ordinal, Communicator(label, id, rank, size, members));
+}
+
+Comm::Comm(Comm&& other) noexcept = default;
+Comm& Comm::operator=(Comm&& other) noexcept = default;
+Comm::~Comm() = default;
+
+ncclComm_t Comm::get() const noexcept { return state_->handle; }
+
+const Communicator& Comm::communicator() const noexcept { return state_->communicator; }
+
+ncclResult_t Comm::AllReduce(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                             ncclRedOp_t op, cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kAllReduce, count, type, std::nullopt, stream,
+               [&] { return ncclAllReduce(send, recv, count, type, op, get(), stream); });
+}
+
+ncclResult_t Comm::AllGather(const void* send, void* recv, std::size_t send_count,
+                             ncclDataType_t type, cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kAllGather, send_count, type, std::nullopt, stream,
+               [&] { return ncclAllGather(send, recv, send_count, type, get(), stream); });
+}
+
+ncclResult_t Comm::ReduceScatter(const void* send, void* recv, std::size_t recv_count,
+                                 ncclDataType_t type, ncclRedOp_t op,
+                                 cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kReduceScatter, recv_count, type, std::nullopt, stream,
+               [&] { return ncclReduceScatter(send, recv, recv_count, type, op, get(), stream); });
+}
+
+ncclResult_t Comm::Broadcast(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                             int root, cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kBroadcast, count, type, root, stream,
+               [&] { return ncclBroadcast(send, recv, count, type, root, get(), stream); });
+}
+
+ncclResult_t Comm::Bcast(void* buffer, std::size_t count, ncclDataType_t type, int root,
+                         cudaStream_t stream) noexcept {
+  return Broadcast(buffer, buffer, count, type, root, stream);
+}
+
+ncclResult_t Comm::Reduce(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                          ncclRedOp_t op, int root, cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kReduce, count, type, root, stream,
+               [&] { return ncclReduce(send, recv, count, type, op, root, get(), stream); });
+}
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+ncclResult_t Comm::AlltoAll(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                            cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kAllToAll, count, type, std::nullopt, stream,
+               [&] { return ncclAlltoAll(send, recv, count, type, get(), stream); });
+}
+
+ncclResult_t Comm::Gather(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                          int root, cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kGather, count, type, root, stream,
+               [&] { return ncclGather(send, recv, count, type, root, get(), stream); });
+}
+
+ncclResult_t Comm::Scatter(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                           int root, cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kScatter, count, type, root, stream,
+               [&] { return ncclScatter(send, recv, count, type, root, get(), stream); });
+}
+#endif
+
+ncclResult_t Comm::Send(const void* send, std::size_t count, ncclDataType_t type, int peer,
+                        cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kSend, count, type, peer, stream,
+               [&] { return ncclSend(send, count, type, peer, get(), stream); });
+}
+
+ncclResult_t Comm::Recv(void* recv, std::size_t count, ncclDataType_t type, int peer,
+                        cudaStream_t stream) noexcept {
+  return Timed(*state_, Kind::kRecv, count, type, peer, stream,
+               [&] { return ncclRecv(recv, count, type, peer, get(), stream); });
+}
+
+ncclResult_t Comm::GetAsyncError(ncclResult_t* state) noexcept {
+  const ncclResult_t result = ncclCommGetAsyncError(get(), state);
+  if (result == ncclSuccess && *state != ncclInProgress) state_->EndLaunching(*state);
+  return result;
+}
+
+ncclResult_t Comm::Abort() noexcept {
+  // What had finished must not be taken for aborted merely because nobody had looked yet.
+  constexpr std::int64_t kLookNs = 100 * internal::kMillisecondNs;
+  internal::gpu::FlushAll(internal::NowNs() + kLookNs);
+  state_->communicator.MarkAborted();
+  state_->EndLaunching(ncclRemoteError);
+  return ncclCommAbort(get());
+}
+
+Group::Group() noexcept : result_(internal::gpu::StartGroup()), open_(result_ == ncclSuccess) {}
+
+Group::~Group() { End(); }
+
+ncclResult_t Group::End() noexcept {
+  if (std::exchange(open_, false)) result_ = internal::gpu::EndGroup();
+  return result_;
+}
+
+}  // namespace rankscope::nccl

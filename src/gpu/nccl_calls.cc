@@ -1,0 +1,233 @@
+#include "gpu/nccl_calls.h"
+
+#include <array>
+#include <new>
+#include <utility>
+
+#include "core/comm_state.h"
+#include "core/nvtx.h"
+#include "core/publish.h"
+#include "gpu/pool.h"
+#include "gpu/problems.h"
+#include "gpu/timer.h"
+#include "gpu/work.h"
+
+namespace rankscope::internal::gpu {
+namespace {
+
+/// One communicator and stream of a group, which makes one row.
+struct Part {
+  NcclState* comm = nullptr;  // Null if it was destroyed while the group was open.
+  Target target;
+  GroupBuilder calls;
+  std::optional<EarlyStart> early;
+  Slot* slot = nullptr;
+};
+
+struct Parts {
+  std::array<Part, 128> items;
+  std::size_t count = 0;
+
+  Part* begin() noexcept { return items.data(); }
+  Part* end() noexcept { return items.data() + count; }
+};
+
+thread_local int group_depth = 0;
+thread_local Parts* open_parts = nullptr;  // From the first timed call until the outermost end.
+
+// Lent to a thread for one group, so a thread has nothing to free when it ends.
+using PartsPool = Pool<Parts, 256>;
+
+PartsPool* SharedParts() noexcept {
+  static auto* pool = new (std::nothrow) PartsPool;
+  return pool;
+}
+
+void CloseParts() noexcept {
+  open_parts->count = 0;
+  SharedParts()->Give(std::exchange(open_parts, nullptr));
+}
+
+Target TargetOf(const NcclState& comm, cudaStream_t stream) noexcept {
+  // NCCL is built for the legacy default stream, and launches on the communicator's own GPU.
+  return {stream != nullptr ? stream : CU_STREAM_LEGACY, comm.ordinal};
+}
+
+/// Null if there is no room.
+Part* PartOf(NcclState& comm, cudaStream_t stream) noexcept {
+  if (open_parts == nullptr && SharedParts() != nullptr) open_parts = SharedParts()->Take();
+  if (open_parts == nullptr) return nullptr;
+  const Target target = TargetOf(comm, stream);
+  for (Part& part : *open_parts) {
+    if (part.comm == &comm && part.target.stream == target.stream) return &part;
+  }
+  if (open_parts->count == open_parts->items.size()) return nullptr;
+  Part& part = open_parts->items[open_parts->count++];
+  part = {};
+  part.comm = &comm;
+  part.target = target;
+  return &part;
+}
+
+Drop GroupTooLarge() noexcept {
+  return Explain(Drop::kGpuGroupTooLarge,
+                 "a NCCL group was dropped: it has over 128 pairs of communicator and stream, or "
+                 "65536 grouped calls are unfinished");
+}
+
+Drop LaunchUnseen() noexcept {
+  return Explain(Drop::kGpuLaunchUnseen,
+                 "a nonblocking NCCL call was dropped: after ncclInProgress, poll "
+                 "nccl::Comm::GetAsyncError instead of ncclCommGetAsyncError");
+}
+
+/// Collectives are numbered together; sends and receives for each peer and direction.
+NcclState::Series Series(const NcclCall& call) noexcept {
+  const bool paired = call.kind == CollectiveKind::kSend || call.kind == CollectiveKind::kRecv;
+  return paired ? NcclState::Series(call.kind, *call.peer) : NcclState::Series();
+}
+
+std::int64_t Number(NcclState& comm, const NcclCall& call) noexcept {
+  if (comm.unspent && comm.unspent->first == Series(call)) {
+    return std::exchange(comm.unspent, std::nullopt)->second;
+  }
+  return CommState::Of(comm.communicator)->Enqueue(call.kind, call.peer);
+}
+
+bool Accepted(ncclResult_t result) noexcept {
+  return result == ncclSuccess || result == ncclInProgress;
+}
+
+/// Ends a slot's timing as the result of its call, or of its group's end, says.
+void EndLaunch(NcclState* comm, Slot& slot, ncclResult_t result) noexcept {
+  if (result == ncclSuccess) {
+    gpu::End(slot, Status::kOk);
+  } else if (result != ncclInProgress) {
+    EndUnlaunched(slot, /*refused=*/false);
+  } else if (comm == nullptr) {
+    EndDropped(slot, LaunchUnseen());
+  } else {
+    // A thread of NCCL's launches it later, so a stop event recorded now could come first.
+    slot.next_deferred = comm->launching.load();
+    while (!comm->launching.compare_exchange_weak(slot.next_deferred, &slot)) {
+    }
+  }
+}
+
+template <typename Visitor>
+void TakeLaunching(NcclState& comm, Visitor visit) noexcept {
+  if (comm.launching.load(std::memory_order_relaxed) == nullptr) return;
+  for (Slot* slot = comm.launching.exchange(nullptr); slot != nullptr;) {
+    visit(*std::exchange(slot, slot->next_deferred));
+  }
+}
+
+Slot* BeginPart(Part& part) noexcept {
+  Work& work = part.calls.work();
+  if (part.calls.overflowed() && !part.early) {
+    DropWork(work, GroupTooLarge());
+    return nullptr;
+  }
+  Slot* slot = part.early ? Begin(*part.early, work) : Begin(part.target, work);
+  if (slot == nullptr || !part.calls.overflowed()) return slot;
+  EndDropped(*slot, GroupTooLarge());
+  return nullptr;
+}
+
+}  // namespace
+
+NcclState::NcclState(ncclComm_t comm, int device, Communicator numbering)
+    : handle(comm), ordinal(device), communicator(std::move(numbering)) {}
+
+NcclState::~NcclState() {
+  DropLaunching();
+  if (open_parts == nullptr) return;
+  for (Part& part : *open_parts) {
+    if (part.comm == this) part.comm = nullptr;
+  }
+}
+
+void NcclState::EndLaunching(ncclResult_t result) noexcept {
+  TakeLaunching(*this, [&](Slot& slot) { EndLaunch(this, slot, result); });
+}
+
+void NcclState::DropLaunching() noexcept {
+  TakeLaunching(*this, [](Slot& slot) { EndDropped(slot, LaunchUnseen()); });
+}
+
+TimedCall::TimedCall(NcclState& comm, const NcclCall& call) noexcept
+    : comm_(comm),
+      call_(call),
+      seq_(Number(comm, call)),
+      grouped_(group_depth > 0),
+      publishing_(Publishing()),
+      nvtx_(detail::Recording() && NvtxOn()) {
+  if (nvtx_) NvtxPush(ToString(call.kind));
+  if (!publishing_) return;
+  if (!grouped_) {
+    Work work = MakeWork();
+    slot_ = Begin(TargetOf(comm, call.stream), work);
+  } else if (comm.communicator.size() == 1) {
+    // With one rank, NCCL queues a collective at once, even inside a group.
+    Part* part = PartOf(comm, call.stream);
+    if (part != nullptr && !part->early) part->early = StartEarly(part->target);
+  }
+}
+
+Work TimedCall::MakeWork() const noexcept {
+  return CallWork(*CommState::Of(comm_.communicator), seq_, call_.kind, call_.bytes, call_.peer,
+                  call_.dtype);
+}
+
+ncclResult_t TimedCall::End(ncclResult_t result) noexcept {
+  CommState& numbering = *CommState::Of(comm_.communicator);
+  if (Accepted(result)) comm_.DropLaunching();
+
+  // A refused call has no effect, so the next one must get its number, as on the other ranks.
+  const bool refused = result == ncclInvalidArgument;
+  if (refused) comm_.unspent = {Series(call_), std::exchange(seq_, kNull<I64>)};
+
+  if (!publishing_) {
+    numbering.Finish(call_.kind, seq_);
+  } else if (grouped_) {
+    Work work = MakeWork();
+    if (Part* part = PartOf(comm_, call_.stream)) {
+      part->calls.Add(work);
+    } else {
+      DropWork(work, GroupTooLarge());
+    }
+  } else if (slot_ != nullptr && refused) {
+    EndUnlaunched(*slot_, refused);
+  } else if (slot_ != nullptr) {
+    EndLaunch(&comm_, *slot_, result);
+  }
+  if (nvtx_) NvtxPop();
+  return result;
+}
+
+ncclResult_t StartGroup() noexcept {
+  const ncclResult_t result = ncclGroupStart();
+  if (result == ncclSuccess) ++group_depth;
+  return result;
+}
+
+ncclResult_t EndGroup() noexcept {
+  if (--group_depth > 0) return ncclGroupEnd();
+
+  const bool nvtx = detail::Recording() && NvtxOn();
+  if (nvtx) NvtxPush(ToString(CollectiveKind::kGroup));
+  if (open_parts != nullptr) {
+    for (Part& part : *open_parts) part.slot = BeginPart(part);
+  }
+  const ncclResult_t result = ncclGroupEnd();
+  if (open_parts != nullptr) {
+    for (Part& part : *open_parts) {
+      if (part.slot != nullptr) EndLaunch(part.comm, *part.slot, result);
+    }
+    CloseParts();
+  }
+  if (nvtx) NvtxPop();
+  return result;
+}
+
+}  // namespace rankscope::internal::gpu

@@ -1,0 +1,72 @@
+#pragma once
+
+// When a NCCL call's two events are recorded: around the call, around its outermost group, or, for
+// a nonblocking communicator, once its launch is seen.
+
+#include <nccl.h>
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "gpu/slot.h"
+#include "rankscope/collective.h"
+#include "rankscope/name.h"
+
+namespace rankscope::internal::gpu {
+
+/// What stands behind a nccl::Comm.
+struct NcclState {
+  NcclState(ncclComm_t comm, int device, Communicator numbering);
+  ~NcclState();
+  NcclState(const NcclState&) = delete;
+  NcclState& operator=(const NcclState&) = delete;
+
+  /// NCCL has finished launching, with this result.
+  void EndLaunching(ncclResult_t result) noexcept;
+
+  /// NCCL has finished launching at some unknown time, so a stop event could be anywhere.
+  void DropLaunching() noexcept;
+
+  using Series = std::pair<CollectiveKind, int>;
+
+  ncclComm_t handle;
+  int ordinal;
+  Communicator communicator;
+  std::optional<std::pair<Series, std::int64_t>> unspent;  ///< A refused call's number.
+  std::atomic<Slot*> launching{nullptr};  ///< Started, and awaiting their stop events.
+};
+
+struct NcclCall {
+  CollectiveKind kind;
+  std::uint64_t bytes;
+  std::optional<int> peer;
+  Name dtype;
+  cudaStream_t stream;
+};
+
+/// Brackets one call into NCCL.
+class TimedCall {
+ public:
+  TimedCall(NcclState& comm, const NcclCall& call) noexcept;
+
+  /// Returns `result`.
+  ncclResult_t End(ncclResult_t result) noexcept;
+
+ private:
+  Work MakeWork() const noexcept;
+
+  NcclState& comm_;
+  const NcclCall& call_;
+  std::int64_t seq_;
+  Slot* slot_ = nullptr;
+  bool grouped_;
+  bool publishing_;
+  bool nvtx_;
+};
+
+ncclResult_t StartGroup() noexcept;
+ncclResult_t EndGroup() noexcept;
+
+}  // namespace rankscope::internal::gpu

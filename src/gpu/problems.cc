@@ -1,0 +1,62 @@
+#include "gpu/problems.h"
+
+#include <array>
+#include <atomic>
+#include <exception>
+#include <string>
+
+#include "core/notices.h"
+
+namespace rankscope::internal::gpu {
+namespace {
+
+std::array<std::atomic<bool>, kDropNames.size()> explained;
+std::atomic<bool> fault_explained{false};
+
+bool IsFirst(std::atomic<bool>& flag) noexcept {
+  return !flag.load(std::memory_order_relaxed) && !flag.exchange(true);
+}
+
+std::size_t Index(Drop reason) noexcept { return static_cast<std::size_t>(reason); }
+
+void Tell(Drop reason, std::string_view text) noexcept {
+  SetNote(kDropNames[Index(reason)], text);
+  Warn(text);
+}
+
+}  // namespace
+
+Drop Explain(Drop reason, const char* text) noexcept {
+  if (IsFirst(explained[Index(reason)])) Tell(reason, text);
+  return reason;
+}
+
+Drop ExplainError(const Driver& driver, CUresult result) noexcept {
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || result == CUDA_ERROR_CAPTURED_EVENT) {
+    return Drop::kGpuCapture;
+  }
+  const Drop reason = IsAbsence(result) ? Drop::kGpuUnavailable : Drop::kGpuError;
+  const bool first = IsFirst(explained[Index(reason)]);
+  try {
+    if (IsSticky(result) && IsFirst(fault_explained)) {
+      Tell(reason, "the GPU has faulted with " + driver.Describe(result) +
+                       ": work in flight is recorded as failed, and later timers are dropped");
+    } else if (first && reason == Drop::kGpuUnavailable) {
+      Tell(reason,
+           "a GPU timer had no CUDA context: " + driver.Describe(result) +
+               ". Set the device before timing, and call cuda::ReleaseDevice before a reset");
+    } else if (first && !IsSticky(result)) {
+      Tell(reason, "a GPU timer was dropped: the driver returned " + driver.Describe(result));
+    }
+  } catch (const std::exception&) {
+    // Out of memory. The drop is still counted.
+  }
+  return reason;
+}
+
+void ForgetProblems() noexcept {
+  fault_explained.store(false);
+  for (std::atomic<bool>& flag : explained) flag.store(false);
+}
+
+}  // namespace rankscope::internal::gpu

@@ -1,0 +1,45 @@
+#pragma once
+
+// The recording path, on the host's threads. After warm-up it takes no lock and allocates nothing.
+// Work that is given to it ends as rows, or as counted drops.
+
+#include <cstdint>
+#include <optional>
+
+#include "core/drops.h"
+#include "gpu/driver.h"
+#include "gpu/slot.h"
+#include "gpu/work.h"
+#include "rankscope/export.h"
+#include "rankscope/status.h"
+
+namespace rankscope::internal::gpu {
+
+/// The stream to time.
+struct Target {
+  CUstream stream = nullptr;  ///< Never 0: the caller has turned that into a special handle.
+  int ordinal = -1;  ///< The GPU that a special handle means. By default, the current context's.
+};
+
+/// Records the start event, and shows `work` as pending. Null if it was dropped instead.
+RANKSCOPE_API Slot* Begin(const Target& target, Work& work) noexcept;
+
+/// A start event that was recorded before the work was known, or the reason why it was not.
+struct EarlyStart {
+  Slot* slot = nullptr;
+  Drop reason = Drop::kGpuError;
+};
+
+/// Begin in two steps. The second must follow.
+RANKSCOPE_API EarlyStart StartEarly(const Target& target) noexcept;
+RANKSCOPE_API Slot* Begin(const EarlyStart& start, Work& work) noexcept;
+
+/// Records the stop event. Each of these three gives up the slot.
+RANKSCOPE_API void End(Slot& slot, Status status) noexcept;
+
+/// Nothing was queued: the row is `failed`, and has no duration.
+RANKSCOPE_API void EndUnlaunched(Slot& slot, bool refused) noexcept;
+
+RANKSCOPE_API void EndDropped(Slot& slot, Drop reason) noexcept;
+
+}  // namespace rankscope::internal::gpu
