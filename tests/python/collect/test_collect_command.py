@@ -155,7 +155,7 @@ def test_it_raises_its_open_file_limit_and_says_when_that_is_too_little(out, pro
 
 
 def test_why_is_printed_once_for_each_stall(out, processes):
-    collector = processes.collector(out)
+    collector = processes.collector(out, "--stalled-after", "2s")
     long_ago = time.time_ns() - 60 * 10**9
     fields = "what:s16,name:s16,op:s16,start_ns:i64,progress_ns:i64"
     hung = [("pending", fields, [("operation", "reshard", "42", long_ago, long_ago)])]

@@ -30,7 +30,7 @@ def watching_for_stalls(folder: str, stalled_after_ns: int, line: LiveLine) -> I
 
 
 def _watch(folder: str, stalled_after_ns: int, line: LiveLine, stop: threading.Event) -> None:
-    pause, was_stalled = _PERIOD_SECONDS, False
+    pause, was_stalled = max(_PERIOD_SECONDS, stalled_after_ns / 1e9), False
     while not stop.wait(pause):
         from rankscope.analysis.why import find_stall
         from rankscope.store.run import open_run
