@@ -56,8 +56,9 @@ def test_every_cell_from_cpp_reaches_its_column(message_file, cpp_columns, tmp_p
         }
         rows = run.table(table.name).select(list(expected)).to_pylist()
         assert rows.count(expected) == 1, table.name
-    assert run.sql("SELECT rank, comm, kind, bytes, members FROM pending JOIN communicators"
-                   " USING (rank, comm)").to_pylist() == [
+    assert run.sql(
+        "SELECT rank, comm, kind, bytes, members FROM pending JOIN communicators USING (rank, comm)"
+    ).to_pylist() == [
         {"rank": 4, "comm": "dp", "kind": "all_reduce", "bytes": 64, "members": "[4,5]"}
     ]
 

@@ -79,6 +79,14 @@ def test_a_window_keeps_the_rows_that_overlap_it(tmp_path):
         assert (run.start_ns, run.end_ns, run.status().stored) == (0, 211, 9)
 
 
+def test_absurd_times_do_not_break_a_window_and_are_named_in_arithmetic(tmp_path):
+    write_run(tmp_path, spans=[SPAN, SPAN | {"start_ns": 2**63 - 1}])
+    with open_run(tmp_path, since_ns=0) as run:
+        assert run.table("spans").num_rows == 2
+        with pytest.raises(RankscopeError, match="too large to compute with"):
+            run.sql("SELECT start_ns + duration_ns FROM spans")
+
+
 def test_a_running_source_is_silent_once_nobody_hears_it(tmp_path):
     now = time.time_ns()
     sources = [

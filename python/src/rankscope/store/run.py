@@ -224,7 +224,7 @@ def _reader(result: DuckDBPyRelation) -> pa.RecordBatchReader:
 
 @contextmanager
 def _translated_errors() -> Iterator[None]:
-    """Mistakes in a query stay DuckDB's errors; a want of memory or of a file becomes ours."""
+    """Mistakes in a query stay DuckDB's errors; those that the run or machine causes are ours."""
     import duckdb
 
     try:
@@ -234,4 +234,9 @@ def _translated_errors() -> Iterator[None]:
         raise RankscopeError(
             f"The query could not finish ({cause}); narrow the time with --last, "
             "or set TMPDIR to a folder with more room."
+        ) from error
+    except duckdb.OutOfRangeException as error:
+        cause = str(error).partition("\n")[0]
+        raise RankscopeError(
+            f"A value in the run is too large to compute with ({cause})."
         ) from error

@@ -33,7 +33,7 @@ class Window:
             return "true"
         start = end = f"coalesce({', '.join(start_columns(table))})"
         if "duration_ns" in TABLES[table].column_names:
-            end = f"{start} + coalesce(duration_ns, 0)"
+            end = f"{start}::HUGEINT + coalesce(duration_ns, 0)"
         tests = []
         if self.since_ns is not None:
             tests.append(f"coalesce({end} >= {self.since_ns:d}, true)")
