@@ -9,11 +9,11 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
+from rankscope.analysis.alignment import Shift, shifts
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
 from rankscope.views.terminal import format_ns
 from rankscope.views.trace import events
-from rankscope.views.trace.alignment import Shift, shifts
 from rankscope.views.trace.lanes import Lanes
 
 _OWNERS = pa.schema(
