@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rankscope.store.columns import arrow_schema
+from rankscope.store.csv_lines import Lines, text_scalar
 
 MAX_LINE_BYTES = 4 << 20
 
@@ -23,12 +24,6 @@ _FORMULA = r"^(?:['\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 # Semicolons and tabs too: a spreadsheet that splits there could find a formula behind one.
 _STRUCTURAL = r'[",;\t\r\n]|^ | $'
 _SPECIAL = pc.MatchSubstringOptions(f"{_FORMULA}|{_STRUCTURAL}")
-_JOIN = pc.JoinOptions(null_handling="replace", null_replacement="")
-
-
-def _text(value: str | None) -> pa.Scalar:
-    """Given a bare Python value, Arrow spends far longer on guessing its type."""
-    return pa.scalar(value, pa.string())
 
 
 def header(columns: Sequence[str]) -> bytes:
@@ -40,75 +35,43 @@ def _as_cells(text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     if not pc.match_substring_regex(text, options=_SPECIAL).true_count:
         return text, None
     formula = pc.match_substring_regex(text, _FORMULA)
-    text = pc.if_else(formula, pc.binary_join_element_wise(_text("'"), text, _text("")), text)
+    text = pc.if_else(
+        formula, pc.binary_join_element_wise(text_scalar("'"), text, text_scalar("")), text
+    )
     doubled = pc.replace_substring(text, '"', '""')
-    quoted = pc.binary_join_element_wise(_text('"'), doubled, _text('"'), _text(""))
+    quoted = pc.binary_join_element_wise(
+        text_scalar('"'), doubled, text_scalar('"'), text_scalar("")
+    )
     cells = pc.if_else(pc.match_substring_regex(text, _STRUCTURAL), quoted, text)
     return cells, formula if formula.true_count else None
-
-
-def _expand(cells: pa.Array, indices: pa.Array) -> pa.Array | str:
-    """The cell of each row, or the one cell that they all have."""
-    if not indices.null_count:
-        extremes = pc.min_max(indices)
-        if extremes[0] == extremes[1]:
-            return cells[extremes[0].as_py()].as_py() or ""
-    return cells.take(indices)
-
-
-def _number_cells(values: pa.Array) -> pa.Array | str:
-    if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), pa.scalar(None, values.type), values)
-    elif not values.null_count and values[0] == values[-1]:
-        extremes = pc.min_max(values)
-        if extremes[0] == extremes[1]:
-            values = values[:1]
-    cells = values.cast(pa.string())
-    return cells if len(cells) > 1 else cells[0].as_py() or ""
 
 
 def encode(rows: pa.RecordBatch) -> tuple[pa.Buffer, list[str]]:
     """The lines of rows whose text is dictionary-encoded, and the columns that had an escape.
 
-    This is a collector's main cost. So text is examined once for each dictionary, not for each
-    row, and neighbouring columns that hold one value throughout are joined only once.
+    This is a collector's main cost, so text is examined once for each dictionary, not each row.
     """
     if not rows.num_rows:
         return pa.py_buffer(b""), []
-    pieces: list[pa.Array | str] = []
-    escaped = []
+    lines, escaped = Lines(rows.num_rows), []
     words, cells, formulas = pa.nulls(0), pa.nulls(0), None
-    for name, values in zip(rows.schema.names, rows.columns, strict=True):
+    for place, (name, values) in enumerate(zip(rows.schema.names, rows.columns, strict=True)):
+        lines.add_constant("," if place else "")
         if values.null_count == len(values):
-            piece: pa.Array | str = ""
-        elif pa.types.is_dictionary(values.type):
+            continue
+        if pa.types.is_dictionary(values.type):
             if not words.equals(values.dictionary):  # Columns often share one.
                 words = values.dictionary
                 cells, formulas = _as_cells(words)
-            piece = _expand(cells, values.indices)
+            lines.add_cells(cells, values.indices)
             if formulas is not None and formulas.take(values.indices).true_count:
                 escaped.append(name)
+        elif pa.types.is_floating(values.type):
+            lines.add_numbers(pc.if_else(pc.is_nan(values), pa.scalar(None, values.type), values))
         else:
-            piece = _number_cells(values)
-        if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
-            pieces[-1] += "," + piece
-        else:
-            pieces.append(piece)
-    return _join(pieces, rows.num_rows), escaped
-
-
-def _join(pieces: list[pa.Array | str], rows: int) -> pa.Buffer:
-    last = pieces[-1]
-    if isinstance(last, str):
-        pieces[-1] = last + "\n"
-        if len(pieces) == 1:
-            return pa.py_buffer(f"{last}\n".encode() * rows)
-    else:
-        pieces[-1] = pc.binary_join_element_wise(last, _text("\n"), _text(""), options=_JOIN)
-    arguments = [_text(piece) if isinstance(piece, str) else piece for piece in pieces]
-    lines = pc.binary_join_element_wise(*arguments, _text(","), options=_JOIN)
-    _, offsets, data = lines.buffers()
-    return data[: memoryview(offsets).cast("i")[rows]]
+            lines.add_numbers(values)
+    lines.add_constant("\n")
+    return lines.finish(), escaped
 
 
 def to_csv(rows: pa.Table) -> bytes:
