@@ -177,7 +177,7 @@ def test_what_is_no_run_is_named(tmp_path):
     [
         ('"spans.csv"', '"../spans.csv"'),
         ('"rows": 1', '"rows": "1"'),
-        ('"stored": 1', '"stored": null'),
+        ('"stored":1', '"stored":null'),
         ('"files"', '"fils"'),
     ],
 )

@@ -17,6 +17,7 @@ from rankscope.store.columns import REPLACED, SNAPSHOTS, arrow_schema, plain
 from rankscope.store.sources import Source
 
 _RETIRE_AT = 256
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 def _among(rows: pa.Table, names: Collection[str]) -> pa.ChunkedArray:
@@ -59,7 +60,7 @@ class SourceState:
             self._retire(ended)
         for name, encoded in self._active.items():
             if not encoded:
-                self._active[name] = json.dumps(self.sources[name].to_json())
+                self._active[name] = _encode(self.sources[name].to_json())
                 self.stale_tables.add("sources")
 
     def active_json(self) -> Collection[str]:

@@ -26,7 +26,9 @@ from rankscope.store.table_files import TableFiles, extend
 ROLL_BYTES = 256 << 20
 
 _FILES_KEPT = 8  # Under a small `keep_bytes`, files shrink so that about this many fit.
+# Readers take sources from run.json, so sources.csv may lag where rewriting it is costly.
 _SOURCES_CSV_EVERY_S = 1.0
+_SOURCES_CSV_S_A_SOURCE = 0.005
 _STAGED = ".new"
 
 
@@ -279,7 +281,8 @@ class RunWriter:
             if table == "sources":
                 if time.monotonic() < self._sources_csv_due and not final:
                     continue
-                self._sources_csv_due = time.monotonic() + _SOURCES_CSV_EVERY_S
+                wait_s = len(self._state.active_json()) * _SOURCES_CSV_S_A_SOURCE
+                self._sources_csv_due = time.monotonic() + max(_SOURCES_CSV_EVERY_S, wait_s)
             rows = conform(table, self._state.active_rows(table))
             lines, escaped = csv_text.encode(rows)
             entry = self._stage(f"{table}.csv", [csv_text.header(rows.schema.names), lines])
