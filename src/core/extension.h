@@ -16,7 +16,7 @@ class RANKSCOPE_API Extension {
   /// A null `rank` becomes the process's.
   virtual void ListPending(const std::function<void(const PendingRow&)>& add) = 0;
 
-  /// Recorder::Flush asks this first: publish what has finished, by `deadline_ns` on NowNs.
+  /// Flushing and stopping ask this first: publish what has finished, by `deadline_ns` on NowNs.
   virtual void Flush(std::int64_t deadline_ns) = 0;
 
   /// The Recorder is stopping, and Publishing() is already false. Publish what is left, as

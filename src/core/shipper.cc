@@ -219,11 +219,16 @@ RowTotals Shipper::Stop(bool exiting) {
   const nanoseconds timeout = Bounded(exit_timeout_);
   const nanoseconds reserve = std::min<nanoseconds>(timeout / 4, milliseconds(150));
   const auto leave_by = Clock::now() + timeout - reserve;
-  const std::int64_t extension_deadline_ns = NowNs() + timeout.count() / 4;
-  ForEachExtension([&](Extension& extension) { extension.Stop(extension_deadline_ns, exiting); });
+  const std::int64_t start_ns = NowNs();
+  ForEachExtension([&](Extension& extension) { extension.Flush(start_ns + timeout.count() / 8); });
+  Lock lock(mutex_);
+  source_.BeforeExtensionsStop();
+  lock.unlock();
+  ForEachExtension(
+      [&](Extension& extension) { extension.Stop(start_ns + timeout.count() / 4, exiting); });
   SetRunning(nullptr);
 
-  Lock lock(mutex_);
+  lock.lock();
   switches.shipping.store(false);
   close_by_ = leave_by - reserve / 8;
   try {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "core/comm_state.h"
 #include "core/extension.h"
@@ -51,45 +52,46 @@ void Source::Flush() {
   batcher_.Seal();
 }
 
-bool Source::ListState() {
-  bool whole = true;
-  std::size_t row_limit = 0;
-  std::size_t byte_limit = 0;
-  const auto begin_list = [&] {
-    row_limit = state_.rows() + kMaxListRows;
-    byte_limit = state_.bytes() + kMaxListBytes;
-  };
-  const auto add = [&](auto row) {
+template <typename Lister>
+void Source::List(State& state, Lister list) {
+  Encoder& encoder = state.encoder;
+  const std::size_t row_limit = encoder.rows() + kMaxListRows;
+  const std::size_t byte_limit = encoder.bytes() + kMaxListBytes;
+  list([&](auto row) {
     row.rank = writer_.Rank(row.rank);
-    if (state_.rows() < row_limit && state_.bytes() < byte_limit) {
-      state_.Add(row);
+    if (encoder.rows() < row_limit && encoder.bytes() < byte_limit) {
+      encoder.Add(row);
     } else {
-      whole = false;
+      state.cut = true;
     }
-  };
-
-  // Calls come before communicators, so that no pending call is beyond `enqueued_seq`.
-  begin_list();
-  reader_.ListPending(add);
-  begin_list();
-  ForEachExtension([&](Extension& extension) { extension.ListPending(add); });
-  begin_list();
-  OperationSlot::VisitOpen(false, [&](const OperationStart& start) {
-    OpId::TextBuffer op;
-    PendingRow row;
-    Describe(start, op, row);
-    row.what = "operation";
-    row.started = 1;
-    add(row);
   });
-  begin_list();
-  CommState::List(add);
-  return whole;
 }
 
-Json Source::Header(const char* type, bool whole, std::optional<std::int64_t> clock_max_ns) {
+void Source::ListExtensions(State& state) {
+  List(state, [](const auto& add) {
+    ForEachExtension([&](Extension& extension) { extension.ListPending(add); });
+  });
+}
+
+void Source::ListOwn(State& state) {
+  List(state, [&](const auto& add) { reader_.ListPending(add); });
+  List(state, [](const auto& add) {
+    OperationSlot::VisitOpen(false, [&](const OperationStart& start) {
+      OpId::TextBuffer op;
+      PendingRow row;
+      Describe(start, op, row);
+      row.what = "operation";
+      row.started = 1;
+      add(row);
+    });
+  });
+  // After the calls, so that no pending call is beyond `enqueued_seq`.
+  List(state, [](const auto& add) { CommState::List(add); });
+}
+
+Json Source::Header(const char* type, State& state, std::optional<std::int64_t> clock_max_ns) {
   auto notes = Notes();
-  if (!whole) {
+  if (std::exchange(state.cut, false)) {
     notes["pending"] =
         fmt::format("too much is open: a heartbeat's lists end after {} rows or {} KiB",
                     kMaxListRows, kMaxListBytes >> 10);
@@ -131,7 +133,9 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
     for (const char* key : {"seq", "first_row", "rows"}) header.erase(key);
     header["type"] = "heartbeat";
   } else {
-    header = Header("heartbeat", ListState(), clock_max_ns);
+    ListExtensions(heartbeat_state_);
+    ListOwn(heartbeat_state_);
+    header = Header("heartbeat", heartbeat_state_, clock_max_ns);
   }
   header["oldest"] = outbox.oldest_seq();
   header["rows_before"] = outbox.confirmed_rows();
@@ -139,7 +143,7 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
     message.header = Dump(header);
     message.payload = goodbye_->payload;
   } else {
-    state_.Finish(header, message);
+    heartbeat_state_.encoder.Finish(header, message);
   }
   return message;
 }
@@ -147,7 +151,7 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
 void Source::Finish(std::optional<std::int64_t> clock_max_ns) {
   Drain();
   Drain();
-  const bool whole = ListState();
+  ListOwn(goodbye_state_);
   reader_.AbandonOpen();
   OperationSlot::VisitOpen(true, [&](const OperationStart& start) {
     OpId::TextBuffer op;
@@ -159,8 +163,8 @@ void Source::Finish(std::optional<std::int64_t> clock_max_ns) {
   SampleCounters();
   batcher_.FreezeDrops();
   batcher_.Seal();
-  Json header = Header("goodbye", whole, clock_max_ns);
-  batcher_.Push(Message::Type::kGoodbye, header, state_, 0);
+  Json header = Header("goodbye", goodbye_state_, clock_max_ns);
+  batcher_.Push(Message::Type::kGoodbye, header, goodbye_state_.encoder, 0);
   goodbye_ = batcher_.outbox().held().back();
   CommState::ForgetClosed();
 }

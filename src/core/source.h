@@ -28,21 +28,33 @@ class Source {
 
   Message Heartbeat(std::optional<std::int64_t> clock_max_ns);
 
+  /// Notes for the goodbye what the extensions have pending. Call it before they stop and let go.
+  void BeforeExtensionsStop() { ListExtensions(goodbye_state_); }
+
   /// Flushes, ends what is open as `unfinished`, and numbers the goodbye.
   void Finish(std::optional<std::int64_t> clock_max_ns);
 
   Batcher& batcher() noexcept { return batcher_; }
 
  private:
-  /// Lists what is pending, and the communicators, in `state_`. False if the lists were cut.
-  bool ListState();
-  nlohmann::json Header(const char* type, bool whole, std::optional<std::int64_t> clock_max_ns);
+  /// The tables of a heartbeat or goodbye.
+  struct State {
+    Encoder encoder;
+    bool cut = false;
+  };
+
+  template <typename Lister>
+  void List(State& state, Lister list);
+  void ListExtensions(State& state);
+  void ListOwn(State& state);
+  nlohmann::json Header(const char* type, State& state, std::optional<std::int64_t> clock_max_ns);
 
   Batcher batcher_;
   RowWriter writer_;
   RingReader reader_;
   CounterSampler counters_;
-  Encoder state_;
+  State heartbeat_state_;
+  State goodbye_state_;
   std::string host_;
   std::string role_;
   int attempt_;
