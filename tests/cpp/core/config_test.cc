@@ -55,7 +55,8 @@ TEST(Config, ABadVariableWarnsOnceAndSwitchesOff) {
     EXPECT_EQ(read.config.endpoint, "");
     EXPECT_NE(read.warning.find(name), std::string::npos);
     EXPECT_EQ(read.warning.find('\x1b'), std::string::npos);
-    EXPECT_EQ(read.warning.find("secret") == std::string::npos, name == std::string("RANKSCOPE_KEY"));
+    EXPECT_EQ(read.warning.find("secret") == std::string::npos,
+              name == std::string("RANKSCOPE_KEY"));
   }
 }
 

@@ -88,12 +88,13 @@ struct MoodySink : MemorySink {
 
 TEST(Delivery, AThrowingSinkCostsOnlyWhatTheBufferCannotHold) {
   const auto sink = std::make_shared<MoodySink>();
-  sink->throws = true;
   Config config;
   config.sink = sink;
   config.buffer_bytes = 64 << 10;
   config.exit_timeout = test::kPatience;
   Recorder recorder(config);
+  ASSERT_TRUE(recorder.Flush(test::kPatience));
+  sink->throws = true;
   RANKSCOPE_SCOPE("open throughout");
   for (int i = 0; i < 5000; ++i) ScopedTimer("row");
   ASSERT_TRUE(test::Eventually([&] { return sink->thrown > 1; }));

@@ -44,8 +44,9 @@ TEST(Operation, FinishesOnAnotherThreadWithItsAttributes) {
   std::thread([moved = std::move(operation)]() mutable { moved.Finish(Status::kFailed); }).join();
   const auto rows = recording.Rows("operations");
   ASSERT_EQ(rows.size(), 1U);
-  EXPECT_EQ(rows[0].Text("attributes"),
-            R"({"big":18446744073709551615,"fused":true,"layers":12,"share":0.5,"tensor":"w\"te"})");
+  EXPECT_EQ(
+      rows[0].Text("attributes"),
+      R"({"big":18446744073709551615,"fused":true,"layers":12,"share":0.5,"tensor":"w\"te"})");
   EXPECT_EQ(rows[0].Int("bytes"), 1024);
   EXPECT_EQ(rows[0].Text("status"), "failed");
   EXPECT_TRUE(recording.Rows("pending").empty());

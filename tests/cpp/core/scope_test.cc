@@ -37,7 +37,8 @@ TEST(Scope, NestsAndLiesOnTheProcessClock) {
   EXPECT_EQ(outer.Text("timer"), "host");
   EXPECT_EQ(outer.Text("status"), "ok");
   EXPECT_EQ(outer.Int("thread"), internal::ThreadId());
-  for (const char* unknown : {"rank", "step", "stream"}) EXPECT_EQ(outer.Int(unknown), std::nullopt);
+  for (const char* unknown : {"rank", "step", "stream"})
+    EXPECT_EQ(outer.Int(unknown), std::nullopt);
   const auto end = [](const auto& row) { return *row.Int("start_ns") + *row.Int("duration_ns"); };
   constexpr std::int64_t kConversionErrorNs = 100'000;
   EXPECT_GE(outer.Int("start_ns"), before - kConversionErrorNs);
@@ -178,6 +179,7 @@ TEST(Ring, OverflowLosesWholeScopesAndCountsEach) {
   for (std::thread& thread : threads) thread.join();
   RowTotals totals = recording.recorder.Stop();
   const auto rows = recording.sink->Rows("spans");
+  totals.recorded -= recording.sink->Rows("counters").size();  // Those of other tests.
   EXPECT_EQ(totals.recorded, kThreads * kSteps * 2);
   EXPECT_GT(totals.dropped, 0U);
   EXPECT_EQ(rows.size() + totals.dropped_by_reason["ring_full"], totals.recorded);
