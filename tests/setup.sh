@@ -5,8 +5,13 @@ test_packages=(
   clang
   git
   iproute2
-  libbenchmark-dev
+  dpkg-dev
+  file
   libgtest-dev
   nftables
   prometheus
+  pkg-config
 )
+
+# What the benchmarks compare against.
+peer_packages=('babeltrace2?' 'liblttng-ust-dev?' 'lttng-tools?' 'prometheus-cpp-dev?')
