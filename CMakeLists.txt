@@ -34,7 +34,7 @@ include(cmake/Llvm.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)
-if(RANKSCOPE_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+if(RANKSCOPE_EXAMPLES)
   add_subdirectory(examples)
 endif()
 if(RANKSCOPE_TESTS)

@@ -106,13 +106,20 @@ std::int64_t CommState::Enqueue(CollectiveKind kind, std::optional<int> peer) no
       context_rank_.store(*rank, std::memory_order_relaxed);
     }
   }
-  if (IsCollective(kind)) return enqueued_.fetch_add(1, std::memory_order_relaxed) + 1;
-  const bool send = kind == CollectiveKind::kSend;
-  if ((!send && kind != CollectiveKind::kRecv) || !peer || *peer < 0 || *peer >= size_) {
-    return kNull<I64>;
-  }
-  const std::size_t index = std::size_t(*peer) + (send ? 0 : std::size_t(size_));
-  return peer_seq_[index].fetch_add(1, std::memory_order_relaxed) + 1;
+  std::atomic<std::int64_t>* last = Sequence(kind, peer);
+  return last == nullptr ? kNull<I64> : last->fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+void CommState::Retract(CollectiveKind kind, std::optional<int> peer) noexcept {
+  if (auto* last = Sequence(kind, peer)) last->fetch_sub(1, std::memory_order_relaxed);
+}
+
+std::atomic<std::int64_t>* CommState::Sequence(CollectiveKind kind,
+                                               std::optional<int> peer) noexcept {
+  if (IsCollective(kind)) return &enqueued_;
+  if (!peer || *peer < 0 || *peer >= size_) return nullptr;
+  if (kind == CollectiveKind::kSend) return &peer_seq_[*peer];
+  return kind == CollectiveKind::kRecv ? &peer_seq_[size_ + *peer] : nullptr;
 }
 
 void CommState::Finish(CollectiveKind kind, std::int64_t seq) noexcept {

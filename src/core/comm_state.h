@@ -36,6 +36,9 @@ class RANKSCOPE_API CommState {
   /// Null for what cannot be matched: a copy, a group, a send or receive without a valid peer.
   std::int64_t Enqueue(CollectiveKind kind, std::optional<int> peer) noexcept;
 
+  /// Undoes the last Enqueue, for a call that was refused and so never happened.
+  void Retract(CollectiveKind kind, std::optional<int> peer) noexcept;
+
   /// Notes that the call has ended, in whatever way.
   void Finish(CollectiveKind kind, std::int64_t seq) noexcept;
 
@@ -70,6 +73,8 @@ class RANKSCOPE_API CommState {
  private:
   CommState() = default;
   ~CommState() = default;
+
+  std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::optional<int> peer) noexcept;
 
   std::string label_;
   std::string id_;
