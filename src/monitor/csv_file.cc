@@ -45,9 +45,10 @@ CsvFile::CsvFile(std::string path, const std::string& header)
   if (size > 0 && found != header) fail("it has other columns; move it, or use another folder");
 
   // A monitor that was killed may have left half a line, whose last number would be wrong.
-  off_t end = lseek(file_.get(), 0, SEEK_END);
+  const off_t length = lseek(file_.get(), 0, SEEK_END);
+  off_t end = length;
   for (char last = 0; pread(file_.get(), &last, 1, end - 1) == 1 && last != '\n';) --end;
-  if (ftruncate(file_.get(), end) != 0) fail(ErrorText(errno));
+  if (end < length && ftruncate(file_.get(), end) != 0) fail(ErrorText(errno));
 }
 
 bool CsvFile::Append(std::string_view lines) {

@@ -99,14 +99,16 @@ class Monitor {
 
   int AwaitStop() {
     while (options_.ready_fd < 0 || getppid() == parent_) {
-      // Schedulers send the user's signals to a whole job, as a warning that time is running out.
-      const int signal = Step().value_or(siginfo_t{}).si_signo;
-      if (signal != 0 && signal != SIGCHLD && signal != SIGUSR1 && signal != SIGUSR2) break;
+      const std::optional<siginfo_t> signal = Step();
+      if (signal && (MeansStop(*signal) || signal->si_signo == SIGPIPE)) break;
     }
     return 0;
   }
 
   int AwaitCommand() {
+    while (const std::optional<siginfo_t> early = signals_.Next(0ms)) {
+      if (MeansStop(*early)) return W_EXITCODE(0, early->si_signo);
+    }
     pid_t command = 0;
     try {
       command = StartCommand(options_.command, signals_.original_mask());
@@ -135,7 +137,9 @@ class Monitor {
 
 int Main(int argc, char** argv, MakeOutput profiler) {
   try {
-    Options options = ParseOptions({argv + 1, argv + argc});
+    std::vector<std::string> arguments(argv + 1, argv + argc);
+    if (profiler != nullptr) arguments.insert(arguments.begin(), "--interval=20ms");  // A default.
+    Options options = ParseOptions(arguments);
     if (options.help || options.version) {
       WriteAll(STDOUT_FILENO,
                options.help ? Usage() : "rankscope-monitor " RANKSCOPE_VERSION_TEXT "\n");

@@ -13,10 +13,9 @@
 namespace rankscope::monitor {
 
 /// Reads NVIDIA GPUs through NVML, or through nvidia-smi for as long as NVML shows none.
+/// NVML is not shut down at the end: on a sick driver that could hold up the exit.
 class NvidiaSource : public Source {
  public:
-  ~NvidiaSource() override { CloseNvml(); }
-
   void Read(Sample& sample) override;
   void Cancel() override { smi_.Cancel(); }
 

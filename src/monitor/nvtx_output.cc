@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <nvtx3/nvToolsExtCounters.h>
-#include <nvtx3/nvToolsExtSemanticsCounters.h>
 
 #include <algorithm>
 #include <map>
@@ -20,8 +19,8 @@ class NvtxOutput : public Output {
     for (const GpuRow& row : sample.gpus) {
       if (!IsNull(row.partition)) continue;
       const std::string name = fmt::format("{} {}", row.vendor.view(), row.index);
-      Set(name + " power", "W", row.power_w);
-      Set(name + " util", "%", row.util_pct);
+      Set(name + " power (W)", row.power_w);
+      Set(name + " util (%)", row.util_pct);
     }
     for (const NicRow& row : sample.nics) {
       SetRates(std::string(row.interface.view()), {row.rx_bytes_per_s, row.tx_bytes_per_s});
@@ -64,15 +63,15 @@ class NvtxOutput : public Output {
   }
 
   void SetRates(const std::string& name, Rates rates) {
-    Set(name + " rx", "MiB/s", rates.rx / kMebibyte);
-    Set(name + " tx", "MiB/s", rates.tx / kMebibyte);
+    Set(name + " rx (MiB/s)", rates.rx / kMebibyte);
+    Set(name + " tx (MiB/s)", rates.tx / kMebibyte);
   }
 
-  void Set(const std::string& name, const char* unit, double value) {
+  void Set(const std::string& name, double value) {
     auto counter = counters_.find(name);
     if (counter == counters_.end()) {
       if (IsNull(value)) return;  // A reading that never comes gets no track.
-      counter = counters_.emplace(name, Register(name, unit)).first;
+      counter = counters_.emplace(name, Register(name)).first;
     }
     if (IsNull(value)) {
       nvtxCounterSampleNoValue(domain_, counter->second, NVTX_COUNTER_SAMPLE_UNAVAILABLE);
@@ -81,20 +80,13 @@ class NvtxOutput : public Output {
     }
   }
 
-  std::uint64_t Register(const std::string& name, const char* unit) {
-    nvtxSemanticsCounter_t semantics{};
-    semantics.header = {sizeof semantics, NVTX_SEMANTIC_ID_COUNTERS_V1,
-                        NVTX_COUNTER_SEMANTIC_VERSION, nullptr};
-    semantics.flags =
-        NVTX_COUNTER_FLAG_VALUETYPE_ABSOLUTE | NVTX_COUNTER_FLAG_INTERPOLATION_SINCE_LAST;
-    semantics.unit = unit;
-    semantics.unitScaleNumerator = semantics.unitScaleDenominator = 1;
+  // The unit is part of the name: nsys warns about NVTX's own way to give one, and exports none.
+  std::uint64_t Register(const std::string& name) {
     nvtxCounterAttr_t attributes{};
     attributes.structSize = sizeof attributes;
     attributes.schemaId = NVTX_PAYLOAD_ENTRY_TYPE_FLOAT64;
     attributes.name = name.c_str();
     attributes.scopeId = NVTX_SCOPE_CURRENT_VM;
-    attributes.semantics = &semantics.header;
     return nvtxCounterRegister(domain_, &attributes);
   }
 

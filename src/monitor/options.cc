@@ -62,7 +62,8 @@ Samples this node's GPUs and network interfaces until SIGINT or SIGTERM. With a 
 samples while that runs, and exits as it did. Readings go to RANKSCOPE_ENDPOINT and to --out;
 with neither, they are printed.
 
-  --interval TIME     From 10ms to 1h (default 1s). GPUs are read every 100ms at most.
+  --interval TIME     From 10ms to 1h (default 1s; under nsys, 20ms). GPUs are read every
+                      100ms at most.
   --interfaces REGEX  The interfaces and RDMA ports whose whole name matches
                       (default: all that are up, but for lo).
   --sysfs ROOT        Where sysfs is mounted (default /sys).

@@ -26,6 +26,11 @@ std::optional<siginfo_t> Signals::Next(std::chrono::milliseconds timeout) const 
   return signal;
 }
 
+bool MeansStop(const siginfo_t& signal) {
+  const int number = signal.si_signo;
+  return number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
+}
+
 void PassOn(const siginfo_t& signal, pid_t command) {
   const int number = signal.si_signo;
   if (number == SIGCHLD || number == SIGPIPE) return;

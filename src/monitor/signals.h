@@ -24,6 +24,9 @@ class Signals {
   sigset_t original_;
 };
 
+/// False for SIGUSR1 and SIGUSR2, which schedulers send to a whole job when its time runs low.
+bool MeansStop(const siginfo_t& signal);
+
 /// Sends the signal on, unless it is not meant for the command or has reached it already.
 void PassOn(const siginfo_t& signal, pid_t command);
 
