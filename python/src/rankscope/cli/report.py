@@ -22,6 +22,10 @@ def report(
     csv: Annotated[
         Path | None, typer.Option("--csv", metavar="FOLDER", help="Also write the tables as CSV.")
     ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option("--html", metavar="FILE", help="Also write a web page that needs no network."),
+    ] = None,
     show_all: Annotated[
         bool, typer.Option("--all", help="List every row, not only what fits one screen.")
     ] = False,
@@ -32,8 +36,10 @@ def report(
     Example:
       rankscope report my-run --last 5m
       rankscope report my-run --op 42
+      rankscope report my-run --html my-run.html
     """
     from rankscope.analysis.operation import OperationReport, list_operations, operation_report
+    from rankscope.analysis.page import build_page
     from rankscope.analysis.report import Report, build_report
     from rankscope.store.run import open_run
     from rankscope.views.operation import print_operation
@@ -43,12 +49,21 @@ def report(
 
     with open_run(*runs, last_ns=last_ns) as run:
         result: Report | OperationReport | None
-        result = build_report(run) if op is None else operation_report(run, op)
+        page = None if html is None else build_page(run, op)
+        if op is not None:
+            result = operation_report(run, op)
+        else:
+            result = build_report(run) if page is None else page.report
         if result is None:
             known = ", ".join(found.op for found in list_operations(run, limit=3).reports)
             where = "The run" if last_ns is None else "That part of the run"
             hint = f"Its first: {known}." if known else "It has none."
             raise RankscopeError(f"{where} has no operation {op!r}. {hint}")
+        if html is not None and page is not None:
+            from rankscope.views.page import write_page
+
+            write_page(html, page)
+            warn(f"wrote {html}")
         if csv is not None:
             warn(f"wrote {len(write_summary(csv, result))} tables to {csv}")
         if as_json:

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rankscope.analysis.report import Report
-from rankscope.analysis.words import plural
+from rankscope.analysis.words import join_words, plural
 from rankscope.store.status import Status
 from rankscope.views.report_sheets import report_sheets
 from rankscope.views.sheet import print_sheet, share_rows
@@ -21,7 +21,7 @@ _MIN_LINES = 40
 def print_report(out: Console, report: Report, *, show_all: bool = False) -> None:
     lead = [headline(report.why), accounting(report.status)]
     lead += [Text(line, style="yellow") for line in losses(report.status)]
-    lead.append(Text(extent(report), style="dim"))
+    lead.append(Text(extent(report) + _notes(report.status), style="dim"))
     for line in lead:
         out.print(line)
 
@@ -63,11 +63,12 @@ def extent(report: Report) -> str:
         words.append("the last " * report.narrowed + format_ns(report.end_ns - report.start_ns))
     if report.status.live:
         words.append("still collecting")
-    notes = set(report.status.notes).union(*(source.notes for source in sources))
-    noted = (
-        f" `rankscope status` has notes on: {safe(', '.join(sorted(notes)[:3]))}." if notes else ""
-    )
-    return (", ".join(words) or "No sources") + "." + noted
+    return ", ".join(words) or "No sources"
+
+
+def _notes(status: Status) -> str:
+    subjects = sorted(set(status.notes).union(*(source.notes for source in status.sources)))
+    return f"; `status` has notes on {safe(join_words(subjects, 3))}" if subjects else ""
 
 
 def advice(report: Report) -> str:

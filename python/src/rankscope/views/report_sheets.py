@@ -96,7 +96,7 @@ def _compiles(report: Report, compile_ns: int) -> Sheet[Any]:
     return Sheet([*columns, _TROUBLES], report.compiles)
 
 
-def _heaviest(nodes: Sequence[PassNode], limit: int) -> list[PassNode]:
+def heaviest(nodes: Sequence[PassNode], limit: int) -> list[PassNode]:
     """Still a tree: a pass is kept only with its ancestors. One that failed comes first."""
     weights: list[float] = []
     ancestors: list[int] = []
@@ -132,7 +132,7 @@ def tree_sheet(nodes: Sequence[PassNode], compile_ns: int | None) -> Sheet[PassN
             _TROUBLES,
         ],
         nodes,
-        choose=_heaviest,
+        choose=heaviest,
     )
 
 

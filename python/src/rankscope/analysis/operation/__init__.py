@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -22,11 +21,10 @@ from rankscope.analysis.operation.model import (
     WorkerStep,
 )
 from rankscope.analysis.operation.queries import QUERIES
-from rankscope.analysis.passes import PLACE_SQL, PassNode, pass_tree
+from rankscope.analysis.passes import PLACE_SQL, pass_tree
 from rankscope.analysis.places import placed_passes
 from rankscope.analysis.query import Row, records
 from rankscope.analysis.scratch import Scratch
-from rankscope.analysis.stats import FAILED_SQL
 from rankscope.store.run import Run
 
 __all__ = [

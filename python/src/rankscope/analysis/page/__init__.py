@@ -1,0 +1,63 @@
+"""What the web page shows. Every chart's data is bounded, whatever the number of rows or ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rankscope.analysis.page.timeline import Timeline, timeline
+from rankscope.analysis.page.trends import Trend, gpu_power, nic_rate
+from rankscope.analysis.page.waiting import WaitingMap, waiting_map
+from rankscope.analysis.query import records
+from rankscope.analysis.report import Report, load, summarise
+from rankscope.store.run import Run
+
+
+@dataclass(frozen=True)
+class Page:
+    name: str  # Of the run's folder.
+    report: Report
+    waiting: WaitingMap | None = None
+    timeline: Timeline | None = None
+    power: Trend | None = None
+    received: Trend | None = None
+    sent: Trend | None = None
+
+
+def build_page(run: Run, op: str | None = None) -> Page:
+    """The timeline is of `op`; else of the operation that is stalled, or the slowest."""
+    name = ", ".join(path.resolve().name for path in run.paths)
+    with load(run) as loaded:
+        report = summarise(run, loaded)
+        if report.start_ns is None or report.end_ns is None:
+            return Page(name, report)
+        period = (report.start_ns, report.end_ns)
+        culprits = {party.rank for party in report.why.culprits if party.rank is not None}
+        uuids = [gpu.uuid for gpu in report.gpus if gpu.uuid and culprits & set(gpu.ranks)]
+        hosts = [s.host for s in report.status.sources if s.host and culprits & set(s.ranks)]
+        op = _telling_operation(run, report) if op is None else op
+        return Page(
+            name,
+            report,
+            waiting_map(run, loaded.calls, period, culprits),
+            None if op is None else timeline(run, op, culprits),
+            gpu_power(run, loaded.gpu, period, uuids),
+            nic_rate(run, loaded.nic, "rx", period, hosts),
+            nic_rate(run, loaded.nic, "tx", period, hosts),
+        )
+
+
+def _telling_operation(run: Run, report: Report) -> str | None:
+    def first(table: str, order: str) -> str | None:
+        query = f"SELECT op FROM {table} WHERE op IS NOT NULL ORDER BY {order}, op LIMIT 1"
+        return next((str(row["op"]) for row in records(run, query)), None)
+
+    slowest = next((found.slowest_op for found in report.operations if found.slowest_op), None)
+    still_open = first("pending", "start_ns")
+    if report.why.verdict == "stalled" and still_open is not None:
+        return still_open
+    return (
+        slowest
+        or first("compiles", "duration_ns DESC")
+        or still_open
+        or first("collectives", "duration_ns DESC")
+    )

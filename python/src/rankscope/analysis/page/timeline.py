@@ -1,0 +1,133 @@
+"""One operation across ranks, on one clock and at a bounded level of detail."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from rankscope.analysis.alignment import shifts
+from rankscope.analysis.query import Row, records
+from rankscope.analysis.scratch import Scratch
+from rankscope.store.run import Run
+
+_LANES = 16
+_BUCKETS = 400  # Slices that begin within one of these are drawn as one.
+_LEVELS = 3
+
+# Every slice of the operation's latest attempt. `level` orders them from the outside in.
+_SLICES = f"""
+    WITH own AS (
+        SELECT source, rank, 'span' AS what, name, depth, timer, step, start_ns, duration_ns, op
+        FROM spans
+        UNION ALL SELECT source, rank, 'call', kind, 0, timer, step, start_ns, duration_ns, op
+        FROM collectives
+        UNION ALL SELECT source, rank, 'compile', name, 0, NULL, NULL, start_ns, duration_ns, op
+        FROM compiles
+        UNION ALL SELECT source, rank, 'pass', name, 0, NULL, NULL, start_ns, duration_ns, op
+        FROM passes WHERE parent IS NULL AND runs = 1
+        UNION ALL SELECT source, rank, 'open', coalesce(name, pending.kind), depth, NULL, step,
+            start_ns, heartbeat_ns - start_ns, op
+        FROM pending JOIN sources USING (source) WHERE what <> 'operation')
+    SELECT source, rank, host, role, what, name, step, start_ns, duration_ns,
+        coalesce(timer = 'cuda_event', false) AS on_gpu,
+        least(coalesce(depth, 0) - min(coalesce(depth, 0)) OVER (PARTITION BY source, rank, what),
+              {_LEVELS}) AS level
+    FROM own JOIN sources USING (source)
+    WHERE op = $op AND start_ns IS NOT NULL AND duration_ns IS NOT NULL
+    QUALIFY attempt = max(attempt) OVER (PARTITION BY rank IS NULL)
+"""
+
+
+@dataclass(frozen=True)
+class Slice:
+    what: str  # span, call, compile, pass, or open: not finished at the last heartbeat.
+    name: str | None  # Of the longest, if it stands for several.
+    step: int | None
+    on_gpu: bool
+    start_ns: int  # From the timeline's beginning.
+    duration_ns: int
+    merged: int
+
+
+@dataclass(frozen=True)
+class Lane:
+    rank: int | None
+    role: str | None
+    slices: list[Slice]  # Each before those inside it.
+
+
+@dataclass(frozen=True)
+class Timeline:
+    op: str
+    lanes: list[Lane]
+    all_lanes: int
+    hosts: int
+    bound_ns: int | None  # How far any host may be misplaced. None if a clock was never measured.
+
+
+def timeline(run: Run, op: str, culprits: Collection[int]) -> Timeline | None:
+    with Scratch(run) as scratch:
+        slices = scratch.table(_SLICES, {"op": op})
+        lanes = records(
+            run,
+            f"""SELECT source, rank, host, role, min(start_ns) AS since,
+                    max(start_ns + duration_ns) AS until,
+                    coalesce(sum(duration_ns) FILTER (what = 'call'), 0)::BIGINT AS calls_ns
+                FROM {slices} GROUP BY ALL ORDER BY rank NULLS FIRST, since, source""",
+        )
+        if not lanes:
+            return None
+        shown = _choose(lanes, culprits)
+        shift = shifts(run, min(r["since"] for r in shown), max(r["until"] for r in shown))
+        offsets = [shift[lane["source"]].offset_ns for lane in shown]
+        since = min(lane["since"] - ns for lane, ns in zip(shown, offsets, strict=True))
+        until = max(lane["until"] - ns for lane, ns in zip(shown, offsets, strict=True))
+        chosen = {
+            "lane": range(len(shown)),
+            "source": [lane["source"] for lane in shown],
+            "lane_rank": pa.array([lane["rank"] for lane in shown], pa.int64()),
+            "zero_ns": [since + ns for ns in offsets],
+        }
+        rows = records(
+            run,
+            f"""SELECT lane, what, on_gpu, count(*) AS merged, min(start_ns - zero_ns) AS start_ns,
+                    max(slices.start_ns + duration_ns) - min(slices.start_ns) AS duration_ns,
+                    unnest(arg_max({{'name': name, 'step': step}}, (duration_ns, name, step)))
+                FROM {slices} AS slices JOIN {scratch.rows(pa.table(chosen))} AS chosen
+                ON slices.source = chosen.source AND rank IS NOT DISTINCT FROM lane_rank
+                GROUP BY lane, what, on_gpu, level, (slices.start_ns - zero_ns) // $bucket,
+                    slices.duration_ns > $bucket
+                ORDER BY lane, 5, 6 DESC, what DESC, level""",
+            {"bucket": max((until - since) // _BUCKETS, 1)},
+        )
+    by_lane: dict[int, list[Slice]] = defaultdict(list)
+    for row in rows:
+        lane_number = row.pop("lane")
+        by_lane[lane_number].append(Slice(**row))
+    bounds = [shift[lane["source"]].bound_ns for lane in shown]
+    return Timeline(
+        op,
+        [Lane(lane["rank"], lane["role"], by_lane[index]) for index, lane in enumerate(shown)],
+        len(lanes),
+        len({lane["host"] for lane in shown}),
+        None if None in bounds else max(bound or 0 for bound in bounds),
+    )
+
+
+def _choose(lanes: list[Row], culprits: Collection[int]) -> list[Row]:
+    """Culprits, coordinators and those least in calls, then an even sample of the rest."""
+    if len(lanes) <= _LANES:
+        return lanes
+
+    def interest(index: int) -> tuple[bool, bool, int]:
+        lane = lanes[index]
+        return lane["rank"] not in culprits, lane["rank"] is not None, lane["calls_ns"]
+
+    ranked = sorted(range(len(lanes)), key=interest)
+    first = min(len(culprits) + 3, _LANES - 4)
+    rest, room = sorted(ranked[first:]), _LANES - first
+    sample = [rest[index * (len(rest) - 1) // (room - 1)] for index in range(room)]
+    return [lanes[index] for index in sorted(ranked[:first] + sample)]

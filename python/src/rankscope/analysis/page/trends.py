@@ -1,0 +1,97 @@
+"""GPU power and NIC rates over time: a line for each device, or of many, their mean and range."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from rankscope.analysis.page.axis import Axis
+from rankscope.analysis.query import records
+from rankscope.analysis.readings import POWER_SQL, once_sql
+from rankscope.store.run import Run
+
+_BUCKETS = 300
+_LINES = 4
+
+# The bucket's mean time since the axis's start, and its value.
+Points = list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Line:
+    host: str | None
+    device: str | None
+    points: Points
+
+
+@dataclass(frozen=True)
+class Trend:
+    """`mean`, `low` and `high` are over all devices, and empty if every one has its own line."""
+
+    axis: Axis
+    devices: int
+    lines: list[Line]
+    mean: Points
+    low: Points
+    high: Points
+
+
+def gpu_power(run: Run, gpu: str, period: tuple[int, int], uuids: Collection[str]) -> Trend | None:
+    """The cards in `uuids` keep a line of their own, however many there are in all."""
+    rows = f"""SELECT *, coalesce(index::TEXT, uuid) AS label, uuid AS wanted
+               FROM ({once_sql(gpu, POWER_SQL)})"""
+    return _trend(run, rows, period, uuids, 2 * _LINES)
+
+
+def nic_rate(
+    run: Run, nic: str, way: str, period: tuple[int, int], hosts: Collection[str]
+) -> Trend | None:
+    """`way` is `rx` or `tx`. Loopback, bonds and bridges are shown only if there is no other."""
+    rows = f"""SELECT *, interface AS label, host AS wanted,
+                   coalesce(kind IN ('loopback', 'virtual'), false) AS secondary
+               FROM ({once_sql(nic, f"{way}_bytes_per_s")})
+               QUALIFY secondary = bool_and(secondary) OVER ()"""
+    return _trend(run, rows, period, hosts, _LINES)
+
+
+def _trend(
+    run: Run, rows: str, period: tuple[int, int], wanted: Collection[str], most: int
+) -> Trend | None:
+    axis = Axis.over(*period, _BUCKETS)
+    found = records(
+        run,
+        f"""
+        WITH cells AS MATERIALIZED (
+            SELECT device, (time_ns - $start) // $bucket AS bucket, min(host) AS host,
+                min(label) AS label, bool_or(list_contains($wanted::TEXT[], wanted)) AS wanted,
+                avg(time_ns - $start) AS at_ns, avg(value) AS value
+            FROM ({rows}) WHERE time_ns BETWEEN $start AND $end GROUP BY 1, 2),
+        devices AS (
+            SELECT device, count(*) OVER () AS devices, coalesce(bool_or(wanted), false) AS chosen
+            FROM cells GROUP BY device
+            QUALIFY devices <= {most} OR chosen AND row_number() OVER (
+                ORDER BY chosen DESC, sum(value) DESC, device) < {_LINES})
+        SELECT false AS overall, host, label, bucket, at_ns, value, value AS low, value AS high,
+            devices
+        FROM cells JOIN devices USING (device)
+        UNION ALL
+        SELECT true, NULL, NULL, bucket, avg(at_ns), avg(value), min(value), max(value),
+            (SELECT count(DISTINCT device) FROM cells)
+        FROM cells GROUP BY bucket
+        ORDER BY overall, host, label, bucket
+        """,
+        {"start": axis.start_ns, "end": period[1], "bucket": axis.bucket_ns, "wanted": list(wanted)},
+    )
+    if not found:
+        return None
+    devices = found[0]["devices"]
+    lines: dict[tuple[str | None, str | None], Points] = defaultdict(list)
+    band: dict[str, Points] = {"value": [], "low": [], "high": []}
+    for row in found:
+        if not row["overall"]:
+            lines[row["host"], row["label"]].append((round(row["at_ns"]), round(row["value"], 1)))
+        elif devices > most:
+            for column, points in band.items():
+                points.append((round(row["at_ns"]), round(row[column], 1)))
+    return Trend(axis, devices, [Line(*key, points) for key, points in lines.items()], *band.values())

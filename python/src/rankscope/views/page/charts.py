@@ -1,0 +1,140 @@
+"""The data of the page's charts, labelled and ready for page.js to draw."""
+
+from __future__ import annotations
+
+import html
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rankscope.analysis.page import Page
+from rankscope.analysis.page.timeline import Lane, Timeline
+from rankscope.analysis.page.trends import Points, Trend
+from rankscope.analysis.page.waiting import WaitingMap
+from rankscope.analysis.passes import PassNode
+from rankscope.analysis.places import label
+from rankscope.analysis.report import Report
+from rankscope.analysis.report.collectives import CollectiveSummary
+from rankscope.views.report_sheets import heaviest
+from rankscope.views.terminal import safe
+
+Chart = dict[str, Any]
+
+_LABEL_LENGTH = 60
+_FLAME_NODES = 400
+_BANDWIDTH_LINES = 8
+
+
+def chart_data(page: Page) -> dict[str, Chart]:
+    """Those that have something to show. Times are nanoseconds since the report's start."""
+    report = page.report
+    culprits = {party.rank for party in report.why.culprits if party.rank is not None}
+    zero = report.start_ns or 0
+    shared = {"span": (report.end_ns or 0) - zero}
+    charts = {}
+    if page.waiting:
+        charts["waiting"] = shared | _waiting(page.waiting, zero, culprits)
+    if page.timeline:
+        charts["timeline"] = _timeline(page.timeline, culprits)
+    if any(node.time.total_ns for node in report.pass_tree):
+        charts["flame"] = _flame(report)
+    if lines := _bandwidth(report.collectives):
+        charts["bandwidth"] = {"lines": lines}
+    if page.power:
+        charts["power"] = shared | {"trends": [_trend(page.power, zero, "GPUs")]}
+    ways = (("rx", page.received), ("tx", page.sent))
+    if trends := [_trend(trend, zero, "NICs", way) for way, trend in ways if trend]:
+        charts["network"] = shared | {"trends": trends}
+    return charts
+
+
+def _text(name: object) -> str:
+    """Plotly reads tags and entities in every label, and templates in some."""
+    text = safe(name)
+    if len(text) > _LABEL_LENGTH:
+        text = f"{text[: _LABEL_LENGTH // 2]}\u2026{text[-_LABEL_LENGTH // 2 :]}"
+    return html.escape(text, quote=False).replace("%", "&#37;")
+
+
+def _waiting(waiting: WaitingMap, zero: int, culprits: Collection[int]) -> Chart:
+    others = waiting.ranks - len(waiting.rows) + 1
+    return {
+        "start": waiting.axis.start_ns - zero,
+        "bucket": waiting.axis.bucket_ns,
+        "ranks": waiting.ranks,
+        "rows": [
+            {
+                "label": f"{others:,} others" if row.rank is None else f"rank {row.rank}",
+                "culprit": row.rank in culprits,
+                "total": row.total_ns,
+                "cells": row.caused_ns,
+            }
+            for row in waiting.rows
+        ],
+    }
+
+
+def _timeline(timeline: Timeline, culprits: Collection[int]) -> Chart:
+    names: dict[str | None, int] = {}
+
+    def lane_data(lane: Lane) -> Chart:
+        slices = [
+            [s.what, names.setdefault(s.name, len(names)), s.start_ns, s.duration_ns]
+            + [s.step, s.merged, int(s.on_gpu)]
+            for s in lane.slices
+        ]
+        name = _text(lane.role)[:24] if lane.rank is None else f"rank {lane.rank}"
+        return {"label": name, "culprit": lane.rank in culprits, "slices": slices}
+
+    lanes = [lane_data(lane) for lane in timeline.lanes]
+    return {"lanes": lanes, "names": [_text(name) for name in names]}
+
+
+def _flame(report: Report) -> Chart:
+    nodes: Sequence[PassNode] = heaviest(report.pass_tree, _FLAME_NODES)
+    top_ns = sum(node.time.total_ns or 0 for node in nodes if node.depth == 0)
+    total_ns = max(sum(compiled.time.total_ns or 0 for compiled in report.compiles), top_ns)
+    root = report.compiles[0].name if len(report.compiles) == 1 else "all compiles"
+    rows = [{"label": _text(root), "parent": None, "total": total_ns, "self": None, "runs": None}]
+    ancestors = [0]
+    for node in nodes:
+        del ancestors[node.depth + 1 :]
+        rows.append(
+            {
+                "label": _text(label(node.name, node.occurrence)),
+                "parent": ancestors[-1],
+                "total": node.time.total_ns or 0,
+                "self": node.self_ns,
+                "runs": node.runs,
+            }
+        )
+        ancestors.append(len(rows) - 1)
+    return {"nodes": rows, "depth": 2 + max(node.depth for node in nodes)}
+
+
+def _bandwidth(collectives: Sequence[CollectiveSummary]) -> list[Chart]:
+    lines: dict[tuple[str | None, int | None], list[tuple[int, float, int]]] = defaultdict(list)
+    for calls in collectives:  # Those that took the most time first.
+        if calls.busbw_gb_per_s and calls.min_bytes and calls.max_bytes:
+            size = (calls.min_bytes + calls.max_bytes) // 2
+            lines[calls.kind, calls.comm_size].append((size, calls.busbw_gb_per_s, calls.time.count))
+    several = len({size for _, size in lines}) > 1
+    return [
+        {"label": _text(kind) + f", {size} ranks" * several, "points": sorted(points)}
+        for (kind, size), points in list(lines.items())[:_BANDWIDTH_LINES]
+    ]
+
+
+def _trend(trend: Trend, zero: int, noun: str, way: str = "") -> Chart:
+    def moved(points: Points) -> Points:
+        return [(at_ns + trend.axis.start_ns - zero, value) for at_ns, value in points]
+
+    return {
+        "way": way,
+        "label": f"mean of {trend.devices:,} {noun}",
+        "lines": [
+            {"label": _text(f"{line.host}:{line.device}"), "points": moved(line.points)}
+            for line in trend.lines
+        ],
+        **{name: moved(getattr(trend, name)) for name in ("mean", "low", "high")},
+    }

@@ -1,0 +1,313 @@
+// Draws the charts from the JSON in #data, whose labels are already escaped for Plotly.
+"use strict";
+
+const PALETTE = ["#3b82c4", "#2a9d8f", "#8b6bc9", "#d9a521", "#d16ba5", "#6a9f3a", "#4bb5d6", "#9c755f"];
+const TIME_UNITS = [["h", 3600e9], ["min", 60e9], ["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
+const BYTE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]];
+// These share one time axis: the same range and margins, and they zoom together.
+const ON_RUN_TIME = ["waiting", "power", "network"];
+const MARGIN = { l: 96, r: 84, t: 8, b: 26 };
+
+const tone = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const unitFor = (value, units) => units.find(([, size]) => value >= size) ?? units.at(-1);
+const column = (rows, index) => rows.map((row) => row[index]);
+const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
+const laneLabel = (row) => (row.culprit ? `<b><span style="color:${tone("hot")}">${row.label}</span></b>` : row.label);
+
+function format(value, units) {
+  const [name, size] = unitFor(value, units);
+  return `${Number((value / size).toPrecision(3))} ${name}`;
+}
+
+function axis(settings) {
+  return { gridcolor: tone("line"), linecolor: tone("line"), zeroline: false, ...settings };
+}
+
+// Returns the axis, and the nanoseconds in one of its units.
+function timeAxis(span) {
+  const [name, size] = unitFor(span / 3, TIME_UNITS);
+  return [axis({ range: [0, span / size], ticksuffix: ` ${name}`, hoverformat: ".4~g" }), size];
+}
+
+function rowAxis(rows) {
+  return axis({
+    range: [rows.length - 0.5, -0.5],
+    tickvals: rows.map((_, index) => index),
+    ticktext: rows.map(laneLabel),
+    ticks: "outside",
+    tickcolor: "transparent",
+    showgrid: false,
+    fixedrange: true,
+  });
+}
+
+const LEGEND = { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemdoubleclick: false };
+
+function waiting({ rows, start, bucket, span, ranks }) {
+  const [xaxis, size] = timeAxis(span);
+  const worst = largest(rows.map((row) => largest(row.cells)));
+  // With no culprit, full colour is a third of the others' time, so that jitter stays pale.
+  const zmax = rows.some((row) => row.culprit) ? worst : Math.max(worst, (bucket * (ranks - 1)) / 3);
+  const heat = {
+    type: "heatmap",
+    z: rows.map((row) => row.cells),
+    text: rows.map((row) => row.cells.map((ns) => `${row.label} kept others waiting ${format(ns, TIME_UNITS)}`)),
+    x0: (start + bucket / 2) / size,
+    dx: bucket / size,
+    zmin: 0,
+    zmax: zmax || 1,
+    xgap: 1,
+    ygap: 3,
+    colorscale: [[0, tone("calm")], [0.35, tone("warm")], [1, tone("hot")]],
+    showscale: false,
+    hoverongaps: false,
+    hovertemplate: "%{text}<br>at %{x}<extra></extra>",
+  };
+  const annotations = rows.map((row, y) => ({
+    text: laneLabel({ culprit: row.culprit, label: format(row.total, TIME_UNITS) }),
+    xref: "paper", x: 1, xanchor: "left", xshift: 6, y, showarrow: false,
+  }));
+  const height = 34 + rows.length * (rows.length > 8 ? 18 : 28);
+  return [[heat], { height, xaxis: { ...xaxis, showgrid: false }, yaxis: rowAxis(rows), annotations }];
+}
+
+// Slices in drawing order, each with `self`: the part of it that none inside it covers.
+function nest(lane, y) {
+  const open = [[], []];
+  const split = lane.slices.some((slice) => slice[6]) && lane.slices.some((slice) => !slice[6]);
+  return lane.slices.map(([what, name, start, length, step, merged, gpu]) => {
+    const stack = open[gpu];
+    while (stack.length && stack.at(-1).start + stack.at(-1).length <= start) stack.pop();
+    if (stack.length) stack.at(-1).self -= length;
+    const slice = { what, name, start, length, step, merged, gpu, self: length, culprit: lane.culprit };
+    Object.assign(slice, split ? { y: y + (gpu ? 0.2 : -0.2), width: 0.38 } : { y, width: 0.76 });
+    stack.push(slice);
+    return slice;
+  });
+}
+
+function timeline({ lanes, names }) {
+  const slices = lanes.flatMap(nest);
+  const [xaxis, size] = timeAxis(largest(slices.map((slice) => slice.start + slice.length)));
+  const totals = names.map((_, name) => ({ name, length: 0, self: 0, excess: 0 }));
+  const culprits = lanes.filter((lane) => lane.culprit).length;
+  for (const slice of slices.filter(({ what }) => what !== "call" && what !== "open")) {
+    const total = totals[slice.name];
+    total.length += slice.length;
+    total.self += Math.max(slice.self, 0);
+    total.excess += slice.self / (slice.culprit ? culprits : culprits - lanes.length);
+  }
+  // Colour goes to the innermost work, and the hot one to what the culprits spent longer on.
+  const inner = totals.filter((total) => total.self > total.length / 4).sort((a, b) => b.self - a.self);
+  const suspect = culprits && inner.reduce((a, b) => (b.excess > (a?.excess ?? 0) ? b : a), null);
+  const named = inner.filter((total) => total !== suspect).slice(0, 6);
+  const colours = new Map(named.map((total, index) => [total.name, PALETTE[index]]));
+  if (suspect) colours.set(suspect.name, tone("hot"));
+  const colourOf = ({ what, name }) =>
+    what === "call" ? tone("call") : what === "open" ? tone("warm") : colours.get(name) ?? tone("outer");
+
+  const describe = (slice) =>
+    `${names[slice.name]}${slice.merged > 1 ? ` and ${slice.merged - 1} more` : ""}` +
+    `<br>${format(slice.length, TIME_UNITS)}${slice.what === "open" ? " and still open" : ""}` +
+    `${slice.gpu ? " on the GPU" : ""}${slice.step === null ? "" : `, step ${slice.step}`}`;
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    base: slices.map((slice) => slice.start / size),
+    x: slices.map((slice) => slice.length / size),
+    y: slices.map((slice) => slice.y),
+    width: slices.map((slice) => slice.width),
+    marker: { color: slices.map(colourOf), line: { width: 0 } },
+    text: slices.map((slice) => (slice.what === "open" && slice.self > 0 ? names[slice.name] : "")),
+    textposition: "inside",
+    textangle: 0,
+    hovertext: slices.map(describe),
+    hoverinfo: "text",
+    showlegend: false,
+  };
+  const keys = [...colours].map(([name, colour]) => [names[name], colour]);
+  if (slices.some(({ what }) => what === "call")) keys.push(["in a collective", tone("call")]);
+  if (slices.some(({ what }) => what === "open")) keys.push(["still open", tone("warm")]);
+  const legend = keys.map(([name, color]) => ({ type: "bar", x: [null], name, marker: { color }, showlegend: true }));
+  return [[bars, ...legend], {
+    height: 62 + lanes.length * (lanes.length > 8 ? 18 : 28),
+    barmode: "overlay",
+    xaxis,
+    yaxis: rowAxis(lanes),
+    legend: { ...LEGEND, itemclick: false },
+    margin: { ...MARGIN, t: 30 },
+  }];
+}
+
+function flame({ nodes, depth }) {
+  // Passes on several threads can add up to more than their parent, and are narrowed to fit.
+  const inside = nodes.map(() => 0);
+  nodes.forEach((node) => node.parent === null || (inside[node.parent] += node.total));
+  const widths = [];
+  for (const { parent, total } of nodes) {
+    widths.push(parent === null ? total : (total * widths[parent]) / (Math.max(nodes[parent].total, inside[parent]) || 1));
+  }
+  const rest = [...widths];
+  nodes.forEach((node, index) => node.parent === null || (rest[node.parent] -= widths[index]));
+  const own = nodes.map((node) => (node.self ?? 0) / (node.total || 1));
+  const icicle = {
+    type: "icicle",
+    ids: nodes.map((_, index) => `n${index}`),
+    parents: nodes.map((node) => (node.parent === null ? "" : `n${node.parent}`)),
+    labels: column(nodes, "label"),
+    values: rest.map((ns) => Math.max(ns, 0)),
+    text: nodes.map((node) => format(node.total, TIME_UNITS)),
+    hovertext: nodes.map(({ label, total, self, runs }) =>
+      `${label}<br>total ${format(total, TIME_UNITS)} (${((100 * total) / nodes[0].total).toFixed(1)}%)` +
+      (self === null ? "" : `<br>self ${format(self, TIME_UNITS)}`) +
+      (runs === null ? "" : `<br>runs ${runs.toLocaleString("en")}`)),
+    hoverinfo: "text",
+    textinfo: "label+text",
+    sort: false,
+    maxdepth: Math.min(depth, 7),
+    tiling: { orientation: "v", pad: 1 },
+    leaf: { opacity: 1 },
+    pathbar: { visible: false },
+    marker: { colors: own, cmin: 0, cmax: 1, colorscale: [[0, "#cfe0f1"], [1, PALETTE[0]]], line: { color: tone("card"), width: 1 } },
+  };
+  return [[icicle], { height: 280, margin: { l: 0, r: 0, t: 8, b: 0 }, uniformtext: { minsize: 11, mode: "hide" } }];
+}
+
+function bandwidth({ lines }) {
+  const traces = lines.map(({ label, points }) => ({
+    name: label,
+    mode: "lines+markers",
+    x: column(points, 0),
+    y: column(points, 1),
+    hovertext: points.map(([bytes, rate, calls]) =>
+      `${label}, ${format(bytes, BYTE_UNITS)}<br>${Number(rate.toPrecision(3))} GB/s over ${calls.toLocaleString("en")} calls`),
+    hoverinfo: "text",
+    showlegend: true,
+  }));
+  const powers = traces.flatMap((trace) => trace.x).map(Math.log2);
+  const [low, high] = [Math.floor(Math.min(...powers)), Math.ceil(Math.max(...powers))];
+  const tickvals = [];
+  for (let power = low; power <= high; power += Math.ceil((high - low + 1) / 7)) tickvals.push(2 ** power);
+  return [traces, {
+    height: 280,
+    xaxis: axis({ type: "log", tickvals, ticktext: tickvals.map((bytes) => format(bytes, BYTE_UNITS)) }),
+    yaxis: axis({ rangemode: "tozero", title: { text: "GB/s", standoff: 6 }, automargin: true }),
+    legend: LEGEND,
+    margin: { l: 48, r: 16, t: 30, b: 26 },
+  }];
+}
+
+// Breaks a line where readings are missing, so that a gap is not drawn as a value.
+function withGaps(points) {
+  const steps = points.slice(1).map(([time], index) => time - points[index][0]);
+  const usual = [...steps].sort((a, b) => a - b)[steps.length >> 1];
+  return points.flatMap((point, index) => (steps[index] > 5 * usual ? [point, [point[0], null]] : [point]));
+}
+
+function readings({ trends, span }, units) {
+  const [xaxis, size] = timeAxis(span);
+  const series = trends.flatMap((trend) => [trend.high, ...column(trend.lines, "points")]);
+  const [unit, scale] = unitFor(largest(series.map((points) => largest(column(points, 1)))), units);
+  const trace = (points, settings) => ({
+    x: withGaps(points).map(([time]) => time / size),
+    y: withGaps(points).map(([, value]) => (value === null ? null : value / scale)),
+    mode: points.length < 8 ? "lines+markers" : "lines",
+    ...settings,
+  });
+  const traces = trends.flatMap(({ way, label, lines, mean, low, high }) => {
+    const line = (points, name, color) =>
+      trace(points, { name: `${name} ${way}`, showlegend: true, line: { color, width: 1.6, dash: way === "tx" ? "dot" : "solid" } });
+    if (!mean.length) return lines.map(({ points, label }, index) => line(points, label, PALETTE[index]));
+    const edge = { mode: "lines", line: { width: 0 }, hoverinfo: "skip", showlegend: false };
+    const own = [tone("hot"), ...PALETTE.slice(2)];
+    return [
+      trace(low, edge),
+      trace(high, { ...edge, fill: "tonexty", fillcolor: `${PALETTE[0]}22` }),
+      line(mean, label, PALETTE[0]),
+      ...lines.map(({ points, label }, index) => line(points, label, own[index])),
+    ];
+  });
+  return [traces, {
+    height: 190,
+    xaxis,
+    yaxis: axis({ rangemode: "tozero", ticksuffix: ` ${unit}`, hoverformat: ".3~r", fixedrange: true }),
+    hovermode: "x unified",
+    legend: LEGEND,
+    margin: { ...MARGIN, t: 30 },
+  }];
+}
+
+const CHARTS = {
+  waiting,
+  timeline,
+  flame,
+  bandwidth,
+  power: (data) => readings(data, [["W", 1]]),
+  network: (data) => readings(data, BYTE_UNITS.map(([name, size]) => [`${name}/s`, size])),
+};
+
+// The charts that the reader has zoomed into. A live page holds still while there are any.
+const zoomed = new Set();
+
+function follow(chart) {
+  const whole = String(chart.layout.xaxis?.range);
+  chart.on("plotly_relayout", () => {
+    const range = chart.layout.xaxis?.range;
+    zoomed[String(range) === whole ? "delete" : "add"](chart.id);
+    if (!ON_RUN_TIME.includes(chart.id)) return;
+    for (const other of ON_RUN_TIME.map((id) => document.getElementById(id))) {
+      if (other && String(other.layout.xaxis.range) !== String(range)) Plotly.relayout(other, { "xaxis.range": [...range] });
+    }
+  });
+}
+
+async function draw() {
+  zoomed.clear();
+  const font = { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: tone("muted") };
+  const base = () => ({
+    font,
+    margin: { ...MARGIN },
+    colorway: PALETTE,
+    paper_bgcolor: tone("card"),
+    plot_bgcolor: tone("card"),
+    hoverlabel: { bgcolor: tone("card"), bordercolor: tone("muted"), font: { ...font, color: tone("text") } },
+  });
+  const data = JSON.parse(document.getElementById("data").textContent);
+  await Promise.all(Object.entries(data).map(async ([id, values]) => {
+    const [traces, layout] = CHARTS[id](values);
+    const config = { displayModeBar: false, responsive: true, doubleClick: "reset" };
+    follow(await Plotly.newPlot(id, traces, { ...base(), ...layout }, config));
+  }));
+  document.body.dataset.drawn = Number(document.body.dataset.drawn ?? 0) + 1;
+}
+
+async function refresh() {
+  if (document.hidden || zoomed.size || !getSelection().isCollapsed) return;
+  try {
+    const reply = await fetch(location.href, { cache: "no-store" });
+    if (!reply.ok) throw new Error(`status ${reply.status}`);
+    const next = new DOMParser().parseFromString(await reply.text(), "text/html");
+    const main = next.querySelector("main");
+    main.querySelector("#evidence")?.toggleAttribute("open", Boolean(document.querySelector("#evidence[open]")));
+    const scrolled = scrollY;
+    document.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
+    document.querySelector("main").replaceWith(main);
+    document.title = next.title;
+    await draw();
+    scrollTo(0, scrolled);
+  } catch (error) {
+    document.getElementById("connection").textContent = `Not updating: ${error.message}`;
+  }
+}
+
+async function start() {
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+  await draw();
+  const seconds = Number(document.body.dataset.refreshS);
+  while (seconds > 0) {
+    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    await refresh();
+  }
+}
+
+start();
