@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from rankscope.analysis.scratch import Scratch
 
-CARD_SQL = "coalesce(uuid, concat(host, ':', index))"
+# A card with no UUID goes by its PCI address or its index, which repeat from host to host.
+_CARD = """CASE WHEN uuid NOT LIKE '%:%' THEN uuid
+                ELSE concat(host, '/', coalesce(uuid, index::TEXT)) END"""
 
 # Both tables have `series`, `device` and `tiebreak`, which orders the series of one device.
 _GPU = f"""
-    SELECT hash(hash(source, via, {CARD_SQL}, partition)) AS series, {CARD_SQL} AS device,
+    SELECT hash(hash(source, via, {_CARD}, partition)) AS series, {_CARD} AS device,
         hash(partition, source, via) AS tiebreak, hash(source) AS source_key, partition, host,
         index, uuid, model, vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes,
         power_w, energy_j, temperature_c, throttle, throttled_ns, ecc_errors, xid

@@ -33,6 +33,8 @@ def print_report(out: Console, report: Report, *, show_all: bool = False) -> Non
     height = max(out.height, _MIN_LINES) if out.is_terminal else _LINES
     used = sum(len(line.wrap(out, out.width)) for line in lead) + 3  # The last line and a prompt.
     limits = share_rows(sheets, height - used)
+    if share_rows(sheets, height - used + 2) == [len(sheet.items) for sheet in sheets]:
+        show_all = True  # All fits where the line that says otherwise would have gone.
     for sheet, limit in zip(sheets, limits, strict=True):
         print_sheet(out, sheet, None if show_all else limit)
     if not show_all and any(n < len(sheet.items) for sheet, n in zip(sheets, limits, strict=True)):

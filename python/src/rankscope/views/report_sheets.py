@@ -156,6 +156,11 @@ def _sizes(calls: CollectiveSummary) -> str:
     return high if low == high else f"<={high}"
 
 
+def _bus_bandwidth(calls: CollectiveSummary) -> str:
+    rate = calls.busbw_gb_per_s
+    return "<0.001" if rate and rate < 0.001 else _number(rate)
+
+
 def _collectives(report: Report) -> Sheet[Any]:
     return Sheet(
         [
@@ -163,7 +168,7 @@ def _collectives(report: Report) -> Sheet[Any]:
             Column("ranks", lambda c: format_count(c.comm_size), optional=2),
             Column("size", _sizes),
             *_TIMES,
-            Column("bus GB/s", lambda c: _number(c.busbw_gb_per_s)),
+            Column("bus GB/s", _bus_bandwidth),
             _TROUBLES,
         ],
         report.collectives,

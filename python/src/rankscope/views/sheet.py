@@ -64,6 +64,11 @@ class Cells:
         return self.columns[0][0].header
 
     @property
+    def width(self) -> int:
+        """In characters, with nothing cut."""
+        return sum(_GAP + max(map(len, (c.header, *texts))) for c, texts in self.columns)
+
+    @property
     def part(self) -> str:
         return f"{self.shown:,} of {self.total:,}" if self.shown < self.total else ""
 

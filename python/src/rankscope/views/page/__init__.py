@@ -15,12 +15,13 @@ from markupsafe import Markup
 
 from rankscope._version import __version__
 from rankscope.analysis.page import Page, build_page
-from rankscope.analysis.words import format_ns, format_ranks, plural
+from rankscope.analysis.words import format_ns, plural
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
 from rankscope.views.page.charts import chart_data
 from rankscope.views.report import advice, extent, losses
 from rankscope.views.report_sheets import report_sheets
+from rankscope.views.sheet import Cells
 from rankscope.views.status import accounting
 from rankscope.views.terminal import safe, to_plain
 
@@ -70,7 +71,7 @@ def _render(page: Page, refresh_s: float | None, script_url: str | None) -> str:
         notes=_notes(page)[:_NOTES],
         evidence=[e.text for e in report.why.evidence if e.text != report.why.reason][:_EVIDENCE],
         advice=None if sheets else advice(report),
-        tables=[sheet.cells(_TABLE_ROWS) for sheet in sheets],
+        tables=sorted((sheet.cells(_TABLE_ROWS) for sheet in sheets), key=_is_wide),
         data=Markup(json.dumps(to_plain(charts), separators=(",", ":")).replace("<", "\\u003c")),
         style=Markup(_asset("page.css")),
         scripts=[Markup(script) for script in scripts],
@@ -103,8 +104,14 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(printable=safe, ns=format_ns, ranks=format_ranks, plural=plural)
+    environment.filters.update(printable=safe, ns=format_ns, plural=plural)
+    environment.filters["is_wide"] = _is_wide
     return environment.from_string(_asset("page.html"))
+
+
+def _is_wide(table: Cells) -> bool:
+    """Whether it needs more than half the page."""
+    return table.width > 88
 
 
 def _utc(time_ns: int | None) -> str:

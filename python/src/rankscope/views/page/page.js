@@ -2,11 +2,12 @@
 "use strict";
 
 const PALETTE = ["#3b82c4", "#2a9d8f", "#8b6bc9", "#d9a521", "#d16ba5", "#6a9f3a", "#4bb5d6", "#9c755f"];
+const TINTS = ["#e6b9d4", "#9cc3e6", "#97d3ca", "#c4b3e8", "#efd48a", "#b7d699", "#a5dcec"];
 const TIME_UNITS = [["h", 3600e9], ["min", 60e9], ["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
 const BYTE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]];
 // These share one time axis: the same range and margins, and they zoom together.
 const ON_RUN_TIME = ["waiting", "power", "network"];
-const MARGIN = { l: 96, r: 84, t: 8, b: 26 };
+const MARGIN = { l: 96, r: 84, t: 8, b: 28 };
 
 const tone = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const unitFor = (value, units) => units.find(([, size]) => value >= size) ?? units.at(-1);
@@ -20,12 +21,12 @@ function format(value, units) {
 }
 
 function axis(settings) {
-  return { gridcolor: tone("line"), linecolor: tone("line"), zeroline: false, ...settings };
+  return { gridcolor: tone("line"), linecolor: tone("line"), zeroline: false, ticklabelstandoff: 4, ...settings };
 }
 
 // Returns the axis, and the nanoseconds in one of its units.
 function timeAxis(span) {
-  const [name, size] = unitFor(span / 3, TIME_UNITS);
+  const [name, size] = unitFor(span / 1.5, TIME_UNITS);
   return [axis({ range: [0, span / size], ticksuffix: ` ${name}`, hoverformat: ".4~g" }), size];
 }
 
@@ -34,14 +35,13 @@ function rowAxis(rows) {
     range: [rows.length - 0.5, -0.5],
     tickvals: rows.map((_, index) => index),
     ticktext: rows.map(laneLabel),
-    ticks: "outside",
-    tickcolor: "transparent",
+    ticks: "",
     showgrid: false,
     fixedrange: true,
   });
 }
 
-const LEGEND = { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemdoubleclick: false };
+const LEGEND = { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemdoubleclick: false };
 
 function waiting({ rows, start, bucket, span, ranks }) {
   const [xaxis, size] = timeAxis(span);
@@ -99,12 +99,17 @@ function timeline({ lanes, names }) {
   }
   // Colour goes to the innermost work, and the hot one to what the culprits spent longer on.
   const inner = totals.filter((total) => total.self > total.length / 4).sort((a, b) => b.self - a.self);
-  const suspect = culprits && inner.reduce((a, b) => (b.excess > (a?.excess ?? 0) ? b : a), null);
+  const blamed = culprits > 0 && !slices.some(({ what, culprit }) => what === "open" && culprit);
+  const suspect = blamed ? inner.reduce((a, b) => (b.excess > (a?.excess ?? 0) ? b : a), null) : null;
   const named = inner.filter((total) => total !== suspect).slice(0, 6);
   const colours = new Map(named.map((total, index) => [total.name, PALETTE[index]]));
   if (suspect) colours.set(suspect.name, tone("hot"));
-  const colourOf = ({ what, name }) =>
-    what === "call" ? tone("call") : what === "open" ? tone("warm") : colours.get(name) ?? tone("outer");
+  const colourOf = ({ what, name, culprit }) => {
+    if (what === "call") return tone("call");
+    if (what === "open") return tone(culprit ? "hot" : "call");
+    if (name === suspect?.name && !culprit) return tone("warm");
+    return colours.get(name) ?? tone("outer");
+  };
 
   const describe = (slice) =>
     `${names[slice.name]}${slice.merged > 1 ? ` and ${slice.merged - 1} more` : ""}` +
@@ -118,7 +123,7 @@ function timeline({ lanes, names }) {
     y: slices.map((slice) => slice.y),
     width: slices.map((slice) => slice.width),
     marker: { color: slices.map(colourOf), line: { width: 0 } },
-    text: slices.map((slice) => (slice.what === "open" && slice.self > 0 ? names[slice.name] : "")),
+    text: slices.map((slice) => (slice.what === "open" && slice.self > slice.length / 2 ? `still in ${names[slice.name]}` : "")),
     textposition: "inside",
     textangle: 0,
     hovertext: slices.map(describe),
@@ -127,7 +132,6 @@ function timeline({ lanes, names }) {
   };
   const keys = [...colours].map(([name, colour]) => [names[name], colour]);
   if (slices.some(({ what }) => what === "call")) keys.push(["in a collective", tone("call")]);
-  if (slices.some(({ what }) => what === "open")) keys.push(["still open", tone("warm")]);
   const legend = keys.map(([name, color]) => ({ type: "bar", x: [null], name, marker: { color }, showlegend: true }));
   return [[bars, ...legend], {
     height: 62 + lanes.length * (lanes.length > 8 ? 18 : 28),
@@ -149,7 +153,10 @@ function flame({ nodes, depth }) {
   }
   const rest = [...widths];
   nodes.forEach((node, index) => node.parent === null || (rest[node.parent] -= widths[index]));
-  const own = nodes.map((node) => (node.self ?? 0) / (node.total || 1));
+  // One colour a name, as in a flame graph, so that a pass is known again wherever it runs.
+  const order = [...new Set(nodes.map(({ label }) => label.replace(/ #\d+$/, "")))];
+  const colourOf = ({ label, parent }) =>
+    parent === null ? tone("outer") : TINTS[order.indexOf(label.replace(/ #\d+$/, "")) % TINTS.length];
   const icicle = {
     type: "icicle",
     ids: nodes.map((_, index) => `n${index}`),
@@ -168,9 +175,9 @@ function flame({ nodes, depth }) {
     tiling: { orientation: "v", pad: 1 },
     leaf: { opacity: 1 },
     pathbar: { visible: false },
-    marker: { colors: own, cmin: 0, cmax: 1, colorscale: [[0, "#cfe0f1"], [1, PALETTE[0]]], line: { color: tone("card"), width: 1 } },
+    marker: { colors: nodes.map(colourOf), line: { color: tone("card"), width: 1 } },
   };
-  return [[icicle], { height: 280, margin: { l: 0, r: 0, t: 8, b: 0 }, uniformtext: { minsize: 11, mode: "hide" } }];
+  return [[icicle], { height: Math.min(60 * depth, 280), margin: { l: 0, r: 0, t: 8, b: 0 }, uniformtext: { minsize: 11, mode: "hide" } }];
 }
 
 function bandwidth({ lines }) {
@@ -189,7 +196,7 @@ function bandwidth({ lines }) {
   const tickvals = [];
   for (let power = low; power <= high; power += Math.ceil((high - low + 1) / 7)) tickvals.push(2 ** power);
   return [traces, {
-    height: 280,
+    height: 230,
     xaxis: axis({ type: "log", tickvals, ticktext: tickvals.map((bytes) => format(bytes, BYTE_UNITS)) }),
     yaxis: axis({ rangemode: "tozero", title: { text: "GB/s", standoff: 6 }, automargin: true }),
     legend: LEGEND,
