@@ -2,7 +2,9 @@
 # Sourced by tests/run and tests/bench/run: the Debian packages that they need beyond the demo's.
 
 test_packages=(
+  chromium
   clang
+  fonts-dejavu-core
   git
   iproute2
   dpkg-dev

@@ -73,7 +73,9 @@ def main():
         f"{min(counted):,} of {rows:,}",
     )
     peak = max(peaks) / 1e9
-    harness.row("`report`, peak memory", f"{peak:.2f} GB", "under 2 GB", None if quick else peak < 2)
+    harness.row(
+        "`report`, peak memory", f"{peak:.2f} GB", "under 2 GB", None if quick else peak < 2
+    )
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ def once_sql(table: str, value: str, *, by_partition: bool = False, changes: boo
 
     `by_partition` takes each partition for a device of its own. With `changes`, a row also has the
     series' `previous` value and the `elapsed_ns` since, and a series' first row is left out.
+    So are values that no sensor gives: NaN, infinity and the like.
     """
     device = "device, partition" if by_partition else "device"
     lagged = (
@@ -52,7 +53,7 @@ def once_sql(table: str, value: str, *, by_partition: bool = False, changes: boo
     middle = "time_ns - elapsed_ns // 2" if changes else "time_ns"
     return f"""
         WITH valued AS NOT MATERIALIZED (
-            SELECT *, {value} AS value FROM {table} WHERE isfinite(value)),
+            SELECT *, {value} AS value FROM {table} WHERE abs(value) < 1e18),
         ranked AS MATERIALIZED (
             SELECT series, hash({device}) AS shared, min(time_ns) AS since, max(time_ns) AS until,
                 row_number() OVER (

@@ -127,8 +127,8 @@ class Comparison:
 
 
 def _margin(samples: int) -> float:
-    """The gap needed, in spreads. It keeps false changes near 1% or below for normal noise."""
-    return max(14 / samples - 0.7, 0)
+    """The gap needed, in spreads. With normal noise, under 2% of equal pairs pass it."""
+    return max(16 / samples - 0.7, 0)
 
 
 def _same_mix(before: Strata, after: Strata) -> tuple[Strata, Strata]:

@@ -81,7 +81,12 @@ def _trend(
         FROM cells GROUP BY bucket
         ORDER BY overall, host, label, bucket
         """,
-        {"start": axis.start_ns, "end": period[1], "bucket": axis.bucket_ns, "wanted": list(wanted)},
+        {
+            "start": axis.start_ns,
+            "end": period[1],
+            "bucket": axis.bucket_ns,
+            "wanted": list(wanted),
+        },
     )
     if not found:
         return None
@@ -94,4 +99,6 @@ def _trend(
         elif devices > most:
             for column, points in band.items():
                 points.append((round(row["at_ns"]), round(row[column], 1)))
-    return Trend(axis, devices, [Line(*key, points) for key, points in lines.items()], *band.values())
+    return Trend(
+        axis, devices, [Line(*key, points) for key, points in lines.items()], *band.values()
+    )

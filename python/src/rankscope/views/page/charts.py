@@ -79,11 +79,18 @@ def _timeline(timeline: Timeline, culprits: Collection[int]) -> Chart:
 
     def lane_data(lane: Lane) -> Chart:
         slices = [
-            [s.what, names.setdefault(s.name, len(names)), s.start_ns, s.duration_ns]
-            + [s.step, s.merged, int(s.on_gpu)]
+            [
+                s.what,
+                names.setdefault(s.name, len(names)),
+                s.start_ns,
+                s.duration_ns,
+                s.step,
+                s.merged,
+                int(s.on_gpu),
+            ]
             for s in lane.slices
         ]
-        name = _text(lane.role)[:24] if lane.rank is None else f"rank {lane.rank}"
+        name = _text(lane.role) if lane.rank is None else f"rank {lane.rank}"
         return {"label": name, "culprit": lane.rank in culprits, "slices": slices}
 
     lanes = [lane_data(lane) for lane in timeline.lanes]
@@ -117,7 +124,9 @@ def _bandwidth(collectives: Sequence[CollectiveSummary]) -> list[Chart]:
     for calls in collectives:  # Those that took the most time first.
         if calls.busbw_gb_per_s and calls.min_bytes and calls.max_bytes:
             size = (calls.min_bytes + calls.max_bytes) // 2
-            lines[calls.kind, calls.comm_size].append((size, calls.busbw_gb_per_s, calls.time.count))
+            lines[calls.kind, calls.comm_size].append(
+                (size, calls.busbw_gb_per_s, calls.time.count)
+            )
     several = len({size for _, size in lines}) > 1
     return [
         {"label": _text(kind) + f", {size} ranks" * several, "points": sorted(points)}

@@ -1,0 +1,140 @@
+import pytest
+from report_rows import T0, S, call, report_of, span
+
+from rankscope.analysis.stats import Readings
+
+MONITOR, EXPORTER = "a" * 16, "b" * 16
+
+
+def gpu(start=0, every=1, **fields):
+    """A row a second. A list gives each row's value."""
+    count = max(len(value) for value in fields.values() if isinstance(value, list))
+    fields = {"source": MONITOR, "host": "n0", "index": 0, "uuid": "GPU-a", "via": "nvml"} | fields
+    return [
+        {key: value[n] if isinstance(value, list) else value for key, value in fields.items()}
+        | {"time_ns": T0 + int((start + n * every) * S)}
+        for n in range(count)
+    ]
+
+
+def card(tmp_path, rows, **tables):
+    (found,) = report_of(tmp_path, gpu=rows, **tables).gpus
+    return found
+
+
+def test_statistics_of_each_reading_and_null_for_what_is_unknown(tmp_path):
+    rows = gpu(util_pct=[10, None, 30, 80], memory_used_bytes=[1, 2, 3, 4], temperature_c=60)
+    found = card(tmp_path, rows)
+    assert found.samples == 4
+    assert found.util_pct == Readings(3, 40, 10, 80, 30, 80)
+    assert found.memory_used_bytes == Readings(4, 2.5, 1, 4, 2, 4)
+    assert found.temperature_c.p99 == 60
+    assert {found.power_w, found.energy_j, found.throttled_ns, found.ecc_errors} == {None}
+
+
+def test_counters_are_changes_since_the_start_across_resets(tmp_path):
+    rows = gpu(
+        energy_j=[9000, 9100, 50, 150], throttled_ns=[70, 70, 0, 5], ecc_errors=[12, 13, 0, 0]
+    )
+    found = card(tmp_path, rows)
+    assert (found.energy_j, found.energy_from) == (250, "counter")
+    assert (found.throttled_ns, found.throttled_from, found.ecc_errors) == (5, "counter", 1)
+
+
+@pytest.mark.parametrize("counter", [None, 5000], ids=["absent", "never refreshed"])
+def test_energy_is_integrated_from_power_and_labelled(tmp_path, counter):
+    found = card(tmp_path, gpu(power_w=[100, 200, 200], energy_j=counter))
+    assert (found.energy_j, found.energy_from) == (350, "integrated_power")
+
+
+def test_power_is_not_integrated_over_a_gap(tmp_path):
+    assert card(tmp_path, gpu(power_w=[100] * 3) + gpu(600, power_w=[100] * 3)).energy_j == 400
+
+
+def test_time_throttled_comes_from_samples_without_a_counter(tmp_path):
+    rows = gpu(throttle=["none", "power|thermal", "thermal", "none"], xid=[None, 0, 79, 79])
+    found = card(tmp_path, rows)
+    assert (found.throttled_ns, found.throttled_from) == (2 * S, "samples")
+    assert (found.throttle_reasons, found.xid_codes) == (["power", "thermal"], [79])
+
+
+def test_four_slices_that_repeat_the_cards_power_count_it_once(tmp_path):
+    rows = [
+        row
+        for n, watts in enumerate((52.68, 52.70, 52.71, 52.73))
+        for row in gpu(partition=str(n), power_w=[watts] * 11, util_pct=10 * n)
+    ]
+    report = report_of(tmp_path, gpu=rows)
+    (found,) = report.gpus
+    assert (found.samples, found.power_w.samples) == (11, 11)
+    assert report.gpu_total.mean_power_w == pytest.approx(52.7, abs=0.05)
+    assert report.gpu_total.energy_j == pytest.approx(527, abs=0.5)
+    assert [part.util_pct.mean for part in found.partitions] == [0, 10, 20, 30]
+    assert found.util_pct is None
+
+
+def test_two_sources_of_one_card_count_once_and_fill_each_others_fields(tmp_path):
+    rows = gpu(power_w=[100] * 11, energy_j=[100 * n for n in range(11)])
+    rows += gpu(0.5, 3, source=EXPORTER, via="dcgm", power_w=[90] * 3, energy_j=[0, 300, 600])
+    rows += gpu(0.6, 3, source=EXPORTER, via="dcgm", ecc_errors=[1, 3])
+    found = card(tmp_path, rows)
+    assert (found.power_w.samples, found.power_w.mean, found.energy_j) == (11, 100, 1000)
+    assert (found.via, found.ecc_errors) == (["dcgm", "nvml"], 2)
+
+
+def test_a_restarted_monitor_adds_to_the_first(tmp_path):
+    rows = gpu(power_w=[100] * 3) + gpu(10, source=EXPORTER, power_w=[200] * 3)
+    found = card(tmp_path, rows)
+    assert (found.samples, found.power_w.mean, found.energy_j) == (6, 150, 600)
+
+
+def test_ranks_are_joined_by_uuid_whatever_the_indices(tmp_path):
+    rows = [
+        row
+        for index, uuid in enumerate(("GPU-c", "GPU-a", "GPU-b", "GPU-idle"))
+        for row in gpu(index=index, uuid=uuid, power_w=[100])
+    ]
+    rows += gpu(index=0, uuid="GPU-c", partition="MIG-1", memory_used_bytes=[5])
+    report = report_of(
+        tmp_path,
+        gpu=rows,
+        spans=[span("gemm", 5, 0, device="GPU-a"), span("gemm", 5, 2, device="MIG-1")],
+        collectives=[call(5, 1, device="GPU-b"), call(5, 3, device="GPU-a")],
+    )
+    ranks = {found.uuid: found.ranks for found in report.gpus}
+    assert ranks == {"GPU-a": [0, 3], "GPU-b": [1], "GPU-c": [2], "GPU-idle": []}
+    assert report.gpus[0].partitions[0].ranks == [2]
+
+
+@pytest.mark.parametrize("uuid", ["0000:03:00.0", None])
+def test_cards_without_a_real_uuid_stay_apart_by_host(tmp_path, uuid):
+    rows = gpu(uuid=uuid, power_w=[100]) + gpu(uuid=uuid, host="n1", source=EXPORTER, power_w=[50])
+    assert report_of(tmp_path, gpu=rows).gpu_total.mean_power_w == 150
+
+
+def test_constant_zero_power_is_flagged_and_not_averaged(tmp_path):
+    found = card(tmp_path, gpu(power_w=[0] * 5))
+    assert (found.power_w, found.energy_j) == (None, None)
+    assert "always 0" in found.notes[0]
+
+
+def test_a_field_that_vanishes_goes_stale(tmp_path):
+    found = card(tmp_path, gpu(power_w=[100] * 5 + [None] * 20, util_pct=50))
+    assert (found.power_w.samples, found.energy_j) == (5, 400)
+    assert found.notes == ["power_w is stale: it stopped 20 s before the last sample"]
+
+
+def nic(seconds, rx, source=MONITOR, **more):
+    where = {"source": source, "host": "n0", "interface": "eth0", "time_ns": T0 + seconds * S}
+    return where | {"rx_bytes_per_s": rx, "link_bytes_per_s": 1000, **more}
+
+
+def test_a_nics_mean_is_over_time_without_its_gaps_or_a_second_monitor(tmp_path):
+    rows = [nic(0, None), nic(1, 800), nic(4, 0), nic(9, None), nic(2, 500, EXPORTER)]
+    (found,) = report_of(tmp_path, nic=rows).nics
+    assert (found.rx_mean_bytes_per_s, found.rx_peak_bytes_per_s) == (200, 800)
+    assert (found.tx_mean_bytes_per_s, found.above_link_speed) == (None, False)
+
+
+def test_a_rate_above_the_links_speed_is_flagged(tmp_path):
+    assert report_of(tmp_path, nic=[nic(0, None), nic(1, 3900)]).nics[0].above_link_speed
