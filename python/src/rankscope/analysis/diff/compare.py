@@ -127,7 +127,7 @@ class Comparison:
 
 
 def _margin(samples: int) -> float:
-    """The gap needed, in spreads. With normal noise, under 2% of equal pairs pass it."""
+    """The gap needed, in spreads. With normal noise, under 1% of equal pairs pass it."""
     return max(16 / samples - 0.7, 0)
 
 
