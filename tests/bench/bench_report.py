@@ -1,45 +1,23 @@
 """`rankscope report` over 10 million rows, against one DuckDB group-by over the same files.
 
 The run is simulated: 64 ranks, one of them slow, half spans and half collectives. The group-by
-gives the count, p50 and p99 of each span name and collective kind. Each is a new process, timed
+gives p50 and p99 of each span name and collective kind. Each is a new process, timed
 from start to exit; the report includes its verdict. Memory is the peak resident size.
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
+from bench_why import GROUP_BY, timed
 
 sys.path.insert(0, str(harness.ROOT / "tests" / "python"))
 from support.synthetic_job import ROWS_A_STEP, write_job
 
 RANKS, STEPS, SLOW_RANK = 64, 100, 11
-
-GROUP_BY = """
-import sys, duckdb
-duckdb.sql('''
-    SELECT name, count(*), quantile_disc(duration_ns, [0.5, 0.99]) FROM (
-        SELECT name, duration_ns FROM read_csv($spans)
-        UNION ALL SELECT kind, duration_ns FROM read_csv($collectives))
-    GROUP BY name''', params={t: f"{sys.argv[1]}/{t}*.csv" for t in ("spans", "collectives")}
-).fetchall()
-"""
-
-
-def timed(command):
-    """Seconds, peak bytes and output."""
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024, output
 
 
 def main():
@@ -49,18 +27,20 @@ def main():
     peaks, counted = [], []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
-        write_job(folder, ranks=RANKS, ops=ops, steps=STEPS, slow_rank=SLOW_RANK)
+        with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts at its parent's.
+            job = {"ranks": RANKS, "ops": ops, "steps": STEPS, "slow_rank": SLOW_RANK}
+            pool.submit(write_job, folder, **job).result()
+        files = list(folder.glob("*.csv"))
 
         def report():
-            seconds, peak, output = timed([*harness.RANKSCOPE, "report", folder, "--json"])
+            seconds, output = timed([*harness.RANKSCOPE, "report", folder, "--json"], peaks)
             found = json.loads(output)
-            peaks.append(peak)
             counted.append(sum(r["time"]["count"] for r in found["spans"] + found["collectives"]))
             return seconds
 
         times = harness.interleave(
             1 if quick else 3,
-            group_by=lambda: timed([sys.executable, "-c", GROUP_BY, folder])[0],
+            group_by=lambda: timed([sys.executable, "-c", GROUP_BY, *files], [])[0],
             report=report,
         )
     ratio = times["report"].over(times["group_by"])

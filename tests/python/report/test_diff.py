@@ -82,7 +82,7 @@ def test_only_the_pass_that_slowed_is_named(diff):
         "all/route": "higher",
         "all": "same",
         "all/cse": "same",
-        "all/tiny": "same",  # Three times as long, but nothing beside the compile.
+        "all/tiny": "minor",  # Three times as long, but nothing beside the compile.
     }
     route = found.passes[0]
     assert (route.name, route.change_pct, route.before.samples) == ("all/route", 50.0, 5)
@@ -144,9 +144,9 @@ def test_collectives_by_origin_for_each_operation_of_runs_of_any_length(diff):
     assert [(c.name, c.metric, c.before.value, c.after.value, c.finding) for c in found] == [
         ("pack: send", "time_ns", 4 * MS, 8 * MS, "higher"),
         ("pack: send", "calls", 1, 8, "higher"),
-        ("pack: send", "bytes", 4096, 4096, "same"),
         ("route: all_reduce", "time_ns", 10 * MS, 10 * MS, "same"),
         ("route: all_reduce", "calls", 1, 1, "same"),
+        ("pack: send", "bytes", 4096, 4096, "same"),
         ("route: all_reduce", "bytes", 1024, 1024, "same"),
     ]
 
@@ -156,9 +156,10 @@ def test_without_operations_more_small_calls_are_no_speed_up(diff):
         return {"collectives": [call(MS, size=8)] * small + [call(50 * MS, size=1 << 20)] * 10}
 
     found = diff(calls(10), calls(100)).collectives
-    assert [(c.metric, c.per, c.finding) for c in found][:2] == [
-        ("time_ns", "call", "same"),
+    assert [(c.metric, c.per, c.finding) for c in found] == [
         ("calls", "run", "higher"),
+        ("bytes", "run", "higher"),
+        ("time_ns", "call", "same"),
     ]
 
 

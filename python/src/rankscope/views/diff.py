@@ -33,7 +33,7 @@ def print_diff(out: Console, diff: Diff, *, show_all: bool = False) -> None:
         ("End to end", diff.operations, _name),
         ("Compiles", diff.compiles, _name),
         ("Passes, self time", diff.passes, _name),
-        ("Collectives by origin", diff.collectives, _name_and_metric),
+        ("Collectives", diff.collectives, _name_and_metric),
     ):
         if changes:
             print_sheet(out, _sheet(title, changes, name), None if show_all else _ROWS)
@@ -104,7 +104,12 @@ def _value(change: Change, side: Estimate | None) -> str:
 def _spread(side: Estimate | None) -> str:
     if side is None or side.samples < 2 or not side.value:
         return ""
-    return f"+-{(side.high - side.low) / 2 / side.value:.0%}"
+    share = (side.high - side.low) / 2 / side.value
+    return f"+-{share:.0%}" if share < 9.995 else "wide"
+
+
+def _percent(change: float) -> str:
+    return f"{change:+.1f}%" if change < 900 else f"x{change / 100 + 1:,.0f}"
 
 
 def _sheet(title: str, changes: list[Change], name: Callable[[Change], str]) -> Sheet[Change]:
@@ -122,7 +127,7 @@ def _sheet(title: str, changes: list[Change], name: Callable[[Change], str]) -> 
             Column("", lambda c: _spread(c.after), left=True, optional=1),
             Column("samples", samples, optional=2),
             Column(
-                "change", lambda c: UNKNOWN if c.change_pct is None else f"{c.change_pct:+.1f}%"
+                "change", lambda c: UNKNOWN if c.change_pct is None else _percent(c.change_pct)
             ),
             Column("", _finding, left=True),
         ],

@@ -167,7 +167,8 @@ def _collectives(report: Report) -> Sheet[Any]:
             Column("Collectives", lambda c: c.kind),
             Column("ranks", lambda c: format_count(c.comm_size), optional=2),
             Column("size", _sizes),
-            *_TIMES,
+            Column("count", lambda c: format_count(c.count)),
+            *_TIMES[1:],
             Column("bus GB/s", _bus_bandwidth),
             _TROUBLES,
         ],
@@ -197,7 +198,7 @@ def _waits(report: Report) -> Sheet[Any]:
             Column("max", lambda w: format_ns(w.max_ns)),
             Column("errors", lambda w: f"{w.errors:,}" if w.errors else "", optional=1, alert=True),
         ],
-        report.waits,
+        [wait for wait in report.waits if wait.calls],
     )
 
 

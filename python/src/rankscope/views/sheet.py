@@ -15,7 +15,7 @@ from rankscope.views.terminal import UNKNOWN, safe
 T = TypeVar("T")
 
 _GAP = 2
-_NAME_WIDTH = 24  # Optional columns go before a name is cut to less.
+_NAME_WIDTH = 22  # Optional columns go before a name is cut to less.
 _WIDEST_TEXT = 32
 
 

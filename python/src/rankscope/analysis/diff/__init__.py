@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rankscope.analysis.diff.compare import Change, Comparison, Metric, Strata, estimate, measure
+from rankscope.analysis.diff.collectives import compare_collectives
+from rankscope.analysis.diff.compare import MATERIAL, OK_SQL, Change, Comparison, Measured, Strata, estimate, measure
 from rankscope.analysis.diff.hashes import Hashes, compare_hashes
 from rankscope.analysis.passes import place_paths
 from rankscope.analysis.places import placed_passes
-from rankscope.analysis.query import records
 from rankscope.analysis.scratch import Scratch
-from rankscope.analysis.stats import size_class_sql
 from rankscope.store.run import Run
 
 MIN_CHANGE_PCT = 5.0
 ALL_COMPILES = "(all compiles)"
-
-# Among hundreds of passes some move by chance, so one must move this share of the whole.
-_MATERIAL = 0.01
-_OK = "coalesce(status, 'ok') = 'ok'"
-
-_Measured = Mapping[Hashable, Strata]
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,7 @@ def diff_runs(before: Run, after: Run, min_change_pct: float = MIN_CHANGE_PCT) -
     with Scratch(before) as scratch_before, Scratch(after) as scratch_after:
         old, new = placed_passes(scratch_before), placed_passes(scratch_after)
         paths = place_paths(before, old) | place_paths(after, new)
-        floor = _MATERIAL * typical.value if typical else 0
+        floor = MATERIAL * typical.value if typical else 0
         passes = _compare(
             Comparison("time_ns", "compile", least, floor),
             _passes(before, old, paths),
@@ -71,7 +64,7 @@ def diff_runs(before: Run, after: Run, min_change_pct: float = MIN_CHANGE_PCT) -
         )
         hashes = compare_hashes(runs, (old, new), paths)
     warnings = [text for name, run in zip("AB", runs, strict=True) for text in _warnings(name, run)]
-    return Diff(operations, compiles, passes, _collectives(runs, least), hashes, warnings)
+    return Diff(operations, compiles, passes, compare_collectives(runs, least), hashes, warnings)
 
 
 def gate(diff: Diff, limit_pct: float) -> Gate:
@@ -89,88 +82,24 @@ def gate(diff: Diff, limit_pct: float) -> Gate:
 
 def _by_name(table: str) -> str:
     return f"""SELECT coalesce(name, '') AS key, 0 AS stratum, duration_ns AS value
-               FROM {table} WHERE {_OK}"""
+               FROM {table} WHERE {OK_SQL}"""
 
 
-def _compare(comparison: Comparison, before: _Measured, after: _Measured) -> list[Change]:
+def _compare(comparison: Comparison, before: Measured, after: Measured) -> list[Change]:
     changes = (comparison(str(k), before.get(k, {}), after.get(k, {})) for k in {*before, *after})
-    return sorted(changes, key=_importance)
+    return sorted(changes, key=Change.importance)
 
 
-def _importance(change: Change) -> tuple[Any, ...]:
-    old, new = (side.value if side else 0 for side in (change.before, change.after))
-    changed = change.finding not in ("same", "noise", "too_few_samples")
-    return (not changed, -abs(new - old), change.name)
-
-
-def _passes(run: Run, placed: str, paths: Mapping[int, str]) -> _Measured:
+def _passes(run: Run, placed: str, paths: Mapping[int, str]) -> Measured:
     """By self time, so that a slower pass does not also accuse the pipelines around it."""
     by_place: Mapping[Any, Strata] = measure(
         run,
         f"""SELECT place AS key, compile_name AS stratum, self_ns AS value FROM {placed}
             LEFT JOIN (SELECT hash(hash(source, compile)) AS compile_key, hash(name) AS compile_name
                        FROM compiles) USING (compile_key)
-            WHERE {_OK}""",
+            WHERE {OK_SQL}""",
     )
     return {paths[place]: strata for place, strata in by_place.items()}
-
-
-def _collectives(runs: tuple[Run, Run], least: float) -> list[Change]:
-    """For each operation if both runs tag theirs, so that runs of any length compare."""
-    query = f"""
-        SELECT concat(coalesce(origin, '(no origin)'), ': ', kind) AS key, bytes, duration_ns,
-            hash(hash(comm_size, {size_class_sql("bytes")})) AS stratum,
-            CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key
-        FROM collectives WHERE {_OK}
-    """
-    with Scratch(runs[0]) as before, Scratch(runs[1]) as after:
-        sides = [(scratch.run, scratch.table(query)) for scratch in (before, after)]
-        totals = [
-            records(
-                run,
-                f"""SELECT sum(duration_ns)::DOUBLE AS ns,
-                        list(DISTINCT key) FILTER (op_key IS NULL) AS untagged
-                    FROM {table}""",
-            )[0]
-            for run, table in sides
-        ]
-        untagged = {key for total in totals for key in total["untagged"] or ()}
-
-        def both(select: str) -> list[_Measured]:
-            return [measure(run, select.format(calls=table)) for run, table in sides]
-
-        def counted(total: str, group: str) -> list[_Measured]:
-            return both(
-                f"SELECT key, 0 AS stratum, {total} AS value FROM {{calls}} GROUP BY {group}"
-            )
-
-        times = both("SELECT key, stratum, duration_ns AS value FROM {calls}")
-        sums: dict[Metric, str] = {"calls": "count(*)", "bytes": "sum(bytes)"}
-        per_op = {metric: counted(total, "key, op_key") for metric, total in sums.items()}
-        per_run = {metric: counted(total, "key") for metric, total in sums.items()}
-
-    groups = []
-    material_ns = _MATERIAL * (totals[0]["ns"] or 0)
-    for key in {*times[0], *times[1], *per_run["calls"][0], *per_run["calls"][1]}:
-        old_times, new_times = (side.get(key, {}) for side in times)
-        if key in untagged:
-            calls = sum(stratum.samples for stratum in old_times.values())
-            time = Comparison("time_ns", "call", least, material_ns / max(calls, 1))
-            per, counts = "run", per_run
-        else:
-            ops = [sum(s.samples for s in side.get(key, {}).values()) for side in per_op["calls"]]
-            floor = material_ns / max(ops[0], 1)
-            time = Comparison("time_ns", "operation", least, floor, (ops[0], ops[1]))
-            per, counts = "operation", per_op
-        group = [time(str(key), old_times, new_times)] if old_times or new_times else []
-        for metric, (was, now) in counts.items():
-            if key in was or key in now:
-                group.append(
-                    Comparison(metric, per, 0)(str(key), was.get(key, {}), now.get(key, {}))
-                )
-        groups.append(group)
-    groups.sort(key=lambda g: (min(_importance(change)[0] for change in g), _importance(g[0])))
-    return [change for group in groups for change in group]
 
 
 def _warnings(name: str, run: Run) -> list[str]:

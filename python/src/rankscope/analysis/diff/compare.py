@@ -11,17 +11,20 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from rankscope.store.run import Run
 
-Finding = Literal["higher", "lower", "same", "noise", "too_few_samples", "added", "removed"]
+Finding = Literal["higher", "lower", "same", "minor", "noise", "too_few_samples", "added", "removed"]
 Metric = Literal["time_ns", "calls", "bytes"]
 
 MIN_SAMPLES = 3
 _MIN_PAIRS = 5
+# Among hundreds of passes some move by chance, so a part must move this share of the whole.
+MATERIAL = 0.01
+OK_SQL = "coalesce(status, 'ok') = 'ok'"
 
 
 class Stratum(NamedTuple):
@@ -32,6 +35,7 @@ class Stratum(NamedTuple):
 
 
 Strata = dict[Hashable, Stratum]
+Measured = Mapping[Hashable, Strata]  # By what is compared.
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,12 @@ class Change:
     change_pct: float | None
     finding: Finding
 
+    def importance(self) -> tuple[object, ...]:
+        """A key that sorts changes first, times before counts, and then the largest first."""
+        old, new = (side.value if side else 0 for side in (self.before, self.after))
+        changed = self.finding in ("higher", "lower", "added", "removed")
+        return (not changed, get_args(Metric).index(self.metric), -abs(new - old), self.name)
+
 
 def measure(run: Run, samples: str) -> dict[Hashable, Strata]:
     """The strata of each key, from a query for `key`, `stratum` and `value`."""
@@ -67,14 +77,13 @@ def measure(run: Run, samples: str) -> dict[Hashable, Strata]:
     return found
 
 
-def estimate(strata: Iterable[Stratum], units: int | None = None) -> Estimate | None:
-    """For one sample, or with `units`, the total divided among so many."""
+def estimate(strata: Iterable[Stratum]) -> Estimate | None:
     listed = list(strata)
     samples = sum(stratum.samples for stratum in listed)
     if not samples:
         return None
     median, low, high = (
-        round(math.fsum(s.samples * s[field] for s in listed) / (units or samples), 3)
+        round(math.fsum(s.samples * s[field] for s in listed) / samples, 3)
         for field in (1, 2, 3)
     )
     return Estimate(samples, median, low, high)
@@ -82,26 +91,26 @@ def estimate(strata: Iterable[Stratum], units: int | None = None) -> Estimate | 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`min_change` (a share) and `floor` (absolute) are the least that is called a change."""
+    """Up to `min_change`, a share, a quantity is the same; up to `floor` its change is minor."""
 
     metric: Metric
     per: str
     min_change: float
     floor: float = 0
-    units: tuple[int, int] | tuple[None, None] = (None, None)
 
     def __call__(self, name: str, before: Strata, after: Strata) -> Change:
-        if self.units[0] is None:
-            before, after = _same_mix(before, after)
-        old, new = estimate(before.values(), self.units[0]), estimate(after.values(), self.units[1])
+        before, after = _same_mix(before, after)
+        old, new = estimate(before.values()), estimate(after.values())
         if old is None or new is None:
             return Change(
                 name, self.metric, self.per, old, new, None, "removed" if old else "added"
             )
         change_pct = round(100 * (new.value / old.value - 1), 2) if old.value else None
         finding: Finding = "higher" if new.value > old.value else "lower"
-        if abs(new.value - old.value) <= max(self.min_change * old.value, self.floor):
+        if abs(new.value - old.value) <= self.min_change * old.value:
             finding = "same"
+        elif abs(new.value - old.value) <= self.floor:
+            finding = "minor"
         elif not (apart := self._apart(before, after, old, new)):
             finding = "too_few_samples" if apart is None else "noise"
         return Change(name, self.metric, self.per, old, new, change_pct, finding)

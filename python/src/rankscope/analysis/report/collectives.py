@@ -18,6 +18,7 @@ class CollectiveSummary:
     min_bytes: int | None
     max_bytes: int | None
     total_bytes: int | None
+    count: int  # With those that have no duration, as in some imports.
     time: Times
     busbw_gb_per_s: float | None  # The median call's.
     failed: int
@@ -30,7 +31,7 @@ def summarise_collectives(run: Run, calls: str) -> list[CollectiveSummary]:
         run,
         f"""
         SELECT kind::TEXT AS kind, comm_size, min(bytes) AS min_bytes, max(bytes) AS max_bytes,
-            sum(bytes) AS total_bytes, {times_sql("duration_ns")} AS time,
+            sum(bytes) AS total_bytes, count(*) AS count, {times_sql("duration_ns")} AS time,
             quantile_disc(busbw_gb_per_s, 0.5) FILTER (isfinite(busbw_gb_per_s)) AS busbw,
             count(*) FILTER ({FAILED_SQL}) AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished
@@ -45,6 +46,7 @@ def summarise_collectives(run: Run, calls: str) -> list[CollectiveSummary]:
             row["min_bytes"],
             row["max_bytes"],
             whole(row["total_bytes"]),
+            row["count"],
             Times.from_sql(row["time"]),
             None if row["busbw"] is None else float(f"{row['busbw']:.6g}"),
             row["failed"],
