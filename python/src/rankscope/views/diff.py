@@ -126,9 +126,7 @@ def _sheet(title: str, changes: list[Change], name: Callable[[Change], str]) -> 
             Column("B", lambda c: _value(c, c.after)),
             Column("", lambda c: _spread(c.after), left=True, optional=1),
             Column("samples", samples, optional=2),
-            Column(
-                "change", lambda c: UNKNOWN if c.change_pct is None else _percent(c.change_pct)
-            ),
+            Column("change", lambda c: UNKNOWN if c.change_pct is None else _percent(c.change_pct)),
             Column("", _finding, left=True),
         ],
         changes,

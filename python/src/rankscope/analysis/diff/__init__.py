@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankscope.analysis.diff.collectives import compare_collectives
-from rankscope.analysis.diff.compare import MATERIAL, OK_SQL, Change, Comparison, Measured, Strata, estimate, measure
+from rankscope.analysis.diff.compare import (
+    MATERIAL,
+    OK_SQL,
+    Change,
+    Comparison,
+    Measured,
+    Strata,
+    estimate,
+    measure,
+)
 from rankscope.analysis.diff.hashes import Hashes, compare_hashes
 from rankscope.analysis.passes import place_paths
 from rankscope.analysis.places import placed_passes

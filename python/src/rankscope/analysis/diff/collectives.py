@@ -21,7 +21,11 @@ from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.stats import size_class_sql
 from rankscope.store.run import Run
 
-_TOTALS: dict[Metric, str] = {"time_ns": "sum(duration_ns)", "calls": "count(*)", "bytes": "sum(bytes)"}
+_TOTALS: dict[Metric, str] = {
+    "time_ns": "sum(duration_ns)",
+    "calls": "count(*)",
+    "bytes": "sum(bytes)",
+}
 
 _CALLS = f"""
     SELECT concat_ws(': ', origin, kind) AS key, bytes, duration_ns,
@@ -56,7 +60,9 @@ def compare_collectives(runs: tuple[Run, Run], min_change: float) -> list[Change
             comparison = Comparison(metric, per, 0)
             if metric == "time_ns":
                 samples = max(sum(stratum.samples for stratum in old.values()), 1)
-                comparison = Comparison(metric, per, min_change, MATERIAL * before.total_ns / samples)
+                comparison = Comparison(
+                    metric, per, min_change, MATERIAL * before.total_ns / samples
+                )
             if old or new:
                 changes.append(comparison(str(key), old, new))
     return sorted(changes, key=Change.importance)

@@ -17,7 +17,9 @@ from typing import Literal, NamedTuple, get_args
 
 from rankscope.store.run import Run
 
-Finding = Literal["higher", "lower", "same", "minor", "noise", "too_few_samples", "added", "removed"]
+Finding = Literal[
+    "higher", "lower", "same", "minor", "noise", "too_few_samples", "added", "removed"
+]
 Metric = Literal["time_ns", "calls", "bytes"]
 
 MIN_SAMPLES = 3
@@ -83,8 +85,7 @@ def estimate(strata: Iterable[Stratum]) -> Estimate | None:
     if not samples:
         return None
     median, low, high = (
-        round(math.fsum(s.samples * s[field] for s in listed) / samples, 3)
-        for field in (1, 2, 3)
+        round(math.fsum(s.samples * s[field] for s in listed) / samples, 3) for field in (1, 2, 3)
     )
     return Estimate(samples, median, low, high)
 
