@@ -1,11 +1,13 @@
 """The monitor's command line, outputs, signals and command."""
 
+import fcntl
 import json
 import os
 import resource
 import signal
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -200,6 +202,38 @@ def test_signals_are_passed_on_to_the_command(node, name):
         monitor.stdout.readline()
     monitor.send_signal(number)
     assert monitor.wait(30) == 7
+
+
+def test_ctrl_c_reaches_the_command_once(node):
+    script = (
+        "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, {2, 10}); print(flush=True);"
+        "signal.sigwait({2}); print(flush=True); signal.sigwait({10});"
+        "raise SystemExit(len(signal.sigpending()))"
+    )
+    keyboard, terminal = os.openpty()
+    monitor = node.start(
+        *("--", sys.executable, "-c", script),
+        stdin=terminal,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    with monitor.stdout, os.fdopen(keyboard, "wb", 0) as keys, os.fdopen(terminal):
+        monitor.stdout.readline()
+        monitor.send_signal(signal.SIGSTOP)  # So that a second SIGINT cannot merge with the first.
+        keys.write(b"\x03")
+        monitor.stdout.readline()
+        monitor.send_signal(signal.SIGCONT)
+        monitor.send_signal(signal.SIGUSR1)
+        assert monitor.wait(30) == 0
+
+
+def test_command_is_not_started_after_a_signal(node):
+    def interrupt():
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        signal.raise_signal(signal.SIGTERM)
+
+    result = node.run("--", "sh", "-c", "echo started", preexec_fn=interrupt)
+    assert (result.returncode, result.stdout) == (-signal.SIGTERM, "")
 
 
 def test_one_rank_of_a_node_samples_and_another_takes_over(node, tmp_path):

@@ -126,7 +126,9 @@ def test_plugin_shows_bandwidth_totals_and_power(nsys_with_plugin, plugin, node,
 
 @needs_nsys
 @pytest.mark.parametrize("switch", ["1", "0"])
-def test_ranges_appear_only_when_switched_on(program, plugin, tmp_path, switch):
+def test_ranges_appear_only_when_switched_on(program, build_dir, tmp_path, switch):
+    if "RANKSCOPE_NVTX_INCLUDE_DIR:PATH=/" not in (build_dir / "CMakeCache.txt").read_text():
+        pytest.skip("this build has no NVTX")
     env = os.environ | {"RANKSCOPE_NVTX": switch}
     if switch == "0":  # Recording alone must not bring them on.
         env["RANKSCOPE_ENDPOINT"] = f"file://{tmp_path}/messages"

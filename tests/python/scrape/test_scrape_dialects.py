@@ -1,6 +1,8 @@
 """From a reply's text to rows, with the exporter found out as it is in use."""
 
 import itertools
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -105,6 +107,13 @@ def test_dcgm_since_4_9(read):
         **UNCHANGED,
     )
     assert read(text.replace("Hostname", "hostname")) == [H100]
+
+
+def test_throttle_reasons_are_named_as_the_monitor_names_them(read):
+    header = Path(__file__).parents[3] / "src/monitor/throttle.h"
+    names = re.findall(r'"(\w+)"', header.read_text().partition("kFromBit1")[2].partition("}")[0])
+    (row,) = read(dcgm(DEV_CLOCKS_EVENT_REASONS=2 ** (len(names) + 2) - 1))
+    assert row["throttle"].split("|") == [*names, "other"]
 
 
 def test_dcgm_1_x(read):
