@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rankscope.analysis.calls import load_calls
 from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why.aborted import load_aborted
 from rankscope.analysis.why.job import Job, load_job
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.pending import Pending, load_pending
@@ -17,6 +18,8 @@ from rankscope.analysis.why.stall_text import unknown_since
 from rankscope.analysis.why.verdict import Evidence, Verdict, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
 from rankscope.store.run import Run
+
+_NO_CALLS = "Nothing is stalled, and there are no timed calls between ranks to compare."
 
 
 def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict | None:
@@ -41,10 +44,15 @@ def diagnose(
     if verdict is None and run.row_count("collectives"):
         with ExitStack() as stack:
             calls = calls or stack.enter_context(load_calls(run))
-            matching = Matching(stack.enter_context(Scratch(run)), job, calls)
-            if matching.seats:
-                verdict = explain_slowness(matching, min_lateness or MinLateness())
+            if aborted := load_aborted(run, job, calls, stalled_after_ns):
+                verdict = explain_stall(run, job, Pending(pending.items + aborted), stalled_after_ns)
+            if verdict is None:
+                matching = Matching(stack.enter_context(Scratch(run)), job, calls)
+                if matching.seats:
+                    verdict = explain_slowness(matching, min_lateness or MinLateness())
     if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
+        if verdict is None and run.row_count("collectives"):
+            verdict = Verdict("inconclusive", reason=_NO_CALLS)
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
     return _with_remarks(verdict, job)
 
@@ -73,8 +81,7 @@ def _at_rest(job: Job, pending: Pending, calls: Verdict | None, limit_ns: float)
                 "No call or operation is open, and there are no calls between ranks to compare."
             )
             return Verdict("idle", reason=reason)
-    reason = "Nothing is stalled, and there are no finished calls between ranks to compare."
-    return calls or Verdict("inconclusive", reason=reason)
+    return calls or Verdict("inconclusive", reason=_NO_CALLS)
 
 
 def _silence(job: Job) -> list[Evidence]:

@@ -106,9 +106,9 @@ def load_pending(run: Run, job: Job) -> Pending:
     return Pending([open_item(job, row) for row in rows if row["source"] in job.processes])
 
 
-def open_item(job: Job, row: dict[str, Any]) -> Open:
+def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Open:
     process = job.processes[row["source"]]
-    now_ns, start_ns = process.heartbeat_ns, row["start_ns"]
+    now_ns, start_ns = as_of_ns or process.heartbeat_ns, row["start_ns"]
     age_ns = stuck_ns = None
     if not process.imported and now_ns is not None and start_ns is not None:
         age_ns = max(0, now_ns - start_ns)

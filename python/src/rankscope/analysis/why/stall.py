@@ -98,7 +98,8 @@ def _from_graph(
 
     hops = next_hops(graph.edges, ends)
     culprits = in_order(roots.culprits)
-    waiting = in_order({node for node in hops if isinstance(node, Party)} - set(culprits))
+    known = {node for node in hops if isinstance(node, Party) and not graph.is_lost(node)}
+    waiting = in_order(known - set(culprits))
     return Verdict(
         "stalled",
         culprits,

@@ -21,7 +21,7 @@ _CYCLE_STEPS = 4
 def unknown_since(process: Process) -> str:
     heard_ns = process.last_heard_ns or process.heartbeat_ns
     if heard_ns is None:
-        return "silent"
+        return f"silent (dump: {process.notes['dump']})" if "dump" in process.notes else "silent"
     when = datetime.fromtimestamp(heard_ns / 1e9, timezone.utc)
     return f"silent, unknown since {when:%Y-%m-%d %H:%M:%S} UTC"
 
@@ -183,9 +183,10 @@ class StallText:
                 links[meeting].add(party)
         evidence = []
         for meeting, parties in links.items():
-            if not meeting.missing:
+            items = [item for item in meeting.present if item.party in parties]
+            if not meeting.missing or not items:
                 continue
-            item = _longest([item for item in meeting.present if item.party in parties])
+            item, parties = _longest(items), set(_parties(items))
             verb = "waits" if len(parties) == 1 else "wait"
             words = (
                 f"{self._job.names(parties)} {verb} on {self._job.names(meeting.missing)}"

@@ -69,6 +69,18 @@ class WaitGraph:
             for item in meeting.present:
                 if item.stuck_for(self.settled_ns) and not self.is_lost(item.party):
                     self.edges[item.party].append(meeting)
+        self._excuse_missing_dumps()
+
+    def _excuse_missing_dumps(self) -> None:
+        """A rank with no dump may be waiting in a call that a known root holds up anyway."""
+        for meeting in self.meetings:
+            if any(not self.is_lost(p) and not self.edges.get(p) for p in meeting.missing):
+                for party in list(meeting.missing):
+                    process = self._job.process(party)
+                    if process and process.imported and process.state == "silent":
+                        del meeting.missing[party]
+                        self.edges[meeting].remove(party)
+                        self.edges[party].append(meeting)
 
     def is_lost(self, party: Party) -> bool:
         return party.source is None or party.source in self._lost
