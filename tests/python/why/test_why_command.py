@@ -2,18 +2,13 @@ import json
 
 import pytest
 
-from rankscope.cli.main import main
 from support.runs import write_run
 from why.why_scenes import Hang, lockstep, rank_two_by
 
 
 @pytest.fixture
-def why(capsys):
-    def run(*arguments):
-        status = main(["why", *map(str, arguments)])
-        return status, *capsys.readouterr()
-
-    return run
+def why(cli):
+    return lambda *arguments: cli("why", *arguments)
 
 
 @pytest.fixture

@@ -99,6 +99,7 @@ def test_queued_calls_are_listed_and_do_not_block(tmp_path, head, behind):
     verdict = hang.judge(tmp_path)
     assert ranks(verdict.culprits) == [2]
     assert verdict.blocking == [BlockingCall("a", "id-a", 7, "all_reduce")]
+    assert findings(verdict, "also_quiet")[0].ranks == [3]
     assert len(findings(verdict, "queued")[0].data["calls"]) == 3
     assert findings(verdict, "progress")[0].data["members"] == [
         {"enqueued": 6, "finished": 6, "ranks": [2]},
@@ -339,3 +340,22 @@ def test_a_chain_longer_than_pythons_recursion_limit():
     edges = {node: [node + 1] for node in range(20_000)} | {20_000: [19_999]}
     assert sinks(edges, [0]) == [[19_999, 20_000]]
     assert len(next_hops(edges, [20_000])) == 20_000
+
+
+@pytest.mark.parametrize("recovered", [False, True])
+def test_a_hang_that_a_watchdog_aborted(tmp_path, recovered):
+    hang = Hang(3)
+    hang.open(1, "scope", "load", age=601)
+    rows = []
+    for rank in (0, 2):
+        hang.enqueued["world", rank] = 8
+        call = {"rank": rank, "comm": "world", "comm_id": "id-world", "kind": "all_reduce"}
+        call |= {"comm_rank": rank, "comm_size": 3, "status": "aborted"}
+        rows.append({**call, "seq": 7, "start_ns": NOW - 601 * SECOND, "duration_ns": 600 * SECOND})
+        rows.append({**call, "seq": 8, "start_ns": NOW - SECOND, "duration_ns": 5})
+        if recovered:
+            rows.append({**rows[-1], "comm_id": "new", "seq": 1, "start_ns": NOW, "status": "ok"})
+    hang.records["collectives"] = rows
+    verdict = judge(hang.write(tmp_path, "closed"))
+    assert ranks(verdict.culprits) == ([] if recovered else [1])
+    assert recovered or verdict.blocking == [BlockingCall("world", "id-world", 7, "all_reduce")]

@@ -45,7 +45,9 @@ def diagnose(
         with ExitStack() as stack:
             calls = calls or stack.enter_context(load_calls(run))
             if aborted := load_aborted(run, job, calls, stalled_after_ns):
-                verdict = explain_stall(run, job, Pending(pending.items + aborted), stalled_after_ns)
+                verdict = explain_stall(
+                    run, job, Pending(pending.items + aborted), stalled_after_ns
+                )
             if verdict is None:
                 matching = Matching(stack.enter_context(Scratch(run)), job, calls)
                 if matching.seats:

@@ -90,7 +90,11 @@ class Job:
             process.source
             for process in processes
             if process.state == "silent"
-            and (alive or process.imported or newest_ns - (process.last_heard_ns or 0) > _LEFT_EARLY_NS)
+            and (
+                alive
+                or process.imported
+                or newest_ns - (process.last_heard_ns or 0) > _LEFT_EARLY_NS
+            )
             and process.quiet_ns < stalled_after_ns
         }
 

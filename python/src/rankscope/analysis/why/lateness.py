@@ -175,7 +175,7 @@ class _Comparison:
             if length >= MIN_PERIODS:
                 lately = self._persists(block.excess, block.deviation, block.wall, least, 1, length)
                 start[enough & lately & (start < 0)] = periods - length
-        large = enough & (np.nansum(block.excess, axis=-1) >= np.nansum(least, axis=-1))
+        large = enough & (np.nansum(block.excess - least, axis=-1) >= 0)
         for cohort, member in np.argwhere((start >= 0) | large):
             self._record(block, least, cohort, member, int(start[cohort, member]))
 
@@ -183,14 +183,15 @@ class _Comparison:
     def _persists(
         excess: Floats, deviation: Floats, wall: Floats, least: Floats, part: float, last: int = 0
     ) -> np.typing.NDArray[np.bool_]:
-        """Late in `part` of the `last` periods (or of all), and by more than jitter explains."""
+        """Late in `part` of the `last` periods (or of all) and in sum, by more than jitter explains."""
         typical = np.nanmedian(wall, axis=-1, keepdims=True)
         jitter = _jitter(deviation / typical)
         excess, least = excess[..., -last:], least[..., -last:]
         known = np.sum(~np.isnan(excess), axis=-1)
         often = np.sum(excess >= least, axis=-1) >= np.maximum(part * known, MIN_PERIODS - 1)
         clear = np.nanmean(excess / typical, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * jitter
-        return np.asarray(often & clear)
+        large = np.nansum(excess - least, axis=-1) >= 0
+        return np.asarray(often & clear & large)
 
     def _record(self, block: _Block, least: Floats, cohort: int, member: int, start: int) -> None:
         seats = block.seats[cohort]

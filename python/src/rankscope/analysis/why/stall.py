@@ -109,6 +109,7 @@ def _from_graph(
         [
             *roots.findings,
             *text.chain(hops, set(culprits)),
+            *text.bystanders({*culprits, *waiting}),
             *text.progress(roots.blocking),
             *text.queued(),
         ],

@@ -42,6 +42,7 @@ class StallText:
     def __init__(self, job: Job, pending: Pending, stalled_after_ns: float) -> None:
         self._job = job
         self._pending = pending
+        self._limit_ns = stalled_after_ns
         self.lost = job.lost_sources(stalled_after_ns)
 
     def reason(self, headlines: list[str], culprits: list[Party], waiting: list[Party]) -> str:
@@ -195,6 +196,19 @@ class StallText:
             data = {**asdict(item.call), "on": ranks_of(meeting.missing), **_describe(item)}
             evidence.append(Evidence("waiting", sentence(words), ranks_of(parties), data))
         return evidence
+
+    def bystanders(self, involved: set[Party]) -> list[Evidence]:
+        """Ranks that have stopped too. One of them may hang, unseen behind the culprits."""
+        busy = involved | {call.party for call in self._pending.calls}
+        parties = [
+            party
+            for process in self._job.processes.values()
+            if process.ranks and process.quiet_ns >= self._limit_ns
+            for party in self._job.parties_of(process)
+            if party not in busy
+        ]
+        words = f"also without progress, in no call and awaited by none: {self._job.names(parties)}"
+        return [Evidence("also_quiet", sentence(words), ranks_of(parties))] if parties else []
 
     def queued(self) -> list[Evidence]:
         behind = [call for call in self._pending.calls if call not in self._pending.entered]
