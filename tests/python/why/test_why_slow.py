@@ -88,6 +88,11 @@ def test_warm_up_is_neither_lateness_nor_slow_transfer(why):
     assert findings(verdict, "passing_lateness")[0].ranks == [1]
 
 
+def test_one_long_pause_hides_no_lateness(why):
+    tables = lockstep(late=lambda rank, step: 50 * (rank == 2) + 600_000 * (step == 20))
+    assert ranks(why(tables).culprits) == [2]
+
+
 def test_heavy_jitter_accuses_no_one(why):
     noise = random.Random(1)
     assert why(lockstep(late=lambda *_: noise.expovariate(1 / 60))).verdict == "healthy"

@@ -108,7 +108,7 @@ class _Comparison:
         self._measure_shares()
         blocks = [*self._blocks(alike=True), *self._blocks(alike=False)]
         # Lateness counts against the time that the job would take without its latest rank.
-        worst = [np.nanmax(np.nanmedian(b.excess / b.wall, axis=-1)) for b in blocks]
+        worst = [np.nanmax(np.nanmin(_quarters(b.excess) / _quarters(b.wall), -1)) for b in blocks]
         undelayed = 1 - float(np.clip(np.nanmax([0, *worst]), 0, 0.9))
         for block in blocks:
             self._judge(block, undelayed)
@@ -190,7 +190,8 @@ class _Comparison:
         known = np.sum(~np.isnan(excess), axis=-1)
         often = np.sum(excess >= least, axis=-1) >= np.maximum(part * known, MIN_PERIODS - 1)
         clear = np.nanmean(excess / typical, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * jitter
-        large = np.nansum(excess - least, axis=-1) >= 0
+        # Periods differ in length. By quarters, one long pause or one dropped row decides nothing.
+        large = np.nanmedian(_quarters(excess - least), axis=-1) >= 0
         return np.asarray(often & clear & large)
 
     def _record(self, block: _Block, least: Floats, cohort: int, member: int, start: int) -> None:
@@ -204,7 +205,7 @@ class _Comparison:
             peers=[self._seats[index].party for index in seats[:64] if index != seats[member]],
             total_ns=float(np.nansum(excess)),
             wall_ns=float(np.nansum(block.wall[stretch])),
-            minimum_ns=float(np.sum(least[stretch], where=known)),
+            minimum_ns=float(np.nanmedian(_quarters(least[stretch])) * known.sum()),
             periods=int(known.sum()),
             late_periods=int(np.sum(excess >= least[stretch])),
             recent_only=start > 0,
