@@ -21,7 +21,8 @@ _SIGNIFICANCE = 4.0
 # A rank that has peers with the same work is compared with other ranks at this multiple of the
 # minimum, so that a somewhat heavier pipeline stage is not a fault.
 _UNLIKE_FACTOR = 5
-_LEAST_TOTAL_NS = 1e6
+# Less than this over a whole run matters to no one.
+_LEAST_TOTAL_NS = 2e6
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,7 @@ class _Comparison:
         self._result.judged.update(self._seats[index].party for index in block.seats[enough])
         strides = np.array([self._seats[index].stride for index in block.seats[:, 0]])
         least = self._minimum.of(block.wall * undelayed, strides[:, None, None])
+        least = np.maximum(least, _LEAST_TOTAL_NS / periods)
 
         # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
         persistent = enough & self._persists(block.excess, block.deviation, block.wall, least, 0.51)
@@ -171,9 +173,11 @@ class _Comparison:
             coarse = [_quarters(a) for a in (block.excess, block.deviation, block.wall, least)]
             persistent |= enough & self._persists(coarse[0], coarse[1], coarse[2], coarse[3], 1)
         start = np.where(persistent, 0, -1)
+        # A few short periods may all lie within one unlucky step, so they get no discount.
+        even = np.maximum(least, np.nanmedian(_quarters(least), axis=-1, keepdims=True))
         for length in (periods // 2, periods // 4):
             if length >= MIN_PERIODS:
-                lately = self._persists(block.excess, block.deviation, block.wall, least, 1, length)
+                lately = self._persists(block.excess, block.deviation, block.wall, even, 1, length)
                 start[enough & lately & (start < 0)] = periods - length
         large = enough & (np.nansum(block.excess - least, axis=-1) >= 0)
         for cohort, member in np.argwhere((start >= 0) | large):
@@ -215,7 +219,7 @@ class _Comparison:
         usual = self._usual.get(self._kind_of(seat) if block.alike else None, 0.0)
         above_usual = self._result.own_share.get(seat.party, 0.0) - usual
         share = found.total_ns / np.nansum(block.wall[cohort, member])
-        if found.total_ns < _LEAST_TOTAL_NS or above_usual < 0.4 * share:
+        if above_usual < 0.4 * share:
             return
         result = self._result
         unlike = not block.alike and seat.party in self._has_like
