@@ -2,10 +2,10 @@
 
 import pytest
 
-from why.why_accuracy import run_case
+from why.why_accuracy import FIRST_SEED, run_case
 
 
-@pytest.mark.parametrize("seed", range(100_000, 100_040))
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 40))
 def test_names_exactly_the_ranks_at_fault(seed):
     job, faulty, verdict, right = run_case(seed)
     assert right, (job, faulty, verdict.reason)

@@ -235,6 +235,12 @@ def test_dropped_rows_do_not_look_like_work(why):
     assert "rank 1 were dropped" in verdict.reason
 
 
+def test_a_few_dropped_long_waits_accuse_no_one(why):
+    rows = lockstep(late=lambda rank, step: 2000 * (rank == 2 and step % 2))["collectives"]
+    kept = [row for row in rows if row["rank"] != 1 or row["seq"] not in (6, 16, 26, 36)]
+    assert ranks(why({"collectives": kept}).culprits) == [2]
+
+
 def test_ranks_that_kept_different_windows(why):
     rows = lockstep(steps=60)["collectives"]
     kept = [row for row in rows if 3 * row["rank"] < row["seq"] < 60 - 2 * row["rank"]]

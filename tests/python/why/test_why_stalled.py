@@ -295,17 +295,25 @@ def test_paused_polling_raises_no_false_hang(tmp_path):
     assert findings(verdict, "polling_paused")[0].ranks == [0]
 
 
-def test_ranks_of_one_process_are_told_apart(tmp_path):
+@pytest.mark.parametrize("scopes_have_ranks", [True, False])
+def test_ranks_of_one_process_are_told_apart(tmp_path, scopes_have_ranks):
     hang = Hang(2)
-    hang.open(0, "scope", "step", thread=1)
+    hang.open(0, "scope", "step", thread=1, age=32)
     hang.open(1, "scope", "unpack", thread=2)
     hang.call([0], thread=1)
     tables = hang.tables()
     tables["sources"] = [{**hang.sources[0], "ranks": [0, 1]}]
     for row in tables["pending"] + tables["communicators"]:
         row["source"] = source_of(0)
+        if row.get("what") == "scope" and not scopes_have_ranks:
+            row["rank"] = None
     verdict = judge(write_run(tmp_path, **tables))
     assert verdict.reason.startswith("Rank 1 has been in scope `unpack`")
+
+
+def test_members_with_no_ranks_of_their_own_are_pointed_out(tmp_path):
+    rows = [{**row, "rank": None} for row in Hang(2).tables()["communicators"]]
+    assert findings(judge(write_run(tmp_path, communicators=rows)), "shared_rank")
 
 
 @pytest.mark.parametrize("attempt", [0, 1], ids=["same_attempt", "next_attempt"])

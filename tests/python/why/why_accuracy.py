@@ -1,6 +1,6 @@
 """How often `why` is right on simulated jobs. Every case goes through a real run folder.
 
-    cd tests/python && python -m why.why_accuracy --first 100000 --cases 1000
+    cd tests/python && python -m why.why_accuracy
 
 Even seeds have a fault and odd seeds have none.
 """
@@ -16,6 +16,9 @@ from rankscope import open_run
 from rankscope.analysis.why import diagnose
 from support.runs import write_run
 from support.simulated_job import Job, simulate
+
+# The method was tuned on lower seeds.
+FIRST_SEED = 700_000
 
 
 def draw_job(seed):
@@ -66,7 +69,7 @@ def run_case(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=100_000, help="the first seed")
+    parser.add_argument("--first", type=int, default=FIRST_SEED, help="the first seed")
     parser.add_argument("--cases", type=int, default=1000)
     options = parser.parse_args()
     tally = Counter()

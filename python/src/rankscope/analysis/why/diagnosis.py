@@ -15,7 +15,7 @@ from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.slow import explain_slowness
 from rankscope.analysis.why.stall import explain_stall
 from rankscope.analysis.why.stall_text import unknown_since
-from rankscope.analysis.why.verdict import Evidence, Verdict, ranks_of, sentence
+from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
 from rankscope.store.run import Run
 
@@ -108,6 +108,15 @@ def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
         if parties := [party for process in noted for party in job.parties_of(process)]:
             text = sentence(words.format(job.names(parties)))
             remarks.append(Evidence(finding, text, ranks_of(parties)))
+    for comm in job.communicators.values():
+        parties = [member.party for member in comm.members.values()]
+        if len(set(parties)) < len(parties):
+            text = (
+                f"Members of {name_communicator(comm.label, comm.comm_id)} in one process cannot be"
+                " told apart: give the Communicator its members' ranks, or set Context::rank."
+            )
+            remarks.append(Evidence("shared_rank", text))
+            break
     if others := [str(attempt) for attempt in job.attempts if attempt != job.attempt]:
         text = (
             f"This is attempt {job.attempt}. For the {plural(len(others), 'other')}"

@@ -93,7 +93,9 @@ class _Comparison:
         self._seats, self._time, self._minimum = seats, time, minimum
         self._result = Lateness()
         counts: dict[Party, list[int]] = defaultdict(lambda: [0, 0])
+        self._hidden_ns: dict[Party, float] = defaultdict(float)  # If long calls were dropped.
         for seat in seats:
+            self._hidden_ns[seat.party] += (seat.expected_calls - seat.calls) * seat.long_call_ns
             counts[seat.party][0] += seat.calls
             counts[seat.party][1] += seat.expected_calls
         self._result.missing = {p: max(0.0, 1 - got / due) for p, (got, due) in counts.items()}
@@ -170,7 +172,12 @@ class _Comparison:
         # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
         persistent = enough & self._persists(block.excess, block.deviation, block.wall, least, 0.51)
         if periods >= 8:
-            coarse = [_quarters(a) for a in (block.excess, block.deviation, block.wall, least)]
+            # Here four unlucky drops would do, so the worst is assumed of them.
+            hidden = np.array(
+                [[self._hidden_ns[self._seats[i].party] for i in c] for c in block.seats]
+            )
+            excess = block.excess - np.maximum(hidden[..., None], 0) / periods
+            coarse = [_quarters(a) for a in (excess, block.deviation, block.wall, least)]
             persistent |= enough & self._persists(coarse[0], coarse[1], coarse[2], coarse[3], 1)
         start = np.where(persistent, 0, -1)
         # A few short periods may all lie within one unlucky step, so they get no discount.
@@ -187,7 +194,7 @@ class _Comparison:
     def _persists(
         excess: Floats, deviation: Floats, wall: Floats, least: Floats, part: float, last: int = 0
     ) -> np.typing.NDArray[np.bool_]:
-        """Late in `part` of the `last` periods (or of all) and in sum, by more than jitter explains."""
+        """Late in `part` of the `last` periods (or of all), by more than jitter explains."""
         typical = np.nanmedian(wall, axis=-1, keepdims=True)
         jitter = _jitter(deviation / typical)
         excess, least = excess[..., -last:], least[..., -last:]

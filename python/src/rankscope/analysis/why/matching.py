@@ -37,6 +37,7 @@ class Seat:
     synchronising: bool  # Whether most of the channel's calls are.
     calls: int
     expected_calls: int
+    long_call_ns: float  # The mean duration, with each call weighted by its own.
     pattern: int  # The same for parties that use their channels alike.
     periods: int  # 0 if the channel has too few calls, or the party too many channels.
     stride: int  # Calls in a period.
@@ -126,6 +127,8 @@ class Matching:
                            any_value(rank) AS rank, any_value(comm_key) AS comm_key,
                            max(size) AS size, count(*) AS calls,
                            count_if(synchronising) AS synchronising_calls,
+                           sum(duration_ns::DOUBLE * duration_ns)
+                               / greatest(1, sum(duration_ns::DOUBLE)) AS long_call_ns,
                            min(seq) AS first_seq, max(seq) AS last_seq,
                            max(hash(comm_size, if(paired, comm_rank, -1))) AS use
                     FROM {self.legs} GROUP BY party, channel
@@ -142,7 +145,7 @@ class Matching:
                 )
                 SELECT row_number() OVER (ORDER BY channel, party) - 1 AS seat, party, source_key,
                        rank, channel, comm_key, size, synchronising, calls, pattern, stride, who,
-                       c.last_seq, s.last_seq - first_seq + 1 AS expected_calls,
+                       c.last_seq, s.last_seq - first_seq + 1 AS expected_calls, long_call_ns,
                        if(members > 1 AND steps >= {MIN_PERIODS} AND row_number() OVER (
                               PARTITION BY party
                               ORDER BY synchronising DESC, steps DESC, channel

@@ -23,6 +23,7 @@ class Open:
     name: str | None
     op: str | None
     origin: str | None
+    thread: int | None
     lane: tuple[Any, ...]  # Calls on one lane run in order: a stream, or else a thread.
     order: int
     age_ns: int | None  # Since it was opened.
@@ -87,17 +88,21 @@ class Pending:
         Of several threads, the one that opened something last is taken: the others are likely
         to be service threads that have sat in one scope since the start.
         """
+        items = self._by_source[party.source]
+        # A scope may carry no rank, but a thread that is in another rank's call is not this one's.
+        taken = {item.thread for item in items if item.what == "call" and item.party != party}
         work = [
             item
-            for item in self._by_source[party.source]
-            if item.what not in ("call", "operation") and item.party.rank in (party.rank, None)
+            for item in items
+            if item.what not in ("call", "operation")
+            and (item.party == party or (item.party.rank is None and item.thread not in taken))
         ]
         own = [item for item in work if item.party == party] or work
         telling = [item for item in own if item.what in ("compile", "pass")] or own
         if not telling:
             return []
-        lane = min(telling, key=lambda item: (item.op is None, item.age_ns or 0)).lane
-        stack = [item for item in work if item.lane == lane]
+        thread = min(telling, key=lambda item: (item.op is None, item.age_ns or 0)).thread
+        stack = [item for item in work if item.thread == thread]
         return sorted(stack, key=lambda item: (-(item.age_ns or 0), item.order))
 
 
@@ -128,5 +133,5 @@ def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Ope
 
 _COPIED = (
     *("what", "name", "op", "origin", "comm", "comm_id", "comm_rank", "comm_size"),
-    *("seq", "kind", "peer", "bytes", "group"),
+    *("seq", "kind", "peer", "bytes", "group", "thread"),
 )

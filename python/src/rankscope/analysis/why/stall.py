@@ -123,7 +123,7 @@ def _due_first(graph: WaitGraph, meetings: list[Meeting]) -> list[Meeting]:
     """
 
     def rank(meeting: Meeting) -> tuple[bool, int]:
-        return not any(graph.edges.get(party) for party in meeting.missing), len(meeting.present)
+        return meeting in graph.due, len(meeting.present)
 
     best = max(map(rank, meetings))
     return [meeting for meeting in meetings if rank(meeting) == best]

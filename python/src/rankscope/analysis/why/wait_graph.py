@@ -70,6 +70,8 @@ class WaitGraph:
                 if item.stuck_for(self.settled_ns) and not self.is_lost(item.party):
                     self.edges[item.party].append(meeting)
         self._excuse_missing_dumps()
+        # Those that lack only parties that wait for nothing themselves.
+        self.due = {m for m in self.meetings if not any(self.edges.get(p) for p in m.missing)}
 
     def _excuse_missing_dumps(self) -> None:
         """A rank with no dump may be waiting in a call that a known root holds up anyway."""
