@@ -22,7 +22,7 @@ _OFTEN = 0.2
 
 _TIME_SPENT = {
     "spans": """SELECT source, rank, 'span' AS what, name, sum(duration_ns::DOUBLE) AS ns,
-                       max(depth) AS depth FROM spans WHERE {ours} GROUP BY ALL""",
+                       max(depth) AS depth FROM {spans} WHERE {ours} GROUP BY ALL""",
     "passes": """SELECT source, rank, 'pass' AS what, name, sum(self_ns::DOUBLE) AS ns,
                         1000 AS depth FROM passes WHERE {ours} GROUP BY ALL""",
     # Totals are cumulative. In a narrowed run, what came before the first row does not count.
@@ -49,7 +49,7 @@ class Activity:
 
 
 def find_activities(
-    run: Run, job: Job, late: Mapping[Party, Excess]
+    run: Run, job: Job, late: Mapping[Party, Excess], spans: str
 ) -> dict[Party, list[Activity]]:
     """For each party, what it spent longer in than its peers did: the most telling first."""
     peers = {
@@ -59,6 +59,7 @@ def find_activities(
     sources = {party.source for late_one, others in peers.items() for party in (late_one, *others)}
     query = " UNION ALL BY NAME ".join(_TIME_SPENT.values()).format(
         ours="source IN (SELECT unnest($sources::VARCHAR[]))",
+        spans=spans,
         before="0" if run.since_ns is None else "min(total_ns)",
     )
     spent: dict[Party, dict[tuple[str, str], tuple[float, int]]] = defaultdict(dict)

@@ -36,8 +36,12 @@ def diagnose(
     min_lateness: MinLateness | None = None,
     attempt: int | None = None,
     calls: str | None = None,
+    spans: str = "spans",
 ) -> Verdict:
-    """Judges one attempt, by default the latest. `calls` is `load_calls`' table, if at hand."""
+    """Judges one attempt, by default the latest.
+
+    A caller that has parsed the files already may name `load_calls`' table, and its `spans`.
+    """
     job = load_job(run, attempt)
     pending = load_pending(run, job)
     verdict = explain_stall(run, job, pending, stalled_after_ns)
@@ -51,7 +55,7 @@ def diagnose(
             if verdict is None:
                 matching = Matching(stack.enter_context(Scratch(run)), job, calls)
                 if matching.seats:
-                    verdict = explain_slowness(matching, min_lateness or MinLateness())
+                    verdict = explain_slowness(matching, min_lateness or MinLateness(), spans)
     if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
         if verdict is None and run.row_count("collectives"):
             verdict = Verdict("inconclusive", reason=_NO_CALLS)
@@ -102,6 +106,7 @@ def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
     remarks = [] if verdict.verdict == "inconclusive" else _silence(job)
     for note, finding, words in (
         ("gpu_polling", "polling_paused", "GPU polling is paused on {}: its calls show no hang"),
+        ("gpu_driver", "driver_stuck", "the GPU driver of {} does not answer: calls may be over"),
         ("pending", "list_cut", "the list of what is open on {} was cut short"),
     ):
         noted = [process for process in job.processes.values() if note in process.notes]

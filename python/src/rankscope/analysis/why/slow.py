@@ -27,7 +27,7 @@ from rankscope.analysis.why.verdict import (
 from rankscope.analysis.words import plural
 
 
-def explain_slowness(matching: Matching, minimum: MinLateness) -> Verdict:
+def explain_slowness(matching: Matching, minimum: MinLateness, spans: str) -> Verdict:
     """`slow`, `healthy` or `inconclusive`, for a job that has matched calls."""
     job, names = matching.job, Names(matching)
     time = measure_own_time(matching)
@@ -55,7 +55,7 @@ def explain_slowness(matching: Matching, minimum: MinLateness) -> Verdict:
     evidence: list[Evidence] = []
     if culprits:
         waiting = waiters(matching, lateness, culprits)
-        headline, evidence = explain_culprits(matching, names, culprits, len(waiting))
+        headline, evidence = explain_culprits(matching, names, culprits, len(waiting), spans)
         headlines.append(headline)
         for culprit in culprits.values():
             worst = culprit.awaited[0]

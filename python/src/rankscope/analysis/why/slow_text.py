@@ -22,10 +22,10 @@ from rankscope.analysis.words import format_ns, join_words, plural
 
 
 def explain_culprits(
-    matching: Matching, names: Names, culprits: dict[Party, Culprit], waiting: int
+    matching: Matching, names: Names, culprits: dict[Party, Culprit], waiting: int, spans: str
 ) -> tuple[str, list[Evidence]]:
     run, job = matching.run, matching.job
-    activities = causes.find_activities(run, job, {p: c.excess for p, c in culprits.items()})
+    activities = causes.find_activities(run, job, {p: c.excess for p, c in culprits.items()}, spans)
     ops = names.ops({c.awaited[0].op_key for c in culprits.values() if c.awaited[0].op_key})
     throttled = causes.find_throttling(
         run, job, {party: culprit.awaited[0].device_key for party, culprit in culprits.items()}
