@@ -71,6 +71,7 @@ rankscope::Config ConfigFor(const char* role) {
 }
 
 void RunAgent(const Launch& launch, std::size_t node, Channel& coordinator) {
+  // Destroyed before `exit`, after which the GPU can no longer be asked for the last timings.
   const rankscope::Recorder recorder(ConfigFor("agent"));
   const std::vector<int>& ranks = launch.job.nodes[node];
   std::vector<WorkerThread> workers(ranks.size());
@@ -88,7 +89,6 @@ void RunAgent(const Launch& launch, std::size_t node, Channel& coordinator) {
   } catch (const std::exception& error) {
     Die("node " + std::to_string(node), error);
   }
-  std::exit(0);
 }
 
 }  // namespace reshard

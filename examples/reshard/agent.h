@@ -25,8 +25,8 @@ struct Launch {
   rankscope::OpId op;
 };
 
-/// The life of a node's process: a worker thread for each of its ranks. Ends the process.
-[[noreturn]] void RunAgent(const Launch& launch, std::size_t node, Channel& coordinator);
+/// The life of a node's process: a worker thread for each of its ranks. A failure ends the process.
+void RunAgent(const Launch& launch, std::size_t node, Channel& coordinator);
 
 /// The environment's telemetry settings, for a process that is no single rank.
 rankscope::Config ConfigFor(const char* role);

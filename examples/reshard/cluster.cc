@@ -10,7 +10,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
+#include <cstdlib>
 #include <system_error>
 #include <utility>
 
@@ -53,6 +53,7 @@ Cluster::Cluster(const Launch& launch) : launch_(launch) {
       if (getppid() != coordinator) _exit(1);  // It died before the line above.
       close(ends[0]);
       RunAgent(launch, node, childs_end);
+      std::exit(0);
     }
     agents_.push_back(std::make_unique<Agent>(pid, ends[0]));
   }
