@@ -11,10 +11,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from aiohttp import test_utils
 
 from rankscope import RankscopeError
 from rankscope.views.http import access
 from rankscope.views.http.answers import Answers, BusyError
+from rankscope.views.http.app import make_app
 from rankscope.views.http.service import HttpService
 from support import wire
 from support.collecting import RANKSCOPE, environment, rankscope, wait_until
@@ -53,6 +55,16 @@ def test_an_answer_is_the_commands(url, job, route):
     reply = get(url, f"/{route}")
     assert reply.json == {"age_s": 0, **json.loads(rankscope(route, job, "--json").stdout)}
     assert reply.headers["Age"] == "0"
+
+
+def test_the_page_leads_with_the_verdict_and_has_its_script(url):
+    page = get(url, "/")
+    assert page.headers.get_content_type() == "text/html"
+    assert b"Rank 2" in page.body
+    assert b'src="plotly.js"' in page.body
+    script = get(url, "/plotly.js")
+    assert script.headers.get_content_type() == "text/javascript"
+    assert b"Plotly" in script.body
 
 
 def test_reports_come_in_pages(url):
@@ -129,6 +141,18 @@ def test_a_token_guards_every_route(job):
             assert get(service.url, "/status", Authorization=wrong).status == 401
         for right in ("Bearer s3cret", basic(b"anyone:s3cret")):
             assert get(service.url, "/status", Authorization=right).status == 200
+
+
+def test_beyond_loopback_the_token_takes_the_place_of_the_host_check(job):
+    async def statuses():
+        app = make_app([job], totals=pytest.fail, threads=1, token="s3cret", on_loopback=False)
+        async with test_utils.TestClient(test_utils.TestServer(app)) as client:
+            return [
+                (await client.get("/healthz", headers={"Host": "head-node", **more})).status
+                for more in ({}, {"Authorization": "Bearer s3cret"})
+            ]
+
+    assert asyncio.run(statuses()) == [401, 200]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import re
 import uuid
@@ -19,8 +20,11 @@ from rankscope.views.http import access
 from rankscope.views.http.answers import Answers, BusyError
 from rankscope.views.metrics import exposition
 from rankscope.views.metrics.totals import Totals
+from rankscope.views.page import plotly_script, render_page
 from rankscope.views.terminal import to_json, to_plain
 
+_SCRIPT = "plotly.js"
+_REFRESH_S = 5
 _DEFAULT_PAGE = 20
 _MAX_PAGE = 200
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -52,12 +56,14 @@ def make_app(
             response = web.json_response(
                 {"error": str(refusal)}, status=refusal.status, headers=refusal.headers
             )
-        response.headers["Cache-Control"] = "no-store"
+        response.headers.setdefault("Cache-Control", "no-store")
         response.headers["X-Content-Type-Options"] = "nosniff"
         return response
 
     routes = _Routes(paths, totals, threads)
     app = web.Application(middlewares=[guard])
+    app.router.add_get("/", routes.page)
+    app.router.add_get(f"/{_SCRIPT}", routes.script)
     app.router.add_get("/reports", routes.reports)
     app.router.add_get("/reports/{op}", routes.report)
     app.router.add_get("/status", routes.status)
@@ -100,6 +106,20 @@ class _Routes:
         self._totals = totals
         # A queue each, so that a long analysis holds up neither the status nor a scrape.
         self._analyses, self._statuses, self._scrapes = (Answers(paths, threads) for _ in range(3))
+
+    async def page(self, request: web.Request) -> web.Response:
+        def rendered(run: Run) -> bytes:
+            return render_page(run, refresh_s=_REFRESH_S, script_url=_SCRIPT).encode()
+
+        body, age_s = await self._analyses.get("page", rendered)
+        return _response(body or b"", "text/html; charset=utf-8", age_s)
+
+    async def script(self, request: web.Request) -> web.Response:
+        return web.Response(
+            text=await asyncio.to_thread(plotly_script),
+            content_type="text/javascript",
+            headers={"Cache-Control": "private, max-age=86400"},
+        )
 
     async def health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})

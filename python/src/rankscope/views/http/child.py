@@ -12,6 +12,7 @@ import tempfile
 import threading
 from multiprocessing.connection import Connection
 
+import duckdb  # noqa: F401  Else loading it would count as the cost of the first answer.
 from aiohttp import web
 
 from rankscope.store.run import Run
