@@ -57,7 +57,7 @@ class Job {
         }
         rank.Deliver(ages_ns_);
       }
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
   }
 

@@ -25,6 +25,7 @@ from rankscope.wire.beacon import encode_beacon
 
 _POLL_NS = 50 * MILLISECOND_NS  # The longest that a submission, or `stop`, goes unnoticed.
 _RECEIVE_NS = 5 * MILLISECOND_NS  # The longest that receiving keeps other work waiting.
+_CROWD = 128  # With this many sources, let messages gather: waking for each costs as much as it.
 
 _WINDOWS_BYTES = 64 << 20  # Shared out among the live sources.
 _MIN_WINDOW_BYTES = 256 << 10
@@ -152,9 +153,10 @@ class Collector:
             now_ns = self.now_ns()
             due_ns = pace.due_ns(receiver.needs_commit, is_quiet=is_quiet)
             if now_ns >= due_ns or receiver.intake.held_bytes >= _COMMIT_BYTES:
+                sources = receiver.live_sources + receiver.unacknowledged_sources
                 self._commit(now_ns)
                 failed = self._write_error is not None
-                pace.note_commit(now_ns, self.now_ns(), receiver.live_sources, failed=failed)
+                pace.note_commit(now_ns, self.now_ns(), sources, failed=failed)
             if now_ns >= next_second_ns:
                 next_second_ns = now_ns + SECOND_NS
                 self._update_stats()
@@ -164,7 +166,9 @@ class Collector:
             if self._has_room():
                 left_ns = pace.due_ns(receiver.needs_commit, is_quiet=True) - self.now_ns()
                 is_quiet = not self._listener.wait(min(left_ns, _POLL_NS))
-                self._receive_until(self.now_ns() + _RECEIVE_NS)
+                drained = self._receive_until(self.now_ns() + _RECEIVE_NS)
+                if drained and receiver.live_sources >= _CROWD and left_ns > _RECEIVE_NS:
+                    self._stopping.wait(_RECEIVE_NS / SECOND_NS)
             else:
                 self._stopping.wait(_POLL_NS / SECOND_NS)
             self._take_submissions()
@@ -175,13 +179,14 @@ class Collector:
     def _has_room(self) -> bool:
         return self._write_error is None or self._writer.buffered_bytes < _BACKLOG_BYTES
 
-    def _receive_until(self, deadline_ns: int) -> None:
-        """Or until no message is waiting."""
+    def _receive_until(self, deadline_ns: int) -> bool:
+        """Or until no message is waiting, and then it returns True."""
         while (frames := self._listener.receive()) is not None:
             now_ns = self.now_ns()
             self._receiver.receive(frames, now_ns)
             if now_ns >= deadline_ns:
-                return
+                return False
+        return True
 
     def _take_submissions(self) -> None:
         for _ in range(len(self._submissions)):

@@ -9,6 +9,7 @@ import os
 import socket
 import stat
 import struct
+from typing import cast
 
 import zmq
 from zmq.utils import z85
@@ -121,12 +122,12 @@ class Listener:
 
     def check_keys(self) -> dict[str, str]:
         """Answers waiting connections. Returns notes on those that failed since the last call."""
-        while self._gate is not None and self._gate.poll(0):
+        while self._gate is not None and _has_message(self._gate):
             request = self._gate.recv_multipart()
             status = b"200" if request[5:] == [b"CURVE", self._public_key] else b"400"
             self._gate.send_multipart([request[0], request[1], status, b"", b"", b""])
         failures = set()
-        while self._handshakes.poll(0):
+        while _has_message(self._handshakes):
             event = parse_monitor_message(self._handshakes.recv_multipart())["event"]
             failures.add(_FAILED_HANDSHAKES[event])
         return dict(failures)
@@ -148,6 +149,10 @@ def key_pair(key: str) -> tuple[bytes, bytes]:
     except struct.error:
         raise bad_key() from None
     return secret, z85.decode(zmq.curve_public(z85.encode(secret)))
+
+
+def _has_message(source: zmq.Socket[bytes]) -> bool:
+    return bool(cast(int, source.get(zmq.EVENTS)) & zmq.POLLIN.value)
 
 
 def _check_path_is_free(endpoint: IpcEndpoint) -> None:

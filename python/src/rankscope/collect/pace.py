@@ -6,7 +6,7 @@ from rankscope.collect.clock import MILLISECOND_NS
 
 _SHORTEST_NS = 10 * MILLISECOND_NS
 _LONGEST_NS = 900 * MILLISECOND_NS  # Readers and publishers expect a sign of life each second.
-# A commit rewrites every live source's record, and its beacon goes to all of them.
+# A commit's beacon goes to every live source, and grows with each that it acknowledges.
 _PER_SOURCE_NS = MILLISECOND_NS // 4
 
 
@@ -23,6 +23,7 @@ class CommitPace:
         return due_ns if is_quiet else max(due_ns, self._fair_ns)
 
     def note_commit(self, began_ns: int, ended_ns: int, sources: int, *, failed: bool) -> None:
+        """`sources` counts the live ones, and again those that this commit acknowledged."""
         spacing_ns = min(max(sources * _PER_SOURCE_NS, _SHORTEST_NS), _LONGEST_NS)
         self._latest_ns = began_ns + _LONGEST_NS
         self._earliest_ns = self._latest_ns if failed else began_ns + spacing_ns

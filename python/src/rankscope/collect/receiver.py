@@ -52,6 +52,10 @@ class Receiver:
     def live_sources(self) -> int:
         return len(self._peers)
 
+    @property
+    def unacknowledged_sources(self) -> int:
+        return len(self._to_acknowledge)
+
     def receive(self, frames: list[bytes], now_ns: int) -> None:
         try:
             message = parse_frames(frames)
