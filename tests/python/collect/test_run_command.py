@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support import wire
 from support.collecting import (
     RANKSCOPE,
     assert_each_step_once,
@@ -180,3 +181,14 @@ def test_a_monitor_that_fails_is_only_a_warning(tmp_path, out, script, warning):
     )
     assert (result.returncode, result.stdout) == (0, "done\n")
     assert result.stderr.count(warning) == 1
+
+
+def test_of_a_spool_that_the_user_named_only_new_files_are_imported(tmp_path, out):
+    spool, late = tmp_path / "spool", tmp_path / "late.rankscope"
+    spool.mkdir()
+    for path, source in (spool / "earlier.rankscope", "e" * 16), (late, "f" * 16):
+        path.write_bytes(wire.message_file([wire.heartbeat(source=source), wire.steps(1, source)]))
+    result = rankscope("run", "--out", out, "cp", late, spool, env=environment(spool=spool))
+    assert result.returncode == 0
+    assert [(each.source, each.stored) for each in status_of(out).sources] == [("f" * 16, 10)]
+    assert len(list(spool.iterdir())) == 2
