@@ -2,7 +2,6 @@
 
 #include "rankscope/recorder.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <atomic>
@@ -18,6 +17,7 @@
 #include "core/ring_pool.h"
 #include "core/shipper.h"
 #include "core/switches.h"
+#include "core/thread.h"
 #include "rankscope/file_sink.h"
 #include "rankscope/zmq_sink.h"
 #include "sink/endpoint.h"
@@ -51,14 +51,6 @@ std::shared_ptr<MetricsSink> MakeSink(const Config& config) {
     return std::make_shared<FileSink>(config.endpoint.substr(kFile.size()));
   }
   return std::make_shared<ZmqSink>(config.endpoint, config.key);
-}
-
-/// A plugin that holds the static library must not be unloaded under our threads and handlers.
-void KeepThisCodeLoaded() {
-  Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&KeepThisCodeLoaded), &info) != 0) {
-    if (dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr) dlerror();
-  }
 }
 
 /// From one Recorder's start to its stop.
@@ -107,7 +99,7 @@ std::shared_ptr<Session> Session::Start(Config config, std::shared_ptr<MetricsSi
   if (current.session) throw ConfigError("a Recorder is already active in this process");
   auto session = std::make_shared<Session>();
   session->exit_timeout_ = config.exit_timeout;
-  KeepThisCodeLoaded();
+  internal::KeepThisCodeLoaded();
   internal::RestartRings(config.ring_bytes);
   if (sink) session->shipper_ = Shipper::Start(config, std::move(sink));
   // Handlers run in reverse, so this one comes before those of anything that the sink has set up.

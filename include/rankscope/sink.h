@@ -43,6 +43,9 @@ struct SinkState {
   /// An upper bound on this process's clock minus the other end's.
   std::optional<std::int64_t> clock_max_ns;
 
+  /// A descriptor that is readable when Poll has news, so that it is called at once; or -1.
+  int news_descriptor = -1;
+
   /// What is wrong, if anything, for a warning on stderr.
   std::string problem;
 };
@@ -61,7 +64,7 @@ class RANKSCOPE_API MetricsSink {
   /// it wait; so return true for a message that you do not want.
   virtual bool Write(const Message& message) = 0;
 
-  /// Called between writes, every few milliseconds.
+  /// Called between writes, at least ten times a second.
   virtual SinkState Poll();
 
   /// Called once, last. It may take `timeout` to send what it has accepted.

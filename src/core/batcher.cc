@@ -37,8 +37,9 @@ void Batcher::Seal() {
   Push(Message::Type::kBatch, header, encoder_, encoder_.rows());
 }
 
-void Batcher::SealIfOld(std::int64_t now_ns) {
+std::int64_t Batcher::SealIfOld(std::int64_t now_ns) {
   if (open_limit_ != 0 && now_ns - opened_ns_ >= kBatchAgeNs) Seal();
+  return open_limit_ == 0 ? kBatchAgeNs : opened_ns_ + kBatchAgeNs - now_ns;
 }
 
 void Batcher::Push(Message::Type type, Json& header, Encoder& encoder, std::uint64_t rows) {

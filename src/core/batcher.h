@@ -25,7 +25,9 @@ class Batcher {
 
   /// Numbers the open batch and puts it in the outbox, if it has a row.
   void Seal();
-  void SealIfOld(std::int64_t now_ns);
+
+  /// Returns how long the open batch, if there still is one, may go on waiting.
+  std::int64_t SealIfOld(std::int64_t now_ns);
 
   /// Numbers a message of `type` that `encoder` holds. The buffer's cap does not apply.
   void Push(Message::Type type, nlohmann::json& header, Encoder& encoder, std::uint64_t rows);

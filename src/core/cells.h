@@ -15,7 +15,8 @@
 
 namespace rankscope::internal {
 
-/// Spread over cache lines, so that threads that add at the same time do not share one.
+/// Spread over cache lines, so that threads that add at the same time do not share one. The first
+/// threads to count each have a shard to themselves, and so need no locked instruction.
 struct CounterCell {
   struct alignas(64) Shard {
     std::atomic<std::uint64_t> value{0};
@@ -23,7 +24,9 @@ struct CounterCell {
 
   std::uint64_t Read() const noexcept;
 
-  std::array<Shard, 16> shards;
+  static constexpr std::uint32_t kOwnShards = 16;
+  static constexpr std::uint32_t kSharedShards = 8;
+  std::array<Shard, kOwnShards + kSharedShards> shards;
 };
 
 struct GaugeCell {

@@ -1,11 +1,14 @@
 #include "rankscope/counters.h"
 
+#include <pthread.h>
+
 #include <exception>
 
 #include "core/cells.h"
 #include "core/clock.h"
 #include "core/publish.h"
 #include "core/ring_pool.h"
+#include "core/thread.h"
 
 namespace rankscope {
 namespace internal {
@@ -38,16 +41,50 @@ void ResetCounts() noexcept {
 
 namespace {
 
-std::atomic<std::uint32_t> counting_threads{0};
+using internal::CounterCell;
+
+std::array<std::atomic<bool>, CounterCell::kOwnShards> shard_taken;
+std::atomic<std::uint32_t> sharing_threads{0};
+pthread_once_t shard_key_once = PTHREAD_ONCE_INIT;
+pthread_key_t shard_key;
+bool have_shard_key = false;
+
+/// Shards are numbered from 1 here, since a new thread's state is 0.
+std::uint32_t SharedShard() noexcept {
+  return 1 + CounterCell::kOwnShards + sharing_threads++ % CounterCell::kSharedShards;
+}
+
+void GiveShardBack(void* taken) {
+  internal::thread_state.counter_shard = SharedShard();
+  static_cast<std::atomic<bool>*>(taken)->store(false);
+}
+
+[[gnu::noinline]] std::uint32_t ChooseShard() noexcept {
+  pthread_once(&shard_key_once,
+               [] { have_shard_key = pthread_key_create(&shard_key, GiveShardBack) == 0; });
+  for (std::uint32_t index = 0; have_shard_key && index < shard_taken.size(); ++index) {
+    if (shard_taken[index].exchange(true)) continue;
+    pthread_setspecific(shard_key, &shard_taken[index]);
+    return 1 + index;
+  }
+  return SharedShard();
+}
 
 }  // namespace
 
-Counter::Counter(Name name) noexcept : cell_(internal::counter_cells.Get(name)) {}
+Counter::Counter(Name name) noexcept : cell_(internal::counter_cells.Get(name)) {
+  internal::KeepThisCodeLoaded();
+}
 
 void Counter::Add(std::uint64_t amount) const noexcept {
   std::uint32_t& shard = internal::thread_state.counter_shard;
-  if (__builtin_expect(shard == 0, false)) shard = ++counting_threads;
-  cell_->shards[shard % cell_->shards.size()].value.fetch_add(amount, std::memory_order_relaxed);
+  if (__builtin_expect(shard == 0, false)) shard = ChooseShard();
+  std::atomic<std::uint64_t>& value = cell_->shards[shard - 1].value;
+  if (shard <= CounterCell::kOwnShards) {
+    value.store(value.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+  } else {
+    value.fetch_add(amount, std::memory_order_relaxed);
+  }
 }
 
 Gauge::Gauge(Name name) noexcept : cell_(internal::gauge_cells.Get(name)) {}

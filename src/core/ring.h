@@ -108,7 +108,8 @@ struct Ring {
   std::atomic<State> state{State::kOwned};
   std::uint32_t index = 0;
   std::uint32_t fork_generation = 0;
-  std::uint64_t trimmed_at = 0;
+  std::uint64_t trimmed_at = 0;  ///< The position at which it last had no pages.
+  bool populated = false;
 };
 
 }  // namespace rankscope::internal

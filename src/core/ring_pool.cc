@@ -186,6 +186,14 @@ std::uint32_t RingCount() noexcept {
 
 Ring* RingAt(std::uint32_t index) noexcept { return rings[index].load(std::memory_order_acquire); }
 
+void PopulateIfBusy(Ring& ring, std::uint64_t head) noexcept {
+  if (ring.populated || head - ring.trimmed_at < ring.capacity() / 32) return;
+  ring.populated = true;
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE. Kernels before 5.14 just refuse it.
+  constexpr std::size_t kMostBytes = std::size_t{4} << 20;  // More would hold up the drain.
+  madvise(ring.slots, std::min(ring.capacity() * sizeof(Slot), kMostBytes), kPopulateWrite);
+}
+
 void TrimRetiredRings() noexcept {
   for (std::uint32_t index = 0; index < RingCount(); ++index) {
     Ring* ring = RingAt(index);
@@ -194,6 +202,7 @@ void TrimRetiredRings() noexcept {
     if (head != ring->trimmed_at && head == ring->tail.load(std::memory_order_acquire)) {
       madvise(ring->slots, SlotBytes(ring->capacity()), MADV_DONTNEED);
       ring->trimmed_at = head;
+      ring->populated = false;
     }
     ring->state.store(Ring::State::kRetired, std::memory_order_release);
   }

@@ -59,6 +59,7 @@ double RingReader::Drain() {
     fullest =
         std::max(fullest, static_cast<double>(waiting) / static_cast<double>(ring->capacity()));
     Read(*ring, head, threads_[index]);
+    PopulateIfBusy(*ring, head);
     progress_ns_ = std::max(progress_ns_, threads_[index].last_ns);
   }
   for (const ForeignEnd& end : foreign_ends) {

@@ -16,13 +16,9 @@
 namespace rankscope::internal {
 namespace {
 
-using std::chrono::microseconds;
 using std::chrono::milliseconds;
 using std::chrono::nanoseconds;
 
-// Recording makes no system call, so nothing wakes the shipper: it looks at least this often.
-constexpr nanoseconds kLongestPause = milliseconds(8);
-constexpr nanoseconds kShortestPause = microseconds(200);
 constexpr std::int64_t kRestAfterThrowNs = 100 * kMillisecondNs;
 constexpr int kWritesBetweenDrains = 4;
 
@@ -74,9 +70,9 @@ std::shared_ptr<Shipper> Shipper::Running() {
 void Shipper::Run() {
   Lock lock(mutex_);
   while (!abandoned_) {
-    nanoseconds pause = kLongestPause;
+    std::int64_t pause_ns = Pacer::kLongestNs;
     try {
-      pause = Step(lock);
+      pause_ns = Step(lock);
     } catch (const std::exception& error) {
       Warn(fmt::format("the shipper failed, and tries again: {}", error.what()));
     }
@@ -85,8 +81,7 @@ void Shipper::Run() {
         (outbox().held().empty() || sink_state_.absent || Clock::now() >= *close_by_)) {
       break;
     }
-    if (pause.count() > 0) wake_.wait_for(lock, pause, [&] { return woken_; });
-    woken_ = false;
+    if (pause_ns > 0) Sleep(lock, pause_ns);
   }
   const auto left =
       close_by_ && outbox().held().empty() ? *close_by_ - Clock::now() : nanoseconds();
@@ -97,30 +92,33 @@ void Shipper::Run() {
   changed_.notify_all();
 }
 
-nanoseconds Shipper::Step(Lock& lock) {
-  double fullest_ring = 0;
+std::int64_t Shipper::Step(Lock& lock) {
+  std::int64_t pause_ns = Pacer::kWaryNs;
   if (!close_by_) {
-    fullest_ring = source_.Drain();
     const std::int64_t now_ns = NowNs();
+    pause_ns = pacer_.PauseNs(now_ns, source_.Drain());
     if (now_ns >= next_second_ns_) {
       next_second_ns_ = now_ns + kSecondNs;
+      news_this_second_ = 0;
       source_.SampleCounters();
       TrimRetiredRings();
       ++heartbeats_wanted_;
     }
-    source_.batcher().SealIfOld(now_ns);
+    pause_ns = std::min({pause_ns, next_second_ns_ - now_ns, source_.batcher().SealIfOld(now_ns)});
   }
-  return Pace(fullest_ring, Deliver(lock));
+  if (Deliver(lock)) return 0;
+  return close_by_ || flushers_ > 0 ? std::min(pause_ns, Pacer::kWaryNs) : pause_ns;
 }
 
-nanoseconds Shipper::Pace(double fullest_ring, bool wrote) {
-  // Aim to find the busiest ring a sixteenth full: that leaves room for a late wake-up, and costs
-  // a slow producer few wake-ups. Speed up at once, and slow down by degrees.
-  const double factor = std::min(1.25, 1 / (16 * std::max(fullest_ring, 1e-6)));
-  pause_ = std::clamp(std::chrono::duration_cast<nanoseconds>(pause_ * factor), kShortestPause,
-                      kLongestPause);
-  if (fullest_ring > 0.25 || (wrote && outbox().Next(sink_state_.window_bytes))) return {};
-  return close_by_ || flushers_ > 0 ? kShortestPause : pause_;
+void Shipper::Sleep(Lock& lock, std::int64_t pause_ns) {
+  // With nothing to be confirmed, a beacon only serves the clock bound: two a second are enough.
+  const bool wants_news =
+      NowNs() >= sink_rests_until_ns_ && (!outbox().held().empty() || news_this_second_ < 2);
+  const int descriptor = wants_news ? sink_state_.news_descriptor : -1;
+  lock.unlock();
+  const bool news = doorbell_.Wait(pause_ns, descriptor);
+  lock.lock();
+  if (news) ++news_this_second_;
 }
 
 template <typename Call>
@@ -154,6 +152,7 @@ void Shipper::PollSink(Lock& lock) {
   if (state.connection != sink_state_.connection) {
     outbox().Rewind();
     ++heartbeats_wanted_;
+    news_this_second_ = 0;
   }
   if (!state.acknowledged) state.window_bytes = std::numeric_limits<std::size_t>::max();
   sink_state_ = std::move(state);
@@ -198,8 +197,7 @@ bool Shipper::Flush(milliseconds timeout) {
   const std::uint64_t heartbeat = ++heartbeats_wanted_;
   const auto delivered = [&] { return outbox().oldest_seq() >= seq; };
   ++flushers_;
-  woken_ = true;
-  wake_.notify_one();
+  doorbell_.Ring();
   changed_.wait_until(lock, deadline,
                       [&] { return done_ || (delivered() && heartbeats_done_ >= heartbeat); });
   --flushers_;
@@ -236,8 +234,7 @@ RowTotals Shipper::Stop(bool exiting) {
   } catch (const std::exception& error) {
     Warn(fmt::format("the last rows and the goodbye were lost: {}", error.what()));
   }
-  woken_ = true;
-  wake_.notify_one();
+  doorbell_.Ring();
   // The sink itself may be what called exit.
   if (std::this_thread::get_id() != thread_.get_id()) {
     changed_.wait_until(lock, leave_by, [&] { return done_; });

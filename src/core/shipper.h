@@ -9,6 +9,8 @@
 #include <string>
 #include <thread>
 
+#include "core/doorbell.h"
+#include "core/pacer.h"
 #include "core/source.h"
 #include "rankscope/config.h"
 #include "rankscope/sink.h"
@@ -46,8 +48,10 @@ class Shipper {
   using Clock = std::chrono::steady_clock;
 
   void Run();
-  std::chrono::nanoseconds Step(Lock& lock);
-  std::chrono::nanoseconds Pace(double fullest_ring, bool wrote);
+  /// Returns how long to sleep.
+  std::int64_t Step(Lock& lock);
+  void Sleep(Lock& lock, std::int64_t pause_ns);
+  /// True if it stopped to let the rings be drained, with more to write.
   bool Deliver(Lock& lock);
   void PollSink(Lock& lock);
   bool Write(Lock& lock, const Message& message);
@@ -63,8 +67,8 @@ class Shipper {
   std::thread thread_;
 
   std::mutex mutex_;
-  std::condition_variable wake_;     // For the shipper.
-  std::condition_variable changed_;  // For those who wait on it.
+  Doorbell doorbell_;                // Wakes the shipper.
+  std::condition_variable changed_;  // Wakes those who wait on it.
   Source source_;
   const std::string source_id_;
   SinkState sink_state_;
@@ -74,9 +78,9 @@ class Shipper {
   std::uint64_t heartbeats_done_ = 0;
   std::int64_t next_second_ns_ = 0;
   std::int64_t sink_rests_until_ns_ = 0;
-  std::chrono::nanoseconds pause_{0};
+  Pacer pacer_{NowNs()};
+  int news_this_second_ = 0;
   int flushers_ = 0;
-  bool woken_ = false;
   std::optional<Clock::time_point> close_by_;  // Set once the goodbye is in the outbox.
   bool abandoned_ = false;                     // Stop has moved on: change nothing more.
   bool done_ = false;

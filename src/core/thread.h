@@ -20,6 +20,10 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
+/// Call before starting a thread or setting a handler: a plugin that holds the static library must
+/// not be unloaded under them. Only the first call does anything.
+void KeepThisCodeLoaded() noexcept;
+
 /// Starts a named thread with all signals blocked, so that the host's never land on it. Threads
 /// that it starts in turn inherit the mask. Throws std::system_error.
 RANKSCOPE_API std::thread StartThread(const char* name, std::function<void()> body);

@@ -37,6 +37,7 @@ Publisher::Publisher(zmq::context_t& context, const std::string& source, Address
       has_key_(!key.empty()) {
   std::from_chars(source.data(), source.data() + source.size(), source_, 16);
   state_.connected = false;
+  state_.news_descriptor = socket_.get(zmq::sockopt::fd);
   socket_.set(zmq::sockopt::linger, 0);
   events_.set(zmq::sockopt::linger, 0);
   socket_.set(zmq::sockopt::xpub_nodrop, true);   // A full queue refuses, and does not drop.

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "core/pacer.h"
 #include "cpp/support/recording.h"
 #include "rankscope/rankscope.h"
 
@@ -68,6 +69,25 @@ TEST(Delivery, KeepsToTheWindowAndResendsOnlyOnANewConnection) {
   sink->Set(2, 3, 1 << 20);
   EXPECT_TRUE(recorder.Flush(test::kPatience));
   EXPECT_EQ(recorder.Stop().unconfirmed, 0U);
+}
+
+TEST(Pacer, BacksOffWhenQuietAndStaysCloseAfterABurst) {
+  using internal::kSecondNs;
+  using internal::Pacer;
+  Pacer pacer(0);
+  std::int64_t now_ns = 0;
+  const auto run = [&](std::int64_t until_ns, double rings_a_second) {
+    std::int64_t pause_ns = 0;
+    for (; now_ns < until_ns; now_ns += pause_ns) {
+      pause_ns = pacer.PauseNs(now_ns, rings_a_second * static_cast<double>(pause_ns) / 1e9);
+    }
+    return pause_ns;
+  };
+  EXPECT_EQ(run(2 * kSecondNs, 0), Pacer::kLongestNs);
+  EXPECT_NEAR(static_cast<double>(run(4 * kSecondNs, 2)), 1e9 / 32, 1e3);
+  EXPECT_EQ(pacer.PauseNs(now_ns, 0.5), 0);
+  EXPECT_EQ(run(60 * kSecondNs, 0), Pacer::kWaryNs);
+  EXPECT_EQ(run(70 * kSecondNs, 0), Pacer::kLongestNs);
 }
 
 struct MoodySink : MemorySink {
