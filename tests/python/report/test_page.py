@@ -157,6 +157,27 @@ def test_the_timeline_shows_what_is_still_open(tmp_path):
     assert [(s.what, s.name, s.duration_ns) for s in lane.slices] == [("open", "unpack", 30 * S)]
 
 
+def test_a_stall_is_charged_to_its_culprit_in_the_heat_map(tmp_path):
+    comm = {"comm": "dp", "comm_id": "7", "comm_size": 3}
+    members = [
+        comm | {"rank": r, "comm_rank": r, "enqueued_seq": int(r != 1), "finished_seq": 0}
+        for r in range(3)
+    ]
+    blocked = comm | {
+        "what": "call",
+        "kind": "barrier",
+        "seq": 1,
+        "start_ns": T0,
+        "progress_ns": T0,
+    }
+    pending = [blocked | {"rank": r, "comm_rank": r, "started": 1} for r in (0, 2)]
+    sources = [{"ranks": [r], "heartbeat_ns": T0 + 30 * S, "progress_ns": T0} for r in range(3)]
+    tables = {"communicators": members, "pending": pending, "spans": [span("a", 1)]}
+    with live_run(tmp_path, sources=sources, **tables):
+        page = page_of(tmp_path)
+    assert [(row.rank, row.total_ns) for row in page.waiting.rows] == [(1, 60 * S)]
+
+
 def test_a_bond_is_not_drawn_beside_its_members(tmp_path):
     rows = [
         {"host": "n0", "time_ns": T0, "interface": name, "kind": kind, "rx_bytes_per_s": 5}

@@ -15,7 +15,7 @@ from rankscope.views.terminal import UNKNOWN, safe
 T = TypeVar("T")
 
 _GAP = 2
-_NAME_WIDTH = 22  # Optional columns go before a name is cut to less.
+_NAME_WIDTH = 22  # Optional columns go before a name is cut to less; from 3 on, to twice that.
 _WIDEST_TEXT = 32
 
 
@@ -101,8 +101,11 @@ def print_sheet(out: Console, sheet: Sheet[Any], limit: int | None = None) -> No
     def room() -> int:
         return out.width - sum(_GAP + max(map(cell_len, texts)) for _, texts in rest)
 
-    while room() < min(longest, _NAME_WIDTH) and any(column.optional for column, _ in rest):
-        del rest[max(range(len(rest)), key=lambda index: (rest[index][0].optional, index))]
+    while any(column.optional for column, _ in rest):
+        least = max(range(len(rest)), key=lambda index: (rest[index][0].optional, index))
+        if room() >= min(longest, _NAME_WIDTH if rest[least][0].optional <= 2 else 2 * _NAME_WIDTH):
+            break
+        del rest[least]
     name_width = min(longest, max(room(), 12))
     widths = [max(map(cell_len, texts)) for _, texts in rest]
 

@@ -9,6 +9,7 @@ from rankscope.analysis.page.trends import Trend, gpu_power, nic_rate
 from rankscope.analysis.page.waiting import WaitingMap, waiting_map
 from rankscope.analysis.query import records
 from rankscope.analysis.report import Report, load, summarise
+from rankscope.analysis.why.verdict import ranks_of
 from rankscope.store.run import Run
 
 
@@ -31,14 +32,14 @@ def build_page(run: Run, op: str | None = None) -> Page:
         if report.start_ns is None or report.end_ns is None:
             return Page(name, report)
         period = (report.start_ns, report.end_ns)
-        culprits = {party.rank for party in report.why.culprits if party.rank is not None}
+        culprits = set(ranks_of(report.why.culprits))
         uuids = [gpu.uuid for gpu in report.gpus if gpu.uuid and culprits & set(gpu.ranks)]
         hosts = [s.host for s in report.status.sources if s.host and culprits & set(s.ranks)]
         op = _telling_operation(run, report) if op is None else op
         return Page(
             name,
             report,
-            waiting_map(run, loaded.calls, period, culprits),
+            waiting_map(run, loaded.calls, period, report.why),
             None if op is None else timeline(run, op, culprits),
             gpu_power(run, loaded.gpu, period, uuids),
             nic_rate(run, loaded.nic, "rx", period, hosts),

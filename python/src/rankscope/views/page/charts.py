@@ -15,6 +15,7 @@ from rankscope.analysis.passes import PassNode
 from rankscope.analysis.places import label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
+from rankscope.analysis.why.verdict import ranks_of
 from rankscope.views.report_sheets import heaviest
 from rankscope.views.terminal import safe
 
@@ -28,7 +29,7 @@ _BANDWIDTH_LINES = 8
 def chart_data(page: Page) -> dict[str, Chart]:
     """Those that have something to show. Times are nanoseconds since the report's start."""
     report = page.report
-    culprits = {party.rank for party in report.why.culprits if party.rank is not None}
+    culprits = set(ranks_of(report.why.culprits))
     zero = report.start_ns or 0
     shared = {"span": (report.end_ns or 0) - zero}
     charts = {}

@@ -171,13 +171,13 @@ function flame({ nodes, depth }) {
     hoverinfo: "text",
     textinfo: "label+text",
     sort: false,
-    maxdepth: Math.min(depth, 7),
+    maxdepth: Math.min(depth, 10),
     tiling: { orientation: "v", pad: 1 },
     leaf: { opacity: 1 },
     pathbar: { visible: false },
     marker: { colors: nodes.map(colourOf), line: { color: tone("card"), width: 1 } },
   };
-  return [[icicle], { height: Math.min(60 * depth, 280), margin: { l: 0, r: 0, t: 8, b: 0 }, uniformtext: { minsize: 11, mode: "hide" } }];
+  return [[icicle], { height: Math.max(Math.min(60 * depth, 230), 38 * Math.min(depth, 10)), margin: { l: 0, r: 0, t: 8, b: 0 }, uniformtext: { minsize: 11, mode: "hide" } }];
 }
 
 function bandwidth({ lines }) {
