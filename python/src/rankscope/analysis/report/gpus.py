@@ -79,8 +79,11 @@ def summarise_gpus(run: Run, gpu: str, calls: str, spans: str) -> list[GpuSummar
     energy, throttled, ecc = (
         _rise(run, gpu, f) for f in ("energy_j", "throttled_ns", "ecc_errors")
     )
-    integrated = _integral(run, gpu, POWER_SQL, "(value + previous) / 2")
-    sampled = _integral(run, gpu, "(throttle <> 'none')::INT", "previous")
+    integrated, sampled = {}, {}
+    if not all(energy.get(device) for device in power):
+        integrated = _integral(run, gpu, POWER_SQL, "(value + previous) / 2")
+    if len(throttled) < len(cards):
+        sampled = _integral(run, gpu, "(throttle <> 'none')::INT", "previous")
     notes = _notes(run, gpu)
 
     summaries = []
