@@ -29,6 +29,9 @@ struct IrChange {
   std::optional<std::uint64_t> hash;
 };
 
+template <typename Ir>
+class PassManager;
+
 namespace detail {
 template <typename Ir>
 class PassRunner;
@@ -72,7 +75,7 @@ class RANKSCOPE_API PassTimer : detail::StackOnly {
 /// Any thread may call its methods. It must outlive its PassTimers.
 class RANKSCOPE_API CompileTimer {
  public:
-  explicit CompileTimer(Name name);
+  explicit CompileTimer(Name name) : CompileTimer(name, /*shared=*/true) {}
 
   /// Finishes, if Finish was not called. The status is `threw` if an exception is the cause.
   ~CompileTimer();
@@ -120,7 +123,12 @@ class RANKSCOPE_API CompileTimer {
 
  private:
   friend class PassTimer;
+  template <typename Ir>
+  friend class PassManager;
   struct State;
+
+  /// A timer that no other thread can reach is not `shared`, and takes no lock.
+  CompileTimer(Name name, bool shared);
 
   PassRun Begin(Name name, PassKind kind, std::uint64_t place, const PassRun* parent,
                 bool mark) noexcept;

@@ -32,8 +32,13 @@ class PassManager {
   PassManager& Add(Name name, Pass pass) {
     Entry entry{name, {}, {}};
     if constexpr (std::is_same_v<Pass, PassManager>) {
+      lends_timer_ = lends_timer_ || pass.lends_timer_;
       entry.nested.push_back(std::move(pass));
     } else {
+      using Object = decltype(detail::Pointee(pass));
+      if (!std::is_invocable_v<Object, Ir&> && !std::is_invocable_v<CallRun, Object, Ir&>) {
+        lends_timer_ = true;
+      }
       entry.run = [pass = std::move(pass)](Ir& ir, PassTimer& timer) mutable {
         Invoke(detail::Pointee(pass), ir, timer);
       };
@@ -69,7 +74,7 @@ class PassManager {
 
   /// Runs the passes as one compile, and returns their tree in pre-order.
   std::vector<PassTiming> RunTimed(Ir& ir) const {
-    CompileTimer compile(name_);
+    CompileTimer compile(name_, /*shared=*/lends_timer_);
     Run(ir, compile);
     return compile.Finish().passes;
   }
@@ -93,19 +98,24 @@ class PassManager {
     std::vector<PassManager> nested;  // At most one: a vector may hold an incomplete type.
   };
 
+  struct CallRun {
+    template <typename Pass, typename... Arguments>
+    auto operator()(Pass& pass, Arguments&... arguments) const -> decltype(pass.Run(arguments...)) {
+      return pass.Run(arguments...);
+    }
+  };
+
   template <typename Pass>
   static void Invoke(Pass& pass, Ir& ir, PassTimer& timer) {
-    const auto method = [](auto& object, auto&... arguments) -> decltype(object.Run(arguments...)) {
-      return object.Run(arguments...);
-    };
+    const CallRun method;
     if constexpr (std::is_invocable_v<Pass&, Ir&>) {
       Check(timer, pass, ir);
+    } else if constexpr (std::is_invocable_v<CallRun, Pass&, Ir&>) {
+      Check(timer, method, pass, ir);
     } else if constexpr (std::is_invocable_v<Pass&, Ir&, PassTimer&>) {
       Check(timer, pass, ir, timer);
-    } else if constexpr (std::is_invocable_v<decltype(method), Pass&, Ir&>) {
-      Check(timer, method, pass, ir);
     } else {
-      static_assert(std::is_invocable_v<decltype(method), Pass&, Ir&, PassTimer&>,
+      static_assert(std::is_invocable_v<CallRun, Pass&, Ir&, PassTimer&>,
                     "a pass, or its method Run, must take (Ir&) or (Ir&, PassTimer&)");
       Check(timer, method, pass, ir, timer);
     }
@@ -124,6 +134,7 @@ class PassManager {
 
   Name name_;
   std::vector<Entry> entries_;
+  bool lends_timer_ = false;  ///< Some pass takes a PassTimer, which it may share with threads.
   detail::Callback<std::int64_t(const Ir&)> size_;
   detail::Callback<std::uint64_t(const Ir&)> hash_;
 };

@@ -11,36 +11,25 @@
 #include <stdexcept>
 
 #include "compile/clock.h"
+#include "compile/open_mark.h"
 #include "compile/pass_tree.h"
 #include "compile/rows.h"
-#include "core/clock.h"
+#include "compile/short_lock.h"
 #include "core/drops.h"
 #include "core/publish.h"
+#include "core/ticks.h"
 #include "rankscope/context.h"
 #include "rankscope/planner.h"
 
 namespace rankscope {
 
-std::int64_t (*internal::compile_clock)() noexcept = internal::NowNs;
-
 namespace {
 
+using internal::OpenMark;
 using internal::PassTree;
+using internal::Ticks;
 
 std::atomic<std::int64_t> compiles_begun{0};
-
-/// Something that shows as open in heartbeats.
-struct OpenMark {
-  void Begin(internal::Mark mark, Name name) noexcept {
-    if (detail::Recording()) ticket = internal::BeginMark(mark, name);
-  }
-
-  void End(Status status) const noexcept {
-    if (ticket.owner != nullptr) detail::EndScope(ticket, status);
-  }
-
-  detail::Ticket ticket;
-};
 
 struct OpenRun {
   std::uint64_t serial = 0;
@@ -53,6 +42,10 @@ struct OpenRun {
 }  // namespace
 
 struct CompileTimer::State {
+  std::int64_t Time(std::uint64_t ticks) noexcept {
+    return latest_ns = std::max(latest_ns, clock(ticks));
+  }
+
   PassTree::Index InnermostOfThisThread() const noexcept {
     const pthread_t self = pthread_self();
     for (auto run = open.rbegin(); run != open.rend(); ++run) {
@@ -67,15 +60,16 @@ struct CompileTimer::State {
   }
 
   void Close() noexcept {
-    const std::int64_t now_ns = clock();
+    const std::uint64_t ticks = Ticks();
+    const std::int64_t now_ns = Time(ticks);
     for (auto run = open.rbegin(); run != open.rend(); ++run) {
       tree.Close(run->node, run->start_ns, now_ns, Status::kUnfinished);
-      run->mark.End(Status::kUnfinished);
+      run->mark.End(ticks);
     }
     open.clear();
     tree.Close(PassTree::kRoot, start_ns, now_ns, Status::kOk);
     if (status == Status::kOk) status = last_top_status;
-    mark.End(status);
+    mark.End(ticks);
     finished = true;
   }
 
@@ -100,15 +94,16 @@ struct CompileTimer::State {
   const std::int64_t number = ++compiles_begun;
   const bool publishing = internal::Publishing();
   const int exceptions = std::uncaught_exceptions();
-  std::int64_t (*const clock)() noexcept = internal::compile_clock;
+  std::int64_t (*const clock)(std::uint64_t) noexcept = internal::compile_clock;
 
   /// Guards the rest. Only this compile's threads take it, and they read the clock while they hold
   /// it, so the tree sees time in order.
-  std::mutex mutex{};
+  internal::ShortLock mutex{};
   PassTree tree{};
   std::vector<OpenRun> open{};  ///< In the order in which they began.
   OpenMark mark{};
   std::int64_t start_ns = 0;
+  std::int64_t latest_ns = 0;
   std::uint64_t runs_begun = 0;
   std::int64_t dropped_runs = 0;
   std::map<std::int64_t, std::int64_t> instructions{};
@@ -118,9 +113,11 @@ struct CompileTimer::State {
   bool finished = false;
 };
 
-CompileTimer::CompileTimer(Name name) : state_(new State{name}) {
-  state_->mark.Begin(internal::Mark::kCompile, name);
-  state_->start_ns = state_->clock();
+CompileTimer::CompileTimer(Name name, bool shared) : state_(new State{name}) {
+  if (!shared) state_->mutex.Waive();
+  state_->open.reserve(8);
+  state_->mark.BeginCompile(name);
+  state_->start_ns = state_->Time(Ticks());
   state_->tree.Open(PassTree::kRoot, state_->start_ns);
 }
 
@@ -149,8 +146,9 @@ PassRun CompileTimer::Begin(Name name, PassKind kind, std::uint64_t place, const
       OpenRun& opened = state.open.emplace_back();
       opened.node = run.node_ = node;
       opened.serial = run.serial_ = ++state.runs_begun;
-      if (mark) opened.mark.Begin(internal::Mark::kPass, name);
-      opened.start_ns = state.clock();
+      const std::uint64_t ticks = Ticks();
+      if (mark) opened.mark.BeginPass(name, ticks);
+      opened.start_ns = state.Time(ticks);
       state.tree.Open(node, opened.start_ns);
       return run;
     }
@@ -168,9 +166,10 @@ void CompileTimer::EndPass(PassRun run, Status status) noexcept {
   const std::lock_guard lock(state.mutex);
   for (auto ended = state.open.end(); ended != state.open.begin();) {
     if ((--ended)->serial != run.serial_) continue;
-    state.tree.Close(ended->node, ended->start_ns, state.clock(), status);
+    const std::uint64_t ticks = Ticks();
+    state.tree.Close(ended->node, ended->start_ns, state.Time(ticks), status);
     if (state.tree.AtTop(ended->node)) state.last_top_status = status;
-    ended->mark.End(status);
+    ended->mark.End(ticks);
     state.open.erase(ended);
     return;
   }

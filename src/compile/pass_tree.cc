@@ -8,6 +8,23 @@ namespace {
 
 constexpr std::size_t kFirstCapacity = 64;
 
+constexpr IrChange kUnknown;
+
+/// Lets emplace_back build an aggregate where it goes, with no clearing first and no move after.
+template <typename Make>
+struct InPlace {
+  explicit InPlace(Make function) : make(function) {}
+  operator PassTiming() const { return make(); }
+  Make make;
+};
+
+std::string Join(const std::string& path, std::string_view name) {
+  std::string joined;
+  joined.reserve(path.size() + 1 + name.size());
+  joined.append(path).append(1, '/').append(name);
+  return joined;
+}
+
 /// Wraps around, as a sum of hashes must.
 template <typename T>
 void Add(std::optional<T>& sum, const std::optional<T>& value) {
@@ -109,38 +126,25 @@ void PassTree::Report(CompileMetrics& metrics) const {
   List(kRoot, std::nullopt, metrics.passes);
 }
 
-void PassTree::List(Index parent, std::optional<std::size_t> position,
+void PassTree::List(Index parent, std::optional<std::size_t> above,
                     std::vector<PassTiming>& out) const {
   for (Index index = nodes_[parent].first_child; index != 0; index = nodes_[index].next_sibling) {
     const Node& node = nodes_[index];
     if (node.runs == 0) continue;
-    const std::string_view name = node.name.text();
-    PassTiming& pass = out.emplace_back();
-    pass.name.append(name);
-    if (position) {
-      const std::string& above = out[*position].path;
-      pass.path.reserve(above.size() + 1 + name.size());
-      pass.path.append(above).push_back('/');
-    }
-    pass.path.append(name);
-    pass.position = out.size() - 1;
-    pass.parent = position;
-    pass.depth = node.depth - 1;
-    pass.kind = node.kind;
-    pass.status = node.status;
-    pass.runs = node.runs;
-    pass.start_ns = node.start_ns;
-    pass.duration_ns = node.duration_ns;
-    pass.self_ns = node.self_ns;
-    pass.summed_ns = node.summed_ns;
-    pass.max_ns = node.max_ns;
-    if (node.ir != 0) {
-      const IrChange& change = changes_[node.ir - 1];
-      pass.ir_before = change.size_before;
-      pass.ir_after = change.size_after;
-      pass.ir_hash = change.hash;
-    }
-    if (node.first_child != 0) List(index, pass.position, out);
+    const std::size_t position = out.size();
+    out.emplace_back(InPlace([&] {
+      const std::string_view name = node.name.text();
+      const IrChange& change = node.ir == 0 ? kUnknown : changes_[node.ir - 1];
+      return PassTiming{std::string(name), above ? Join(out[*above].path, name) : std::string(name),
+                        position,          above,
+                        node.depth - 1,    node.kind,
+                        node.status,       node.runs,
+                        node.start_ns,     node.duration_ns,
+                        node.self_ns,      node.summed_ns,
+                        node.max_ns,       change.size_before,
+                        change.size_after, change.hash};
+    }));
+    if (node.first_child != 0) List(index, position, out);
   }
 }
 

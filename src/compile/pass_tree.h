@@ -69,7 +69,7 @@ class PassTree {
 
   Index& Bucket(Index parent, Name name, std::uint64_t key) noexcept;
   void Grow();
-  void List(Index parent, std::optional<std::size_t> position, std::vector<PassTiming>& out) const;
+  void List(Index parent, std::optional<std::size_t> above, std::vector<PassTiming>& out) const;
 
   std::vector<Node> nodes_;
   std::vector<Index> buckets_;  ///< A power of two, and at least one for each node.

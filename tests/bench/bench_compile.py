@@ -78,7 +78,7 @@ def mlir_agreement(scratch, layers):
 
 
 def with_and_without(scratch, clang, compiles, rounds):
-    """Each round's total (wall, CPU) seconds, without and with the plugin. They take turns first."""
+    """Each round's wall and CPU seconds, without and with the plugin. Each goes first in turn."""
     flags = ([], [f"-fpass-plugin={llvm.plugin(BUILD)}"])
     plan = [
         (number, side, [clang, *flags[side], "-c", *compile_])
@@ -95,7 +95,7 @@ def with_and_without(scratch, clang, compiles, rounds):
 
 
 def plugin_cost(scratch, clang, own, quick):
-    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 6)
+    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 8)
     ratios = totals[1, "cpu"].over(totals[0, "cpu"])
     more = Samples([100 * (ratio - 1) for ratio in ratios.values])
     what = "clang's CPU time with the plugin, on our own sources"

@@ -17,9 +17,9 @@
 namespace rankscope {
 namespace {
 
-/// A compile publishes all its rows at once, about 500 KiB for -O2, into a ring that may still
-/// hold the begins and ends of its last passes.
-constexpr std::size_t kRingBytes = std::size_t{8} << 20;
+/// A compile publishes all its rows at once, about 110 KiB for -O2. The rest is for the begins and
+/// ends of passes, some 4 MiB a second, while an overloaded build keeps the shipper from its core.
+constexpr std::size_t kRingBytes = std::size_t{4} << 20;
 
 /// With a spool nothing is lost by leaving early, so a build need not wait for a busy collector.
 constexpr std::chrono::milliseconds kExitWithSpool{50};

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "core/clock.h"
 #include "cpp/compile/fake_clock.h"
 #include "cpp/compile/outline.h"
 #include "cpp/support/recording.h"
@@ -147,6 +148,43 @@ TEST_F(CompileTimerTest, SelfTimeComesFromTheUnionOfTheChildren) {
   EXPECT_EQ(metrics.passes[0].duration_ns, 37);
   EXPECT_EQ(metrics.passes[0].self_ns, 7);
   EXPECT_EQ(metrics.passes[2].summed_ns, 20);
+}
+
+TEST(CompileTimerOnTheRealClock, AgreesWithTheClockOfOtherRows) {
+  // A new thread has yet to learn the rate of the time stamp counter.
+  std::thread([] {
+    constexpr std::int64_t kSlackNs = 100'000;
+    for (const int pause_us : {0, 10, 300, 20'000, 0}) {
+      const std::int64_t before_ns = internal::NowNs();
+      CompileTimer compile("mine");
+      std::this_thread::sleep_for(std::chrono::microseconds(pause_us));
+      const CompileMetrics metrics = compile.Finish();
+      EXPECT_GE(metrics.start_ns, before_ns - kSlackNs);
+      EXPECT_GE(metrics.duration_ns, pause_us * 1000 - kSlackNs);
+      EXPECT_LE(metrics.start_ns + metrics.duration_ns, internal::NowNs() + kSlackNs);
+    }
+  }).join();
+}
+
+TEST_F(CompileTimerTest, AClockThatGoesBackGivesNoNegativeTime) {
+  CompileTimer compile("mine");
+  {
+    const auto pass = compile.Pass("fuse");
+    Spend(-20);
+  }
+  EXPECT_EQ(compile.Finish().passes.at(0).duration_ns, 0);
+}
+
+TEST_F(CompileTimerTest, ItMayFinishOnAnotherThread) {
+  Recording recording;
+  CompileTimer compile("mine");
+  const PassRun run = compile.BeginPass("fuse", PassKind::kPass, 0);
+  EXPECT_EQ(recording.Rows("pending").size(), 2U);
+  std::thread([&] {
+    compile.EndPass(run);
+    EXPECT_EQ(Outline(compile.Finish().passes), Lines{"fuse"});
+  }).join();
+  EXPECT_TRUE(Eventually([&] { return recording.Rows("pending").empty(); }));
 }
 
 TEST(CompileTimerOnThreads, NoRunIsLost) {

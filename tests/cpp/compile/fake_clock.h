@@ -21,7 +21,7 @@ class FakeClockTest : public testing::Test {
   static void Spend(std::int64_t ns) { now_ns_ += ns; }
 
  private:
-  static std::int64_t Now() noexcept { return now_ns_; }
+  static std::int64_t Now(std::uint64_t /*ticks*/) noexcept { return now_ns_; }
 
   static inline std::atomic<std::int64_t> now_ns_{0};
   decltype(internal::compile_clock) real_ = std::exchange(internal::compile_clock, Now);

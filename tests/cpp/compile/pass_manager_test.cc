@@ -150,6 +150,22 @@ TEST_F(PassManagerTest, ThreadsRunOneManagerAtOnce) {
   EXPECT_EQ(rows_by_compile.size(), 200U);
 }
 
+TEST_F(PassManagerTest, ANestedPassSharesItsTimerWithThreads) {
+  PassManager<Ir> inner("inner");
+  inner.Add("parallel", [](Ir&, PassTimer& timer) {
+    std::vector<std::thread> threads(4);
+    for (std::thread& thread : threads) {
+      thread = std::thread([&] {
+        for (int i = 0; i < 20000; ++i) const auto part = timer.Pass("part");
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+  });
+  Ir ir;
+  EXPECT_EQ(Outline(PassManager<Ir>().Add(inner).RunTimed(ir)),
+            (Lines{"inner", "inner/parallel", "inner/parallel/part x80000"}));
+}
+
 TEST_F(PassManagerTest, PlannerTimesItsStagesWithNoRecorder) {
   PassManager<Ir> passes;
   passes.Add("route", Taking(10));

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from support import llvm
 
 from rankscope import open_run
+from support import llvm
 
 MODULE = llvm.ROOT / "examples/mlir/mlp.mlir"
 

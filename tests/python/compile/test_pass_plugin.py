@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support import llvm
 
 from rankscope import open_run
+from support import llvm
 
 SMALL = """
 static int square(int x) { return x * x; }

@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[3]
 
 # Real code of several kinds: containers, locks, formatting templates.
 OWN_SOURCES = ["src/compile/pass_tree.cc", "src/compile/compile_timer.cc", "src/compile/table.cc"]
-OWN_FLAGS = ["-std=c++17", "-O2", "-DFMT_HEADER_ONLY=1", f"-I{ROOT}/include", f"-I{ROOT}/src"]
+OWN_FLAGS = ["-std=c++17", "-O2", f"-I{ROOT}/include", f"-I{ROOT}/src"]
 
 
 def plugin(build):
