@@ -128,7 +128,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         pass_cost(scratch, 1 if quick else 9)
-        if llvm.has_mlir(BUILD):
+        if llvm.builds(BUILD, "mlir_lower"):
             mlir_agreement(scratch, 30 if quick else 400)
         else:
             skip("MLIR passes against its own report", "no MLIR 19")

@@ -1,5 +1,5 @@
-# It links no LLVM library: the compiler that loads it has one, and a second would clash. Symbols
-# stay visible, because llvm::Any knows a type by an address that must be the host's.
+# It links no LLVM library: the compiler that loads it has one, and a second would clash. It has no
+# export map, because llvm::Any knows a type by a symbol that must resolve to the host's.
 add_library(rankscope_llvm_plugin MODULE plugin.cc)
 rankscope_warnings(rankscope_llvm_plugin)
 set_target_properties(rankscope_llvm_plugin PROPERTIES PREFIX "" VISIBILITY_INLINES_HIDDEN ON)

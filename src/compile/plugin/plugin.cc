@@ -1,4 +1,4 @@
-// Makes an unmodified clang, opt or lld report its optimiser's passes.
+// Makes an unmodified clang or opt report its optimiser's passes.
 
 #include <dlfcn.h>
 #include <llvm/Config/llvm-config.h>
@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 
 #include "rankscope/config.h"
 #include "rankscope/llvm.h"
@@ -21,8 +22,9 @@ namespace {
 /// ends of passes, some 4 MiB a second, while an overloaded build keeps the shipper from its core.
 constexpr std::size_t kRingBytes = std::size_t{4} << 20;
 
-/// With a spool nothing is lost by leaving early, so a build need not wait for a busy collector.
-constexpr std::chrono::milliseconds kExitWithSpool{50};
+/// With a spool nothing is lost by leaving early, so a build need not wait long for a stuck
+/// collector. Much less would make healthy processes warn whenever the machine is busy.
+constexpr std::chrono::milliseconds kExitWithSpool{500};
 
 bool Unset(const char* variable) {
   const char* value = std::getenv(variable);
@@ -44,16 +46,20 @@ llvm::ManagedStatic<Recorder, MakeRecorder> recorder;
 
 /// The plugin interface's own version is the same in releases whose classes differ.
 bool HostMatches() {
-  unsigned major = LLVM_VERSION_MAJOR;  // A statically linked host may not export the function.
   using GetVersion = void (*)(unsigned*, unsigned*, unsigned*);
+  std::string host = "older than 16";  // Which added LLVMGetVersion to the C interface.
   if (const auto get = reinterpret_cast<GetVersion>(dlsym(RTLD_DEFAULT, "LLVMGetVersion"))) {
+    unsigned major = 0;
     get(&major, nullptr, nullptr);
+    if (major == LLVM_VERSION_MAJOR) return true;
+    host = std::to_string(major);
+  } else if (dlsym(RTLD_DEFAULT, "LLVMContextCreate") == nullptr) {
+    return true;  // Linked statically, without the C interface: there is no telling.
   }
-  if (major == LLVM_VERSION_MAJOR) return true;
   std::fprintf(stderr,
-               "rankscope: the pass plugin was built for LLVM %d, and this is LLVM %u; build it "
-               "against that one. Passes are not timed.\n",
-               LLVM_VERSION_MAJOR, major);
+               "rankscope: the pass plugin needs LLVM %d, and this compiler's is %s. Passes are "
+               "not timed.\n",
+               LLVM_VERSION_MAJOR, host.c_str());
   return false;
 }
 

@@ -1,12 +1,16 @@
 rankscope_unit_test(compile_test compile_timer_test.cc pass_manager_test.cc output_test.cc)
 target_link_libraries(compile_test PRIVATE rankscope_internal)
 
-# The adapters are compiled without RTTI and exceptions. Their headers are slow to compile, so they
-# are not among `unit_tests`, which the sanitizers build again; nor are LLVM's libraries sanitized.
+rankscope_unit_test(no_exceptions_test no_exceptions_test.cc)
+target_compile_options(no_exceptions_test PRIVATE -fno-exceptions -fno-rtti)
+target_link_libraries(no_exceptions_test PRIVATE rankscope)
+
+# The adapters are compiled as LLVM's users do: no RTTI, no exceptions, hidden symbols. They are not
+# among `unit_tests`, which the sanitizers build again, since LLVM's libraries are not sanitized.
 foreach(framework llvm mlir)
   if(TARGET RankscopeLlvm::${framework})
     rankscope_test_program(${framework}_test ${framework}_test.cc)
-    target_compile_options(${framework}_test PRIVATE -O0)
+    target_compile_options(${framework}_test PRIVATE -O0 -fvisibility=hidden)
     target_link_libraries(${framework}_test PRIVATE rankscope RankscopeLlvm::${framework}
                           GTest::gtest_main)
     add_test(NAME ${framework}_test COMMAND ${framework}_test)

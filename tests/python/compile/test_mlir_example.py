@@ -13,7 +13,7 @@ MODULE = llvm.ROOT / "examples/mlir/mlp.mlir"
 
 @pytest.fixture(scope="module")
 def lower(build_dir, program):
-    if not llvm.has_mlir(build_dir):
+    if not llvm.builds(build_dir, "mlir_lower"):
         pytest.skip("the build found no MLIR 19: install libmlir-19-dev")
     return program("mlir_lower")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -160,6 +161,17 @@ def test_rows_go_to_the_spool_when_no_collector_answers(clang, small, tmp_path):
         )
     rankscope("import", spool, "--out", tmp_path / "run")
     assert_nothing_lost(tmp_path / "run", 1)
+
+
+def test_a_clang_of_another_version_warns_and_compiles(plugin, small, tmp_path):
+    others = (shutil.which(f"clang-{major}") for major in (14, 15, 16, 17, 18, 20, 21))
+    other = next(filter(None, others), None)
+    if other is None:
+        pytest.skip("no clang other than 19")
+    command = [other, "-O2", f"-fpass-plugin={plugin}", "-c", small]
+    done = execute(*command, cwd=tmp_path, RANKSCOPE_ENDPOINT=f"file://{tmp_path}/messages")
+    assert "the pass plugin needs LLVM 19" in done.stderr
+    assert (tmp_path / "small.o").exists()
 
 
 def test_it_asks_little_of_the_compiler_that_loads_it(plugin):

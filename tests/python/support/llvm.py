@@ -17,18 +17,19 @@ def plugin(build):
     return build / "lib" / "rankscope_llvm_plugin.so"
 
 
+def builds(build, target):
+    """Whether CMake set a target up. It leaves out those whose dependencies are missing."""
+    return f"/{target}.dir/" in (build / "compile_commands.json").read_text()
+
+
 def llvm_tool(build, name):
     """A program of the LLVM that the build found, or None."""
     cache = (build / "CMakeCache.txt").read_text()
     found = re.search(r"^RANKSCOPE_LLVM_CONFIG:\w+=(.+)$", cache, re.MULTILINE)
-    if found is None:
+    if found is None or not builds(build, "rankscope_llvm_plugin"):
         return None
     tool = Path(subprocess.check_output([found[1], "--bindir"], text=True).strip()) / name
     return tool if tool.exists() else None
-
-
-def has_mlir(build):
-    return "mlir_lower" in (build / "compile_commands.json").read_text()
 
 
 def optimiser_seconds(time_reports):
