@@ -81,19 +81,6 @@ Drop LaunchUnseen() noexcept {
                  "nccl::Comm::GetAsyncError instead of ncclCommGetAsyncError");
 }
 
-/// Collectives are numbered together; sends and receives for each peer and direction.
-NcclState::Series Series(const NcclCall& call) noexcept {
-  const bool paired = call.kind == CollectiveKind::kSend || call.kind == CollectiveKind::kRecv;
-  return paired ? NcclState::Series(call.kind, *call.peer) : NcclState::Series();
-}
-
-std::int64_t Number(NcclState& comm, const NcclCall& call) noexcept {
-  if (comm.unspent && comm.unspent->first == Series(call)) {
-    return std::exchange(comm.unspent, std::nullopt)->second;
-  }
-  return CommState::Of(comm.communicator)->Enqueue(call.kind, call.peer);
-}
-
 bool Accepted(ncclResult_t result) noexcept {
   return result == ncclSuccess || result == ncclInProgress;
 }
@@ -158,7 +145,7 @@ void NcclState::DropLaunching() noexcept {
 TimedCall::TimedCall(NcclState& comm, const NcclCall& call) noexcept
     : comm_(comm),
       call_(call),
-      seq_(Number(comm, call)),
+      seq_(CommState::Of(comm.communicator)->Enqueue(call.kind, call.peer)),
       grouped_(group_depth > 0),
       publishing_(Publishing()),
       nvtx_(detail::Recording() && NvtxOn()) {
@@ -185,7 +172,10 @@ ncclResult_t TimedCall::End(ncclResult_t result) noexcept {
 
   // A refused call has no effect, so the next one must get its number, as on the other ranks.
   const bool refused = result == ncclInvalidArgument;
-  if (refused) comm_.unspent = {Series(call_), std::exchange(seq_, kNull<I64>)};
+  if (refused) {
+    numbering.Retract(call_.kind, call_.peer);
+    seq_ = kNull<I64>;
+  }
 
   if (!publishing_) {
     numbering.Finish(call_.kind, seq_);

@@ -8,7 +8,6 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 #include "gpu/slot.h"
 #include "rankscope/collective.h"
@@ -29,12 +28,9 @@ struct NcclState {
   /// NCCL has finished launching at some unknown time, so a stop event could be anywhere.
   void DropLaunching() noexcept;
 
-  using Series = std::pair<CollectiveKind, int>;
-
   ncclComm_t handle;
   int ordinal;
   Communicator communicator;
-  std::optional<std::pair<Series, std::int64_t>> unspent;  ///< A refused call's number.
   std::atomic<Slot*> launching{nullptr};  ///< Started, and awaiting their stop events.
 };
 

@@ -281,7 +281,7 @@ void Poller::Flush(std::int64_t deadline_ns) {
 bool Poller::Quiesce(std::int64_t deadline_ns) {
   Lock lock(mutex_);
   const bool quiet = Await(lock, deadline_ns, [&] { return !in_driver_since_ns_; });
-  behind_ = true;
+  behind_ |= holds_.pauses.load() > 0;  // What was last seen before an exit still stands.
   return quiet;
 }
 
@@ -331,7 +331,7 @@ Poller::Health Poller::List(std::size_t from, std::size_t to,
   const Lock lock(mutex_);
   backlog_.Admit();
   const Health health{Stuck(), behind_ && running_ && device_.state() == Device::State::kOpen};
-  backlog_.List(from, to, !health.stuck && !health.behind && !holds_.any(), add);
+  backlog_.List(from, to, !health.stuck && !health.behind && holds_.pauses.load() == 0, add);
   return health;
 }
 

@@ -54,7 +54,7 @@ class Poller {
 
   struct Health {
     bool stuck = false;   ///< A driver call has not returned for a long time.
-    bool behind = false;  ///< It was held, and has not looked at the GPU since.
+    bool behind = false;  ///< It was paused, and has not looked at the GPU since.
   };
 
   /// As Backlog::List.

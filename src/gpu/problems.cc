@@ -24,6 +24,19 @@ void Tell(Drop reason, std::string_view text) noexcept {
   Warn(text);
 }
 
+const char* Remedy(CUresult absence) noexcept {
+  switch (absence) {
+    case CUDA_ERROR_NOT_INITIALIZED:
+    case CUDA_ERROR_INVALID_CONTEXT:
+      return "Set the thread's device before timing";
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+      return "Call cuda::ReleaseDevice before resetting a device";
+    default:
+      return "This process has no working driver or GPU";
+  }
+}
+
 }  // namespace
 
 Drop Explain(Drop reason, const char* text) noexcept {
@@ -42,9 +55,7 @@ Drop ExplainError(const Driver& driver, CUresult result) noexcept {
       Tell(reason, "the GPU has faulted with " + driver.Describe(result) +
                        ": work in flight is recorded as failed, and later timers are dropped");
     } else if (first && reason == Drop::kGpuUnavailable) {
-      Tell(reason,
-           "a GPU timer had no CUDA context: " + driver.Describe(result) +
-               ". Set the device before timing, and call cuda::ReleaseDevice before a reset");
+      Tell(reason, "a GPU timer was dropped: " + driver.Describe(result) + ". " + Remedy(result));
     } else if (first && !IsSticky(result)) {
       Tell(reason, "a GPU timer was dropped: the driver returned " + driver.Describe(result));
     }

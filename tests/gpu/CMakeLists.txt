@@ -1,0 +1,15 @@
+if(NOT RANKSCOPE_HAVE_NCCL)
+  add_test(NAME gpu_conformance COMMAND ${CMAKE_COMMAND} -E echo "skipped: no CUDA Toolkit or NCCL")
+  set_tests_properties(gpu_conformance PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  return()
+endif()
+
+# Linked with the real libraries. tests/python/gpu runs the same program on the doubles.
+rankscope_test_program(gpu_conformance capture_checks.cc check.cc event_checks.cc
+                       lifetime_checks.cc main.cc nccl_checks.cc nvml_checks.cc rig.cc)
+target_compile_options(gpu_conformance PRIVATE -O1)
+target_link_libraries(gpu_conformance PRIVATE rankscope_nccl CUDA::cudart Threads::Threads
+                      ${CMAKE_DL_LIBS})
+add_dependencies(gpu_conformance gpu_doubles)
+add_test(NAME gpu_conformance_on_hardware COMMAND gpu_conformance)
+set_tests_properties(gpu_conformance_on_hardware PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800)
