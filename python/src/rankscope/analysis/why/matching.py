@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from rankscope.analysis.calls import FLOW, RECV, SEND, SYNCHRONISING
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.job import Job, Process
 from rankscope.analysis.why.verdict import Party
 
-# In these no member can finish before the last has arrived.
-_SYNCHRONISING = "('all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier')"
 # A channel's calls are cut into at least this many periods, if it has as many, and under twice.
 PERIODS = 16
 MIN_PERIODS = 4
@@ -77,7 +76,7 @@ class Matching:
             f"""SELECT channel, seq, count(*)::INTEGER AS present, max(size) AS size,
                        min(duration_ns) AS transfer_ns, max(duration_ns) AS longest_ns,
                        sum(duration_ns::DOUBLE) AS total_ns, max(bytes) AS bytes,
-                       max(hash(kind)) AS kind_key
+                       hash(any_value(kind)) AS kind_key
                 FROM {self.legs} WHERE synchronising GROUP BY channel, seq"""
         )
 
@@ -97,27 +96,25 @@ class Matching:
                         WHERE comm_size > 1 AND coalesce(status = 'ok', true))"""
         shared = "party, source_key, rank, comm_key, comm_rank, comm_size, start_ns, duration_ns"
         legs = f"""SELECT {shared}, op_key, device_key, origin, seq, kind, peer, bytes,
-                          kind IN {_SYNCHRONISING} AS synchronising
+                          flow, flow = {SYNCHRONISING} AS synchronising
                    FROM {finished} WHERE seq IS NOT NULL"""
         if self.run.row_count("group_calls"):
             grouped = self.scratch.table(
                 f"""SELECT {shared}, op_key, device_key, coalesce(c.origin, g.origin) AS origin,
-                           c.seq, c.kind, c.peer, c.bytes, false AS synchronising
+                           c.seq, c.kind, c.peer, c.bytes, c.flow, false AS synchronising
                     FROM (SELECT hash(source) AS source_key, hash(comm_id) AS comm_key, "group",
-                                 origin, seq, kind, peer::INTEGER AS peer, bytes
+                                 origin, seq, kind, peer::INTEGER AS peer, bytes, {FLOW} AS flow
                           FROM group_calls WHERE seq IS NOT NULL) c
                     JOIN (FROM {finished} WHERE kind = 'group') g
                     USING (source_key, comm_key, "group")"""
             )
             legs += f" UNION ALL FROM {grouped}"
-        return f"""(SELECT *, kind IN ('send', 'recv') AS paired,
-                           CASE kind WHEN 'send' THEN hash(comm_key, comm_rank, peer, 0)
-                                     WHEN 'recv' THEN hash(comm_key, peer, comm_rank, 0)
+        return f"""(SELECT *, flow >= {SEND} AS paired, if(paired, 2, comm_size) AS size,
+                           CASE flow WHEN {SEND} THEN hash(comm_key, comm_rank, peer, 0)
+                                     WHEN {RECV} THEN hash(comm_key, peer, comm_rank, 0)
                                      ELSE if({self._is_one_of(by_kind)}, hash(comm_key, kind),
-                                             comm_key) END AS channel,
-                           if(kind IN ('send', 'recv'), 2, comm_size) AS size
-                    FROM ({legs})
-                    WHERE kind NOT IN ('send', 'recv') OR peer <> comm_rank)"""
+                                             comm_key) END AS channel
+                    FROM ({legs}) WHERE if(flow >= {SEND}, peer <> comm_rank, true))"""
 
     def _seat_table(self) -> str:
         """The periods cover the calls that most members have, ending at the last of them."""
