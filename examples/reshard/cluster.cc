@@ -106,16 +106,17 @@ std::string Cluster::ChooseTransport() {
   return obstacle;
 }
 
+void Cluster::AwaitLoaded() {
+  const auto wait = rankscope::WaitCounter("workers_loaded").Measure();
+  HearFromEach([](std::size_t, Channel& agent) { agent.Receive<bool>(); });
+}
+
 void Cluster::Dispatch(const Plan& plan) {
-  {
-    const auto wait = rankscope::WaitCounter("workers_loaded").Measure();
-    HearFromEach([](std::size_t, Channel& agent) { agent.Receive<bool>(); });
-  }
   RANKSCOPE_SCOPE("dispatch");
   for (std::size_t node = 0; node < agents_.size(); ++node) {
     try {
-      for (const int rank : launch_.job.nodes[node])
-        agents_[node]->channel.Send(plan.programs[rank]);
+      Channel& agent = agents_[node]->channel;
+      for (const int rank : launch_.job.nodes[node]) agent.Send(plan.programs[rank]);
     } catch (const Channel::Closed&) {
       ReportDeath(node);
     }

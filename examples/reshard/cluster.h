@@ -23,7 +23,10 @@ class Cluster {
   /// Returns why NCCL is not used, or nothing if it is.
   std::string ChooseTransport();
 
-  /// Waits until all ranks have loaded their shards, and sends each its program.
+  /// Waits until all ranks have loaded their shards.
+  void AwaitLoaded();
+
+  /// Sends each rank its program.
   void Dispatch(const Plan& plan);
 
   /// Waits for the results, and adds them up.

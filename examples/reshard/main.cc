@@ -38,6 +38,7 @@ bool Reshard(const Launch& launch, Cluster& cluster) {
     std::printf("transport: shared memory, timed on the host (%s)\n", obstacle.c_str());
   }
 
+  cluster.AwaitLoaded();
   const auto [plan, metrics] = Compile(launch.job, launch.options.faults.hang_pass);
   const std::size_t steps = plan.programs.front().size();
   operation.SetAttribute("steps", steps);
