@@ -40,7 +40,7 @@ _EXIT_NOT_FOUND = 127
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="The job to run.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The job, after --.")],
     out: Annotated[
         Path | None,
         typer.Option(
