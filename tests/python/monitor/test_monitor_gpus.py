@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from support.node import put, wait_for
+from support.collecting import wait_until
+from support.node import put
 
 SMI_TABLE = r"printf 'index, uuid, power.draw [W], name\n0, GPU-0, 71.50 W, L4\n'"
 
@@ -120,7 +121,7 @@ def test_nvml_is_initialised_again_after_every_card_failed(node):
     monitor = node.start()
     node.latest("gpu")
     put(node.nvml / "0", {"all": "!9"})
-    wait_for(lambda: "nvidia-smi" in monitor.errors())
+    wait_until(lambda: "nvidia-smi" in monitor.errors())
     (node.nvml / "0/all").unlink()
     node.nvidia({}, {})
     node.latest("gpu", index="1")
@@ -153,18 +154,18 @@ def test_blocked_nvidia_smi_leaves_one_child_and_none_at_exit(node):
     calls = node.root / "calls"
     node.nvidia_smi(f"echo $$ >> {calls}; exec sleep 600")
     monitor = node.start()
-    wait_for(lambda: calls.exists() and calls.read_text())
+    wait_until(lambda: calls.exists() and calls.read_text())
     node.latest("nic", count=len(node.rows("nic")) + 30)
     assert "nvidia: " in node.stop(monitor)
     (pid,) = calls.read_text().split()
     status = Path(f"/proc/{pid}/status")
-    wait_for(lambda: not status.exists() or "zombie" in status.read_text())
+    wait_until(lambda: not status.exists() or "zombie" in status.read_text())
 
 
 def test_blocked_nvml_says_so_once_and_does_not_hold_up_the_exit(node):
     node.nvidia({"power_mw": "block"})
     monitor = node.start()
-    wait_for(lambda: "nvidia: blocked" in monitor.errors())
+    wait_until(lambda: "nvidia: blocked" in monitor.errors())
     node.latest("nic", count=len(node.rows("nic")) + 5)
     put(node.nvml / "0", {"power_mw": 1000})
     node.latest("gpu", count=2, power_w="1")

@@ -15,7 +15,8 @@ import pytest
 from rankscope import open_run
 from rankscope.collect.collector import Collector
 from rankscope.store.schema import TABLES
-from support.node import HOST, put, wait_for
+from support.collecting import wait_until
+from support.node import HOST, put
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_filter_takes_whole_names_and_says_when_none_matches(node):
     assert node.run("--interfaces", "eth.*", "--", "sh", "-c", ":").returncode == 0
     assert {row["interface"] for row in node.rows("nic")} == {"eth0"}
     monitor = node.start("--interfaces", "ib.*")
-    wait_for(lambda: '--interfaces "ib.*" matches no interface' in monitor.errors())
+    wait_until(lambda: '--interfaces "ib.*" matches no interface' in monitor.errors())
     node.interface("ib0")
     node.latest("nic", interface="ib0")
     assert node.stop(monitor).count("matches no interface") == 1
@@ -120,7 +121,7 @@ def test_rows_that_cannot_be_written_are_counted_and_leave_no_torn_line(node):
     path = node.out / f"{HOST}.nic.csv"
     limit = max(1000, path.stat().st_size + 500)
     resource.prlimit(monitor.pid, resource.RLIMIT_FSIZE, (limit, limit))
-    wait_for(lambda: "rows are lost" in monitor.errors())
+    wait_until(lambda: "rows are lost" in monitor.errors())
     assert node.stop(monitor).count("rows are lost") == 1
     assert path.read_text().endswith("\n")
     assert node.summary()["unwritten_rows"] > 0
@@ -162,7 +163,7 @@ def test_supervised_monitor_ends_with_its_parent(node):
         "os.read(ready, 6)"
     )
     subprocess.run([sys.executable, "-c", script, *node.command()], env=node.env, check=True)
-    wait_for((node.out / f"{HOST}.summary.json").exists)
+    wait_until((node.out / f"{HOST}.summary.json").exists)
 
 
 @pytest.mark.parametrize(
@@ -252,10 +253,10 @@ def test_one_rank_of_a_node_samples_and_another_takes_over(node, tmp_path):
     assert len(set(sources())) == 1
 
     another_run = start_rank("--out", tmp_path / "elsewhere")
-    wait_for((tmp_path / "elsewhere" / f"{HOST}.nic.csv").exists)
+    wait_until((tmp_path / "elsewhere" / f"{HOST}.nic.csv").exists)
 
     first.communicate("\n")
-    wait_for(lambda: sources()[-10] != sources()[0])
+    wait_until(lambda: sources()[-10] != sources()[0])
     assert len(set(sources())) == 2
     for rank in (*others, another_run):
         rank.communicate("\n")

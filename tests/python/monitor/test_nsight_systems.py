@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.node import put, wait_for
+from support.collecting import wait_until
+from support.node import put
 
 NSYS = shutil.which("nsys")
 needs_nsys = pytest.mark.skipif(NSYS is None, reason="nsys is not on the PATH")
@@ -81,7 +82,7 @@ def test_plugin_shows_bandwidth_totals_and_power(nsys_with_plugin, plugin, node,
 
     with subprocess.Popen(command, env=env, cwd=tmp_path, stdout=subprocess.DEVNULL) as nsys:
         try:
-            wait_for((tmp_path / "began").exists)
+            wait_until((tmp_path / "began").exists)
             await_readings(interface="eth0")
             node.interface("eth0", rx=1 << 20)
             node.interface("ethbond", rx=1 << 20)

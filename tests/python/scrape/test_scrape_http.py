@@ -10,8 +10,8 @@ import pytest
 
 from rankscope import open_run
 from rankscope.collect.scrape import Scraper
+from support.collecting import wait_until
 from support.exporters import Exporter, dcgm, dme
-from support.node import wait_for
 
 NVIDIA = dcgm(DEV_POWER_USAGE=300, PROF_SM_ACTIVE=0.5)
 AMD = dme(prefix="amd_", gpu_package_power=500)
@@ -36,7 +36,7 @@ class Scraping(Scraper):
         return [row for one in self.of(exporter) if one.rows for row in one.rows["gpu"].to_pylist()]
 
     def failure(self, exporter):
-        first = wait_for(lambda: self.of(exporter)[1:])[0]
+        first = wait_until(lambda: self.of(exporter)[1:])[0]
         return first.notes[first.program]
 
 
@@ -44,8 +44,8 @@ def test_mixed_fleet_goes_on_beside_an_endpoint_that_hangs(serve):
     nvidia, amd, stuck = serve(NVIDIA), serve(AMD), serve()
     stuck.reply = stuck.hang
     with Scraping(stuck.address, nvidia.address, f"http://{amd.address}/") as scraper:
-        wait_for(lambda: len(scraper.gpu_rows(nvidia)) > 5 and len(scraper.gpu_rows(amd)) > 5)
-        wait_for(lambda: stuck.requests)
+        wait_until(lambda: len(scraper.gpu_rows(nvidia)) > 5 and len(scraper.gpu_rows(amd)) > 5)
+        wait_until(lambda: stuck.requests)
     assert {(row["via"], row["power_w"]) for row in scraper.gpu_rows(nvidia)} == {("dcgm", 300)}
     assert {(row["via"], row["power_w"]) for row in scraper.gpu_rows(amd)} == {("amd_dme", 500)}
     assert len(stuck.requests) == 1
@@ -55,7 +55,7 @@ def test_mixed_fleet_goes_on_beside_an_endpoint_that_hangs(serve):
 def test_cold_exporter_is_waited_for(serve):
     exporter = serve(lambda request: (time.sleep(1.5), request.answer(AMD)))
     with Scraping(exporter.address) as scraper:
-        assert wait_for(lambda: scraper.gpu_rows(exporter))[0]["vendor"] == "amd"
+        assert wait_until(lambda: scraper.gpu_rows(exporter))[0]["vendor"] == "amd"
     assert scraper.warnings == []
 
 
@@ -63,9 +63,9 @@ def test_endpoint_that_is_down_is_named_once_and_found_out_when_it_comes_up(serv
     exporter = serve(AMD, listening=False)
     with Scraping(exporter.address) as scraper:
         assert scraper.failure(exporter) == "cannot connect: connection refused"
-        wait_for(lambda: len(scraper.of(exporter)) > 2)
+        wait_until(lambda: len(scraper.of(exporter)) > 2)
         exporter.listen()
-        assert wait_for(lambda: scraper.gpu_rows(exporter))[0]["via"] == "amd_dme"
+        assert wait_until(lambda: scraper.gpu_rows(exporter))[0]["via"] == "amd_dme"
     assert scraper.warnings == [
         f"--scrape http://{exporter.address}/metrics: cannot connect: connection refused"
     ]
@@ -106,7 +106,7 @@ def test_bad_answer_is_named_and_retried(serve, reply, reason):
         assert reason in scraper.failure(exporter)
         assert scraper.gpu_rows(exporter) == []
         exporter.reply = NVIDIA
-        assert wait_for(lambda: scraper.gpu_rows(exporter))[0]["via"] == "dcgm"
+        assert wait_until(lambda: scraper.gpu_rows(exporter))[0]["via"] == "dcgm"
 
 
 def test_tls_to_a_plain_server_is_named(serve):
@@ -141,7 +141,7 @@ def test_run_stores_readings_and_names_failures_but_no_credential(serve, tmp_pat
         stderr=subprocess.PIPE,
         text=True,
     )
-    wait_for(lambda: len(nvidia.requests) > 2 and len(amd.requests) > 2)
+    wait_until(lambda: len(nvidia.requests) > 2 and len(amd.requests) > 2)
     _, errors = job.communicate()
     assert job.returncode == 0
     request = nvidia.requests[0]

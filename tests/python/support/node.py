@@ -7,7 +7,8 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
+
+from support.collecting import wait_until
 
 HOST = socket.gethostname()
 
@@ -30,14 +31,6 @@ H100 = {
     "field74": 7000,
     "field269": 500,
 }
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return value
 
 
 def put(folder, files):
@@ -130,7 +123,7 @@ class Node:
 
     def latest(self, table, count=1, **cells):
         """Waits until `count` rows have these cells."""
-        return wait_for(lambda: self.rows(table, **cells)[count - 1 :])[-1]
+        return wait_until(lambda: self.rows(table, **cells)[count - 1 :])[-1]
 
     def summary(self):
         return json.loads((self.out / f"{HOST}.summary.json").read_text())
