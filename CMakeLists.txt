@@ -34,6 +34,7 @@ include(cmake/Llvm.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)
+include(cmake/Package.cmake)
 if(RANKSCOPE_EXAMPLES)
   add_subdirectory(examples)
 endif()

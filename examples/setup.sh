@@ -9,10 +9,17 @@ say() { printf '== %s\n' "$*" >&2; }
 
 installed() { [[ $(dpkg-query -W -f='${db:Status-Status}' "$1" 2>&1) == installed ]]; }
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 apt_get() {
-  local sudo=()
-  ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@" >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@" >&2
+}
+
+# Debian starts the servers that it installs. The tests start their own, so stop the new ones.
+stop_new_services() {
+  [[ -d /run/systemd/system ]] || return 0
+  if [[ " $* " == *" prometheus "* ]]; then as_root systemctl disable --now prometheus; fi
+  if [[ " $* " == *" lttng-tools "* ]]; then as_root systemctl disable --now lttng-sessiond; fi
 }
 
 # need_packages NAME...: installs those that are missing, or names them and fails.
@@ -34,7 +41,10 @@ need_packages() {
     for name in "${wanted[@]}"; do
       if [[ $(apt-cache policy "$name") =~ Candidate:\ [0-9] ]]; then offered+=("$name"); fi
     done
-    apt_get install -y --no-install-recommends "${needed[@]}" "${offered[@]}" && return
+    if apt_get install -y --no-install-recommends "${needed[@]}" "${offered[@]}"; then
+      stop_new_services "${needed[@]}" "${offered[@]}" || say "could not stop the new services"
+      return
+    fi
   fi
   if ((${#needed[@]})); then
     say "could not install them. As root, run: apt-get install ${needed[*]} ${offered[*]}"
