@@ -98,11 +98,16 @@ def test_find_package_in_a_moved_prefix(request, outside, build_dir, tmp_path, k
 
 @pytest.mark.parametrize(
     "wanted, message",
-    [({"WANTED_VERSION": "99"}, rankscope.__version__), ({"WANTED_COMPONENTS": "hip"}, "NOT FOUND")],
+    [
+        ({"WANTED_VERSION": "99"}, rankscope.__version__),
+        ({"WANTED_COMPONENTS": "hip"}, "NOT FOUND"),
+    ],
 )
 def test_find_package_refuses_what_it_does_not_have(outside, shared, tmp_path, wanted, message):
     with pytest.raises(AssertionError, match=re.escape(message).replace(r"\ ", r"\s+")):
-        configure_consumer(outside, tmp_path, WAY="find_package", CMAKE_PREFIX_PATH=shared, **wanted)
+        configure_consumer(
+            outside, tmp_path, WAY="find_package", CMAKE_PREFIX_PATH=shared, **wanted
+        )
 
 
 @pytest.mark.parametrize("kind", ["shared", "static"])
@@ -155,7 +160,9 @@ def test_without_the_cuda_toolkit_all_else_builds(outside, repository, tmp_path)
         RANKSCOPE_NVTX_INCLUDE_DIR="OFF",
     )
     assert targets == ["rankscope"]
-    assert "cuda/" not in (tmp_path / "compile_commands.json").read_text().replace(str(tmp_path), "")
+    assert "cuda/" not in (tmp_path / "compile_commands.json").read_text().replace(
+        str(tmp_path), ""
+    )
     call("cmake", "--build", tmp_path, "-j", JOBS)
     assert_runs_the_main_job(tmp_path / "consumer", tmp_path)
     (reshard,) = (path for path in tmp_path.rglob("reshard") if path.is_file())
