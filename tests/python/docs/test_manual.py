@@ -7,9 +7,9 @@ import sys
 
 import pytest
 import typer.main
-from support.toolchain import ROOT, call, vendor_flags
 
 from rankscope.cli.main import app
+from support.toolchain import ROOT, call, vendor_flags
 
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)

@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support.toolchain import ROOT, WARNINGS, call, vendor_flags
 
 INCLUDE = ROOT / "include"

@@ -10,9 +10,9 @@ import tarfile
 import zipfile
 
 import pytest
-from support.toolchain import ROOT, cached, call
 
 import rankscope
+from support.toolchain import ROOT, cached, call
 
 pytestmark = pytest.mark.timeout(1200)
 JOBS = str(os.cpu_count())
