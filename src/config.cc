@@ -36,7 +36,7 @@ std::optional<int> Number(std::initializer_list<const char*> names, std::size_t 
     const std::string cause =
         fmt::format("{}=\"{}\": not a whole number from {} to {}", name, text, least, most);
     if (name == *names.begin()) throw ConfigError(cause);
-    internal::Warn(cause + ". It is ignored.");
+    if (!Variable("RANKSCOPE_ENDPOINT").empty()) internal::Warn(cause + ". It is ignored.");
   }
   return std::nullopt;
 }

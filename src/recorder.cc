@@ -144,6 +144,7 @@ RowTotals Session::Stop(bool exiting) noexcept try {
   return totals_;
 } catch (const std::exception& error) {
   internal::Warn(error.what());
+  stopped_.store(true);
   return {};
 }
 

@@ -77,7 +77,11 @@ class ScopedTimer : detail::StackOnly {
 #else
 #define RANKSCOPE_SCOPE(literal) RANKSCOPE_DETAIL_SCOPE(literal, __COUNTER__)
 #define RANKSCOPE_DETAIL_SCOPE(literal, n) RANKSCOPE_DETAIL_NUMBERED_SCOPE(literal, n)
-#define RANKSCOPE_DETAIL_NUMBERED_SCOPE(literal, n)                   \
-  static ::rankscope::detail::Site rankscope_site_##n{"" literal, 0}; \
-  const ::rankscope::ScopedTimer rankscope_scope_##n(rankscope_site_##n)
+// The site is in a lambda so that its symbol does not hold `n`, which differs between the
+// translation units that include one inline function.
+#define RANKSCOPE_DETAIL_NUMBERED_SCOPE(literal, n)                                       \
+  const ::rankscope::ScopedTimer rankscope_scope_##n([]() -> ::rankscope::detail::Site& { \
+    static ::rankscope::detail::Site rankscope_site{"" literal, 0};                       \
+    return rankscope_site;                                                                \
+  }())
 #endif

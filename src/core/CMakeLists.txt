@@ -20,6 +20,7 @@ target_sources(rankscope_objects PRIVATE
   outbox.cc
   publish.cc
   random.cc
+  resources.cc
   ring_pool.cc
   ring_reader.cc
   row_writer.cc

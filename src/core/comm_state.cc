@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "core/fork.h"
 #include "core/names.h"
@@ -32,25 +33,35 @@ constexpr int kAllListMembersUpTo = 64;
 constexpr int kRanksThatListMembers = 4;
 
 struct Registry {
-  using Member = std::pair<std::uint64_t, int>;
+  /// The latest communicator that this process has made under an id.
+  struct Life {
+    int number = 0;
+    int size = 0;
+    std::set<int> ranks;  // Those made here.
+  };
 
-  /// How often this process has made this member, now included.
-  int CountUse(Member member) {
-    const int count = ++uses[member];
-    if (count == 1) use_order.push_back(member);
-    if (use_order.size() > kIdsRemembered) {
-      uses.erase(use_order.front());
-      use_order.pop_front();
+  /// Which communicator of this id a new member belongs to, from 1.
+  int LifeOf(std::uint64_t id, int rank, int size) {
+    if (lives.count(id) == 0) id_order.push_back(id);
+    Life& life = lives[id];
+    if (life.number == 0 || life.size != size || life.ranks.count(rank) != 0) {
+      life = {life.number + 1, size, {}};
     }
-    return count;
+    life.ranks.insert(rank);
+    const int number = life.number;
+    if (id_order.size() > kIdsRemembered) {
+      lives.erase(id_order.front());
+      id_order.pop_front();
+    }
+    return number;
   }
 
   std::mutex mutex;
   std::uint64_t created = 0;
   std::map<std::uint64_t, CommState*> open;
   std::deque<CommState*> closed;
-  std::map<Member, int> uses;
-  std::deque<Member> use_order;
+  std::map<std::uint64_t, Life> lives;
+  std::deque<std::uint64_t> id_order;
 };
 ProcessLocal<Registry> registry;
 
@@ -78,8 +89,8 @@ CommState* CommState::Create(std::string_view label, std::uint64_t id, int rank,
   Registry& all = registry.Get();
   const std::lock_guard lock(all.mutex);
   // A communicator that is made again under its old id starts at 1 again, so it gets a new text.
-  const int use = all.CountUse({id, rank});
-  state->id_ = use == 1 ? std::to_string(id) : fmt::format("{}#{}", id, use);
+  const int life = all.LifeOf(id, rank, size);
+  state->id_ = life == 1 ? std::to_string(id) : fmt::format("{}#{}", id, life);
   state->number_ = ++all.created;
   all.open.emplace(state->number_, state.get());
   return state.release();
@@ -151,8 +162,8 @@ void CommState::ForgetClosed() noexcept {
   const std::lock_guard lock(all.mutex);
   for (CommState* state : all.closed) state->Release();
   all.closed.clear();
-  all.uses.clear();
-  all.use_order.clear();
+  all.lives.clear();
+  all.id_order.clear();
 }
 
 }  // namespace internal

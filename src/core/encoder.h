@@ -34,15 +34,16 @@ class Encoder {
     Table& table = tables_[static_cast<std::size_t>(Row::kId)];
     if (table.used + kBytes > table.buffer.size()) Grow(table, kBytes);
     char* out = table.buffer.data() + table.used;
-    table.used += kBytes;
-    bytes_ += kBytes;
-    ++rows_;
     Row::Visit(
         row, [&](const char*, const auto& cell) __attribute__((always_inline)) {
           const auto value = OnWire(cell);
           std::memcpy(out, &value, sizeof(value));
           out += sizeof(value);
         });
+    // Last, so that a failed allocation leaves no half of a row.
+    table.used += kBytes;
+    bytes_ += kBytes;
+    ++rows_;
   }
 
   /// A cell for the open message only. `text()` is called the first time in each message.

@@ -1,6 +1,7 @@
 #include "core/notices.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -42,8 +43,10 @@ std::string Printable(std::string_view text) {
   return result;
 }
 
-/// A closed pipe on stderr must not cost the host a SIGPIPE.
+/// A full pipe on stderr must not hold the host up, nor a closed one cost it a SIGPIPE.
 void WriteToStderr(const std::string& line) noexcept {
+  pollfd stream{STDERR_FILENO, POLLOUT, 0};
+  if (poll(&stream, 1, /*timeout=*/10) == 0) return;
   sigset_t pipe_signal, before;
   sigemptyset(&pipe_signal);
   sigaddset(&pipe_signal, SIGPIPE);

@@ -12,6 +12,7 @@ static_assert(sizeof(Words) == sizeof(OperationStart));
 
 std::array<std::atomic<OperationSlot*>, kMaxOpenOperations> slots;
 std::atomic<std::uint32_t> slot_count{0};
+std::atomic<std::uint32_t> closing{0};
 
 /// A stack of slot numbers. The high half counts changes, so a stale top never compares equal.
 std::atomic<std::uint64_t> free_top{0};
@@ -65,12 +66,16 @@ OperationStart OperationSlot::ReadStart() const noexcept {
 }
 
 bool OperationSlot::Close(OperationStart& start) noexcept {
+  ++closing;
   start = ReadStart();
   std::uint64_t version = version_.load(std::memory_order_relaxed);
   return version % 2 == 1 && version_.compare_exchange_strong(version, version + 1);
 }
 
+bool OperationSlot::AnyClosing() noexcept { return closing.load() != 0; }
+
 void OperationSlot::Free() noexcept {
+  --closing;
   std::uint64_t top = free_top.load(std::memory_order_relaxed);
   do {
     next_free_.store(static_cast<std::uint32_t>(top), std::memory_order_relaxed);
@@ -81,7 +86,7 @@ void OperationSlot::Free() noexcept {
 void OperationSlot::VisitOpen(bool close, const std::function<void(const OperationStart&)>& visit) {
   for (std::uint32_t index = 0; index < slot_count.load(); ++index) {
     OperationSlot* slot = slots[index].load(std::memory_order_acquire);
-    std::uint64_t version = slot == nullptr ? 0 : slot->version_.load(std::memory_order_acquire);
+    std::uint64_t version = slot == nullptr ? 0 : slot->version_.load();
     if (version % 2 == 0) continue;
     const OperationStart start = slot->ReadStart();
     if (close ? slot->version_.compare_exchange_strong(version, version + 1)
@@ -96,6 +101,7 @@ std::size_t OperationSlot::PoolBytes() noexcept {
 }
 
 void ForgetOpenOperations() noexcept {
+  closing.store(0);
   OperationSlot::VisitOpen(true, [](const OperationStart&) {});
 }
 

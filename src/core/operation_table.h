@@ -37,6 +37,9 @@ class OperationSlot {
   /// Any thread. With `close`, what is visited has ended: its holder will not record it.
   static void VisitOpen(bool close, const std::function<void(const OperationStart&)>& visit);
 
+  /// Whether any holder is between Close and Free.
+  static bool AnyClosing() noexcept;
+
   static std::size_t PoolBytes() noexcept;
 
   // The holder's alone.

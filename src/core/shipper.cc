@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <future>
 #include <limits>
 
 #include "core/extension.h"
 #include "core/fork.h"
 #include "core/message_file.h"
 #include "core/notices.h"
+#include "core/resources.h"
 #include "core/ring_pool.h"
 #include "core/switches.h"
 #include "core/thread.h"
@@ -21,6 +23,11 @@ using std::chrono::nanoseconds;
 
 constexpr std::int64_t kRestAfterThrowNs = 100 * kMillisecondNs;
 constexpr int kWritesBetweenDrains = 4;
+constexpr int kMaxSinkWarnings = 8;
+constexpr std::string_view kSinkFailed = "the sink failed; rows wait in the buffer: ";
+
+/// Beyond the exit timeout, for a spool that is slow to write.
+constexpr std::chrono::seconds kSpoolGrace{1};
 
 struct RunningShipper {
   std::mutex mutex;
@@ -49,6 +56,7 @@ Shipper::Shipper(const Config& config, std::shared_ptr<MetricsSink> sink)
       source_id_(source_.batcher().source()) {}
 
 std::shared_ptr<Shipper> Shipper::Start(const Config& config, std::shared_ptr<MetricsSink> sink) {
+  HoldClosedStandardDescriptors();
   auto shipper = std::make_shared<Shipper>(config, std::move(sink));
   {
     const SignalsBlocked blocked;  // The sink may start threads.
@@ -73,8 +81,8 @@ void Shipper::Run() {
     std::int64_t pause_ns = Pacer::kLongestNs;
     try {
       pause_ns = Step(lock);
-    } catch (const std::exception& error) {
-      Warn(fmt::format("the shipper failed, and tries again: {}", error.what()));
+    } catch (const std::exception&) {
+      Warn("the shipper is out of memory, and tries again");
     }
     if (flushers_ > 0) changed_.notify_all();
     if (close_by_ &&
@@ -123,26 +131,36 @@ void Shipper::Sleep(Lock& lock, std::int64_t pause_ns) {
 
 template <typename Call>
 bool Shipper::CallSink(Lock& lock, Call call) {
-  std::optional<std::string> failure;
+  bool failed = true;
   lock.unlock();
   try {
     call();
+    failed = false;
   } catch (const std::exception& error) {
-    failure = error.what();
+    WarnOfSink(kSinkFailed, error.what());
   } catch (...) {
-    failure = "an exception of an unknown type";
+    WarnOfSink(kSinkFailed, "an exception of an unknown type");
   }
-  if (failure) Warn(fmt::format("the sink failed; rows wait in the buffer: {}", *failure));
   lock.lock();
-  if (failure) sink_rests_until_ns_ = NowNs() + kRestAfterThrowNs;
-  return !failure && !abandoned_;
+  if (failed) sink_rests_until_ns_ = NowNs() + kRestAfterThrowNs;
+  return !failed && !abandoned_;
+}
+
+void Shipper::WarnOfSink(std::string_view lead, std::string_view cause) noexcept try {
+  // A sink whose text keeps changing must not flood the log.
+  if (cause.empty() || cause == last_sink_warning_ || sink_warnings_ == kMaxSinkWarnings) return;
+  ++sink_warnings_;
+  last_sink_warning_ = cause;
+  Warn(std::string(lead).append(cause));
+} catch (const std::bad_alloc&) {
+  return;
 }
 
 void Shipper::PollSink(Lock& lock) {
   SinkState state;
   const bool polled = CallSink(lock, [&] {
     state = sink_->Poll();
-    if (!state.problem.empty() && state.problem != sink_state_.problem) Warn(state.problem);
+    WarnOfSink("", state.problem);
   });
   if (!polled) {
     sink_state_.connected = false;
@@ -213,6 +231,26 @@ RowTotals Shipper::Measure(Footprint& footprint) {
 }
 
 RowTotals Shipper::Stop(bool exiting) {
+  // On a thread of its own, so that the host leaves in time even if the spool's disk hangs, or it
+  // is exiting from a signal handler that interrupted one of our locks.
+  const auto task = std::make_shared<std::packaged_task<RowTotals()>>(
+      [self = shared_from_this(), exiting] { return self->Settle(exiting); });
+  std::future<RowTotals> totals = task->get_future();
+  std::thread thread;
+  try {
+    thread = StartThread("rankscope-stop", [task] { (*task)(); });
+  } catch (const std::system_error&) {
+    return Settle(exiting);
+  }
+  if (totals.wait_for(Bounded(exit_timeout_) + kSpoolGrace) == std::future_status::timeout) {
+    thread.detach();
+    throw std::runtime_error("stopping is stuck, and was given up; the last rows may be lost");
+  }
+  thread.join();
+  return totals.get();
+}
+
+RowTotals Shipper::Settle(bool exiting) {
   // The time is shared out: a quarter at most for GPU timers, and the end for the spool.
   const nanoseconds timeout = Bounded(exit_timeout_);
   const nanoseconds reserve = std::min<nanoseconds>(timeout / 4, milliseconds(150));
@@ -227,7 +265,6 @@ RowTotals Shipper::Stop(bool exiting) {
   SetRunning(nullptr);
 
   lock.lock();
-  switches.shipping.store(false);
   close_by_ = leave_by - reserve / 8;
   try {
     source_.Finish(sink_state_.clock_max_ns);
@@ -235,10 +272,7 @@ RowTotals Shipper::Stop(bool exiting) {
     Warn(fmt::format("the last rows and the goodbye were lost: {}", error.what()));
   }
   doorbell_.Ring();
-  // The sink itself may be what called exit.
-  if (std::this_thread::get_id() != thread_.get_id()) {
-    changed_.wait_until(lock, leave_by, [&] { return done_; });
-  }
+  changed_.wait_until(lock, leave_by, [&] { return done_; });
   abandoned_ = true;
   const bool done = done_;
   RowTotals totals = source_.batcher().Totals();

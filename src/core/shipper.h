@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
 
 #include "core/doorbell.h"
@@ -23,7 +24,7 @@ namespace rankscope::internal {
 /// Its mutex is never held across a call to the sink. So when a sink blocks for ever, the thread
 /// that stops the recorder can still drain the rings, settle the account, write the spool and
 /// leave.
-class Shipper {
+class Shipper : public std::enable_shared_from_this<Shipper> {
  public:
   /// Opens the sink and starts shipping. Throws if the sink refuses or no thread can be started.
   static std::shared_ptr<Shipper> Start(const Config& config, std::shared_ptr<MetricsSink> sink);
@@ -40,7 +41,8 @@ class Shipper {
   /// The totals as of now. It also fills in the buffer's part of `footprint`.
   RowTotals Measure(Footprint& footprint);
 
-  /// Call once, with recording switched off. `exiting` says that this is inside `exit`.
+  /// Call once, with recording switched off. `exiting` says that this is inside `exit`. If it
+  /// throws, a thread may still be at work on the rings, and no other Shipper may start.
   RowTotals Stop(bool exiting);
 
  private:
@@ -57,6 +59,8 @@ class Shipper {
   bool Write(Lock& lock, const Message& message);
   template <typename Call>
   bool CallSink(Lock& lock, Call call);
+  void WarnOfSink(std::string_view lead, std::string_view cause) noexcept;
+  RowTotals Settle(bool exiting);
   void Spool(const RowTotals& totals);
 
   Outbox& outbox() noexcept { return source_.batcher().outbox(); }
@@ -80,6 +84,8 @@ class Shipper {
   std::int64_t sink_rests_until_ns_ = 0;
   Pacer pacer_{NowNs()};
   int news_this_second_ = 0;
+  int sink_warnings_ = 0;  // The shipper thread's alone, like the next.
+  std::string last_sink_warning_;
   int flushers_ = 0;
   std::optional<Clock::time_point> close_by_;  // Set once the goodbye is in the outbox.
   bool abandoned_ = false;                     // Stop has moved on: change nothing more.

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <thread>
 #include <utility>
 
 #include "core/comm_state.h"
@@ -13,6 +14,7 @@
 #include "core/notices.h"
 #include "core/operation_table.h"
 #include "core/random.h"
+#include "core/switches.h"
 
 namespace rankscope::internal {
 namespace {
@@ -73,8 +75,7 @@ void Source::ListExtensions(State& state) {
   });
 }
 
-void Source::ListOwn(State& state) {
-  List(state, [&](const auto& add) { reader_.ListPending(add); });
+void Source::ListOperations(State& state) {
   List(state, [](const auto& add) {
     OperationSlot::VisitOpen(false, [&](const OperationStart& start) {
       OpId::TextBuffer op;
@@ -85,6 +86,10 @@ void Source::ListOwn(State& state) {
       add(row);
     });
   });
+}
+
+void Source::ListThreads(State& state) {
+  List(state, [&](const auto& add) { reader_.ListPending(add); });
   // After the calls, so that no pending call is beyond `enqueued_seq`.
   List(state, [](const auto& add) { CommState::List(add); });
 }
@@ -134,7 +139,8 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
     header["type"] = "heartbeat";
   } else {
     ListExtensions(heartbeat_state_);
-    ListOwn(heartbeat_state_);
+    ListOperations(heartbeat_state_);
+    ListThreads(heartbeat_state_);
     header = Header("heartbeat", heartbeat_state_, clock_max_ns);
   }
   header["oldest"] = outbox.oldest_seq();
@@ -149,10 +155,7 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
 }
 
 void Source::Finish(std::optional<std::int64_t> clock_max_ns) {
-  Drain();
-  Drain();
-  ListOwn(goodbye_state_);
-  reader_.AbandonOpen();
+  ListOperations(goodbye_state_);
   OperationSlot::VisitOpen(true, [&](const OperationStart& start) {
     OpId::TextBuffer op;
     OperationRow row;
@@ -160,6 +163,14 @@ void Source::Finish(std::optional<std::int64_t> clock_max_ns) {
     row.status = ToString(Status::kUnfinished);
     writer_.Add(row);
   });
+  // An operation that its holder closed first is on its way into a ring.
+  const std::int64_t give_up_ns = NowNs() + 100 * kMillisecondNs;
+  while (OperationSlot::AnyClosing() && NowNs() < give_up_ns) std::this_thread::yield();
+  switches.shipping.store(false);
+  Drain();
+  Drain();
+  ListThreads(goodbye_state_);
+  reader_.AbandonOpen();
   SampleCounters();
   batcher_.FreezeDrops();
   batcher_.Seal();

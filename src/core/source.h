@@ -31,7 +31,7 @@ class Source {
   /// Notes for the goodbye what the extensions have pending. Call it before they stop and let go.
   void BeforeExtensionsStop() { ListExtensions(goodbye_state_); }
 
-  /// Flushes, ends what is open as `unfinished`, and numbers the goodbye.
+  /// Switches shipping off, flushes, ends what is open as `unfinished`, and numbers the goodbye.
   void Finish(std::optional<std::int64_t> clock_max_ns);
 
   Batcher& batcher() noexcept { return batcher_; }
@@ -46,7 +46,8 @@ class Source {
   template <typename Lister>
   void List(State& state, Lister list);
   void ListExtensions(State& state);
-  void ListOwn(State& state);
+  void ListOperations(State& state);
+  void ListThreads(State& state);
   nlohmann::json Header(const char* type, State& state, std::optional<std::int64_t> clock_max_ns);
 
   Batcher batcher_;

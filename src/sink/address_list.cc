@@ -3,10 +3,12 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <netdb.h>
+#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <filesystem>
 #include <stdexcept>
 
 #include "core/clock.h"
@@ -56,7 +58,10 @@ struct AddressList::Lookup {
 AddressList::AddressList(Endpoint endpoint, Resolver resolver)
     : endpoint_(std::move(endpoint)), resolver_(std::move(resolver)) {
   if (endpoint_.scheme == Endpoint::Scheme::kIpc) {
-    fixed_ = "ipc://" + endpoint_.target;
+    // The host may change its directory before the next connection. "@" marks an abstract name.
+    const std::string whole = std::filesystem::absolute(endpoint_.target).string();
+    const bool usable = endpoint_.target[0] != '@' && whole.size() < sizeof(sockaddr_un::sun_path);
+    fixed_ = "ipc://" + (usable ? whole : endpoint_.target);
   } else if (IsNumeric(endpoint_.target)) {
     fixed_ = ToZmq(endpoint_.target);
   }

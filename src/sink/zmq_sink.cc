@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/fork.h"
+#include "core/resources.h"
 #include "rankscope/config.h"
 #include "sink/publisher.h"
 
@@ -44,11 +45,13 @@ ZmqSink::~ZmqSink() {
 void ZmqSink::Open(const std::string& source) {
   if (impl_->context) throw ConfigError("sink: this ZmqSink is already in use; make another");
   try {
+    // libzmq aborts the process if it cannot have its threads or their descriptors.
+    internal::CheckResources(/*descriptors=*/16, /*threads=*/3);
     impl_->fork_generation = internal::ForkGeneration();
     impl_->publisher.emplace(impl_->context.emplace(), source,
                              internal::AddressList(impl_->endpoint, internal::ResolveHost),
                              impl_->key);
-  } catch (const zmq::error_t& error) {
+  } catch (const std::exception& error) {
     impl_->context.reset();
     throw ConfigError(fmt::format("endpoint: cannot open a socket: {}", error.what()));
   }

@@ -1,8 +1,7 @@
 rankscope_unit_test(core_test
   collective_test.cc config_test.cc counters_test.cc delivery_test.cc operation_test.cc
-  scope_test.cc zmq_sink_test.cc)
+  inline_step.cc scope_test.cc zmq_sink_test.cc)
 target_link_libraries(core_test PRIVATE rankscope_internal)
-set_target_properties(core_test PROPERTIES UNITY_BUILD ON)
 
 rankscope_test_program(wire_fixture wire_fixture.cc)
 target_link_libraries(wire_fixture PRIVATE rankscope_internal)

@@ -81,6 +81,17 @@ TEST(Collective, ACommunicatorMadeAgainNeverMeetsTheOldOnesCalls) {
   EXPECT_EQ(rows[1].Text("comm_id"), "72#2");
 }
 
+TEST(Collective, RanksOfOneProcessAgreeOnAShrunkCommunicator) {
+  test::Recording recording;
+  for (const auto& [rank, size] : {std::pair(0, 3), {2, 3}, {1, 2}, {0, 2}}) {
+    const Communicator comm("dp", 73, rank, size);
+    const CollectiveTimer call(comm, Kind::kBarrier, 0);
+  }
+  std::string ids;
+  for (const auto& row : recording.Rows("collectives")) ids += *row.Text("comm_id") + " ";
+  EXPECT_EQ(ids, "73 73 73#2 73#2 ");
+}
+
 TEST(Collective, RefusesAContradictoryCommunicator) {
   EXPECT_THROW(Communicator("dp", 1, 0, 0), ConfigError);
   EXPECT_THROW(Communicator("dp", 1, 2, 2), ConfigError);

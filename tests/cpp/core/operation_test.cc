@@ -68,6 +68,22 @@ TEST(Operation, MarksAttributesThatDidNotFit) {
   EXPECT_EQ(rows[0].Int("bytes"), std::nullopt);
 }
 
+TEST(Operation, NoneVanishesByFinishingDuringTheStop) {
+  Config config;
+  config.ring_bytes = 8 << 20;
+  test::Recording recording(config);
+  std::vector<Operation> open;
+  open.reserve(16'000);
+  for (std::uint64_t id = 0; id < 16'000; ++id) open.emplace_back("racing", OpId(id));
+  std::thread finisher([&] {
+    while (recording.recorder.active()) std::this_thread::yield();
+    while (!open.empty()) open.pop_back();
+  });
+  const RowTotals totals = recording.recorder.Stop();
+  finisher.join();
+  EXPECT_EQ(recording.sink->Rows("operations").size() + totals.dropped, 16'000U);
+}
+
 TEST(Operation, TooManyOpenAreCountedAndTheRestEndOnce) {
   std::vector<Operation> open;
   open.reserve(16'400);

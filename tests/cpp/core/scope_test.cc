@@ -9,6 +9,7 @@
 
 #include "core/clock.h"
 #include "core/publish.h"
+#include "cpp/core/inline_step.h"
 #include "cpp/support/recording.h"
 #include "rankscope/rankscope.h"
 
@@ -46,6 +47,15 @@ TEST(Scope, NestsAndLiesOnTheProcessClock) {
   EXPECT_GE(inner.Int("duration_ns"), 20'000'000 - kConversionErrorNs);
   EXPECT_LE(end(inner), end(outer));
   EXPECT_LE(end(outer), after + kConversionErrorNs);
+}
+
+TEST(Scope, KeepsItsNameInAnInlineFunctionOfTwoFiles) {
+  Recording recording;
+  test::InlineStep();
+  test::InlineStepFromAnotherFile();
+  std::string names;
+  for (const auto& row : recording.Rows("spans")) names += *row.Text("name") + " ";
+  EXPECT_EQ(names, "forward backward forward backward ");
 }
 
 TEST(Scope, SaysHowItEnded) {

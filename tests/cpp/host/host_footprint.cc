@@ -1,5 +1,10 @@
 // What the library takes from its host: threads, files, signal handlers and memory.
 
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -69,6 +74,42 @@ void Signals() {
   }
 }
 
+void ClosedStandardDescriptors() {
+  for (const int descriptor : {0, 1, 2}) close(descriptor);
+  Recorder recorder(Config::FromEnv());
+  Require(recorder.Flush(std::chrono::seconds(30)), "a heartbeat is delivered");
+  for (const int descriptor : {1, 2}) Require(write(descriptor, "host log", 8) < 0, "still closed");
+  RANKSCOPE_SCOPE("row");
+}
+
+void FewDescriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  int started = 0;
+  for (limit.rlim_cur = 3; limit.rlim_cur < 40; ++limit.rlim_cur) {
+    setrlimit(RLIMIT_NOFILE, &limit);
+    if (Recorder(Config::FromEnv()).active()) ++started;
+  }
+  Require(started > 0 && started < 30, "it starts only when there are enough");
+}
+
+void SmallFiles() {
+  const rlimit limit{4096, 4096};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  const Recorder recorder(Config::FromEnv());
+  for (int i = 0; i < 1000; ++i) rankscope::ScopedTimer("row");
+}
+
+void FullStderr() {
+  std::array<int, 2> ends{};
+  Require(pipe2(ends.data(), O_NONBLOCK) == 0, "a pipe");
+  while (write(ends[1], "x", 1) == 1) continue;
+  fcntl(ends[1], F_SETFL, 0);
+  dup2(ends[1], STDERR_FILENO);
+  const Recorder recorder(Config::FromEnv());
+  RANKSCOPE_SCOPE("row");
+}
+
 /// Prints by how many KiB the process grew at its peak.
 void TenMillionScopes() {
   const long before = std::stol(StatusField("/proc/self", "VmRSS"));
@@ -84,7 +125,12 @@ void TenMillionScopes() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return rankscope::test::RunCase(
-      argc, argv,
-      {{"unconfigured", Unconfigured}, {"signals", Signals}, {"ten-million", TenMillionScopes}});
+  return rankscope::test::RunCase(argc, argv,
+                                  {{"closed-descriptors", ClosedStandardDescriptors},
+                                   {"few-descriptors", FewDescriptors},
+                                   {"small-files", SmallFiles},
+                                   {"full-stderr", FullStderr},
+                                   {"unconfigured", Unconfigured},
+                                   {"signals", Signals},
+                                   {"ten-million", TenMillionScopes}});
 }

@@ -182,6 +182,26 @@ def test_ten_million_scopes_with_no_collector_stay_in_bounds(tmp_path, program, 
         assert source.stored > 250_000
 
 
+def test_closed_standard_descriptors_do_not_become_ours(recorded):
+    run, _ = recorded("host_footprint", "closed-descriptors")
+    assert span_counts(run) == {"row": 1}
+
+
+@pytest.mark.parametrize(
+    "case, warning",
+    [
+        ("few-descriptors", "Too many open files"),
+        ("small-files", "the spool failed"),
+        ("full-stderr", ""),
+    ],
+)
+def test_a_host_short_of_resources_ends_well(tmp_path, program, case, warning):
+    with dead_end(listening=False) as endpoint:
+        done = execute(program("host_footprint"), case, endpoint=endpoint, spool=tmp_path)
+    assert warning in done.stderr
+    assert list(tmp_path.glob("*.rankscope")) or case == "few-descriptors"
+
+
 def test_unconfigured_it_takes_nothing(tmp_path, program, monkeypatch):
     monkeypatch.chdir(tmp_path)
     done = execute(program("host_footprint"), "unconfigured", spool="spool")
