@@ -22,7 +22,7 @@ from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summ
 from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
 from rankscope.analysis.report.nics import NicSummary, summarise_nics
 from rankscope.analysis.report.operations import OperationSummary, summarise_operations
-from rankscope.analysis.report.spans import SpanSummary, load_spans, summarise_spans
+from rankscope.analysis.report.spans import SpanSummary, load_spans, summarise_spans, with_sources
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why import Verdict, diagnose
 from rankscope.store.run import Run
@@ -86,7 +86,7 @@ def summarise(run: Run, loaded: Loaded) -> Report:
         start_ns=start_ns,
         end_ns=run.end_ns,
         narrowed=start_ns != run.start_ns,
-        why=diagnose(run, calls=loaded.calls),
+        why=diagnose(run, calls=loaded.calls, spans=with_sources(loaded.spans)),
         status=run.status(),
         operations=summarise_operations(run, loaded.calls, loaded.spans),
         compiles=compiles,
