@@ -12,12 +12,20 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
-from bench_why import GROUP_BY, timed
+from bench_why import timed
 
 sys.path.insert(0, str(harness.ROOT / "tests" / "python"))
 from support.synthetic_job import ROWS_A_STEP, write_job
 
 RANKS, STEPS, SLOW_RANK = 64, 100, 11
+
+# Through a run's views, which give DuckDB the columns' types: it spends no time guessing them.
+GROUP_BY = """
+import sys, rankscope
+rankscope.open_run(sys.argv[1]).sql(
+    "SELECT name, quantile_disc(duration_ns, [0.5, 0.99]) FROM (SELECT name, duration_ns FROM spans"
+    " UNION ALL SELECT kind, duration_ns FROM collectives) GROUP BY name")
+"""
 
 
 def main():
@@ -30,7 +38,6 @@ def main():
         with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts at its parent's.
             job = {"ranks": RANKS, "ops": ops, "steps": STEPS, "slow_rank": SLOW_RANK}
             pool.submit(write_job, folder, **job).result()
-        files = list(folder.glob("*.csv"))
 
         def report():
             seconds, output = timed([*harness.RANKSCOPE, "report", folder, "--json"], peaks)
@@ -40,7 +47,7 @@ def main():
 
         times = harness.interleave(
             1 if quick else 3,
-            group_by=lambda: timed([sys.executable, "-c", GROUP_BY, *files], [])[0],
+            group_by=lambda: timed([sys.executable, "-c", GROUP_BY, folder], [])[0],
             report=report,
         )
     ratio = times["report"].over(times["group_by"])

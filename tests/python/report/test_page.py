@@ -111,6 +111,7 @@ def test_a_live_page_follows_its_run_and_says_when_it_cannot(browser, tmp_path):
                 kind, body = "javascript", plotly_script()
             self.send_response(200)
             self.send_header("Content-Type", f"text/{kind}; charset=utf-8")
+            self.send_header("Age", "12")
             self.end_headers()
             self.wfile.write(body.encode())
 
@@ -121,6 +122,7 @@ def test_a_live_page_follows_its_run_and_says_when_it_cannot(browser, tmp_path):
             assert browser.texts(".next")
             fill(writer, spans=[span("late_arrival", MS, op="1")], operations=[operation("1", MS)])
             browser.wait_for("document.querySelector('#timeline .legendtext')")
+            assert browser.texts("#connection") == ["As of 12 s ago"]
             assert browser.errors == []
         finally:
             server.shutdown()

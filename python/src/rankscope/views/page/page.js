@@ -300,6 +300,8 @@ async function refresh() {
     document.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
     document.querySelector("main").replaceWith(main);
     document.title = next.title;
+    const age = Number(reply.headers.get("Age")); // The server keeps a costly page for a while.
+    if (age >= 5) document.getElementById("connection").textContent = `As of ${age} s ago`;
     await draw();
     scrollTo(0, scrolled);
   } catch (error) {
