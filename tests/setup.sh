@@ -10,7 +10,6 @@ test_packages=(
   dpkg-dev
   file
   libgtest-dev
-  nftables
   prometheus
   pkg-config
 )
