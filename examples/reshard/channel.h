@@ -32,7 +32,7 @@ class Channel {
     if constexpr (std::is_trivially_copyable_v<T>) {
       Write(&value, sizeof value);
     } else if constexpr (std::is_same_v<T, Step>) {
-      ForEachList(value, [this](const auto& list) { Send(list); });
+      ForEachList(value, [this](const auto& list) { this->Send(list); });
     } else {
       Send(value.size());
       if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
@@ -49,7 +49,8 @@ class Channel {
     if constexpr (std::is_trivially_copyable_v<T>) {
       Read(&value, sizeof value);
     } else if constexpr (std::is_same_v<T, Step>) {
-      ForEachList(value, [this](auto& list) { list = Receive<std::decay_t<decltype(list)>>(); });
+      ForEachList(value,
+                  [this](auto& list) { list = this->Receive<std::decay_t<decltype(list)>>(); });
     } else {
       value.resize(Receive<std::size_t>());
       if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
