@@ -22,7 +22,7 @@ from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summ
 from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
 from rankscope.analysis.report.nics import NicSummary, summarise_nics
 from rankscope.analysis.report.operations import OperationSummary, summarise_operations
-from rankscope.analysis.report.spans import SpanSummary, load_spans, summarise_spans, with_sources
+from rankscope.analysis.report.spans import SpanSummary, load_spans, time_spent
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why import Verdict, diagnose
 from rankscope.store.run import Run
@@ -53,9 +53,10 @@ class Report:
 
 @dataclass(frozen=True)
 class Loaded:
-    """The names of the tables that hold a run's rows, parsed once."""
+    """What one parse of a run's large tables leaves: the names of temporary tables."""
 
     calls: str
+    span_summaries: list[SpanSummary]
     spans: str
     gpu: str
     nic: str
@@ -63,8 +64,10 @@ class Loaded:
 
 @contextmanager
 def load(run: Run) -> Iterator[Loaded]:
-    with load_calls(run) as calls, Scratch(run) as scratch:
-        yield Loaded(calls, load_spans(scratch), *load_readings(scratch))
+    with Scratch(run) as scratch:
+        summaries, spans = load_spans(scratch)  # First, so that the calls reuse its memory.
+        with load_calls(run) as calls:
+            yield Loaded(calls, summaries, spans, *load_readings(scratch))
 
 
 def build_report(run: Run) -> Report:
@@ -86,14 +89,14 @@ def summarise(run: Run, loaded: Loaded) -> Report:
         start_ns=start_ns,
         end_ns=run.end_ns,
         narrowed=start_ns != run.start_ns,
-        why=diagnose(run, calls=loaded.calls, spans=with_sources(loaded.spans)),
+        why=diagnose(run, calls=loaded.calls, spans=time_spent(loaded.spans)),
         status=run.status(),
         operations=summarise_operations(run, loaded.calls, loaded.spans),
         compiles=compiles,
         pass_tree=pass_tree,
         passes=passes,
         collectives=summarise_collectives(run, loaded.calls),
-        spans=summarise_spans(run, loaded.spans),
+        spans=loaded.span_summaries,
         waits=waits,
         counters=counters,
         gpus=gpus,

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from rankscope.analysis.query import records
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.stats import FAILED_SQL, Times, times_sql
-from rankscope.store.run import Run
 
 
 @dataclass(frozen=True)
@@ -21,35 +20,46 @@ class SpanSummary:
     unfinished: int
 
 
-def load_spans(scratch: Scratch) -> str:
-    """Parses the spans once for all who need them. Keys are hashes, as in `load_calls`."""
-    return scratch.table(
-        f"""
-        SELECT hash(source) AS source_key, rank::INTEGER AS rank, name, start_ns, duration_ns,
-            try_cast(depth AS SMALLINT) AS depth,
-            try_cast(timer AS ENUM ('host', 'cuda_event')) AS timer,
-            CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key,
-            CASE WHEN device IS NOT NULL THEN hash(device) END AS device_key,
-            step IS NOT NULL AS in_step, {FAILED_SQL} AS failed, status = 'unfinished' AS unfinished
-        FROM spans
-        """,
-    )
+# Keys are hashes, as in `load_calls`.
+_ROWS = f"""
+    SELECT hash(source) AS source_key, rank::INTEGER AS rank, name, start_ns, duration_ns,
+        try_cast(depth AS SMALLINT) AS depth,
+        try_cast(timer AS ENUM ('host', 'cuda_event')) AS timer,
+        CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key,
+        CASE WHEN device IS NOT NULL THEN hash(device) END AS device_key,
+        step IS NOT NULL AS in_step, {FAILED_SQL} AS failed, status = 'unfinished' AS unfinished
+    FROM spans
+"""
 
 
-def with_sources(spans: str) -> str:
-    """The table from `load_spans` as a relation that has `source` again."""
-    keys = "SELECT source, hash(source) AS source_key FROM sources"
-    return f"(FROM {spans} JOIN ({keys}) USING (source_key))"
+def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str]:
+    """The summaries, longest total first, and a table of each worker's spans merged by name.
+
+    In that table a row is of one operation and device; `duration_ns` reaches from the first start
+    to the last end, and `total_ns` is the sum. The rows themselves are let go, for the calls' sake.
+    """
+    with Scratch(scratch.run) as briefly:
+        spans = briefly.table(_ROWS)
+        rows = records(
+            scratch.run,
+            f"""
+            SELECT name, timer::TEXT AS timer, {times_sql("duration_ns")} AS time,
+                count(*) FILTER (failed) AS failed, count(*) FILTER (unfinished) AS unfinished
+            FROM {spans} GROUP BY name, timer ORDER BY sum(duration_ns) DESC NULLS LAST, name, timer
+            """,
+        )
+        merged = scratch.table(
+            f"""
+            SELECT source_key, rank, name, op_key, device_key, in_step, max(depth) AS depth,
+                min(start_ns) AS start_ns, sum(duration_ns) AS total_ns,
+                max(start_ns + duration_ns) - min(start_ns) AS duration_ns
+            FROM {spans} GROUP BY source_key, rank, name, op_key, device_key, in_step
+            """
+        )
+    return [SpanSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows], merged
 
 
-def summarise_spans(run: Run, spans: str) -> list[SpanSummary]:
-    """Longest total time first. `spans` is the table from `load_spans`."""
-    rows = records(
-        run,
-        f"""
-        SELECT name, timer::TEXT AS timer, {times_sql("duration_ns")} AS time,
-            count(*) FILTER (failed) AS failed, count(*) FILTER (unfinished) AS unfinished
-        FROM {spans} GROUP BY name, timer ORDER BY sum(duration_ns) DESC NULLS LAST, name, timer
-        """,
-    )
-    return [SpanSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows]
+def time_spent(merged: str) -> str:
+    """The table from `load_spans` as the relation that `diagnose` sums."""
+    return f"""(SELECT source, rank, name, depth, total_ns AS duration_ns
+                FROM {merged} JOIN sources ON source_key = hash(source))"""
