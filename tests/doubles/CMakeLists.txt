@@ -27,6 +27,8 @@ add_library(double_driver_objects OBJECT cuda/contexts.cc cuda/control.cc cuda/m
 rankscope_double_code(double_driver_objects)
 
 rankscope_gpu_double(double_driver doubles cuda 1 $<TARGET_OBJECTS:double_driver_objects>)
+# What links a double must get it even where LD_LIBRARY_PATH names the real libraries.
+target_link_options(double_driver INTERFACE LINKER:--disable-new-dtags)
 rankscope_gpu_double(double_old_driver doubles/old cuda 1 $<TARGET_OBJECTS:double_driver_objects>)
 target_link_options(double_old_driver PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cuda/old_driver.map)

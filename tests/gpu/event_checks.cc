@@ -102,7 +102,7 @@ void Accuracy() {
     values.insert(std::round(ElapsedNs(start, stop)));
   }
   double tick = INFINITY;
-  double previous = -INFINITY;
+  double previous = -HUGE_VAL;
   for (const double value : values) tick = std::min(tick, value - std::exchange(previous, value));
   Observe("the smallest step among %zu distinct durations: %.0f ns", values.size(), tick);
 }
@@ -258,23 +258,39 @@ void Blocking() {
   CUstreamCaptureStatus capture{};
   float ms = 0;
   using Named = std::pair<const char*, std::function<void()>>;
-  const std::vector<Named> rivals = {
-      {"nothing", [] {}},
-      {"cuMemFree", [&] { CU(cuMemFree)
-                          (std::exchange(memory, 0)); }},
-      {"cuModuleLoadData", [&] { gpu.LoadKernels(); }}};
-  const std::vector<Named> calls = {
-      {"record", [&] { CU(cuEventRecord)
-                       (spare, own); }},
-      {"query", [&] { CU(cuEventQuery)
-                      (first); }},
-      {"elapsed", [&] { CU(cuEventElapsedTime)
-                        (&ms, first, second); }},
-      {"is-capturing", [&] { CU(cuStreamIsCapturing)
-                             (own, &capture); }},
-      {"create", [&] { gpu.NewEvent(); }},
-      {"destroy", [&] { CU(cuEventDestroy)
-                        (doomed); }}};
+  const std::vector<Named> rivals = {{"nothing", [] {}},
+                                     {"cuMemFree",
+                                      [&] {
+                                        CU(cuMemFree)
+                                        (std::exchange(memory, 0));
+                                      }},
+                                     {"cuModuleLoadData", [&] { gpu.LoadKernels(); }}};
+  const std::vector<Named> calls = {{"record",
+                                     [&] {
+                                       CU(cuEventRecord)
+                                       (spare, own);
+                                     }},
+                                    {"query",
+                                     [&] {
+                                       CU(cuEventQuery)
+                                       (first);
+                                     }},
+                                    {"elapsed",
+                                     [&] {
+                                       CU(cuEventElapsedTime)
+                                       (&ms, first, second);
+                                     }},
+                                    {"is-capturing",
+                                     [&] {
+                                       CU(cuStreamIsCapturing)
+                                       (own, &capture);
+                                     }},
+                                    {"create", [&] { gpu.NewEvent(); }},
+                                    {"create-stream", [&] { gpu.NewStream(); }},
+                                    {"destroy", [&] {
+                                       CU(cuEventDestroy)
+                                       (doomed);
+                                     }}};
 
   Recording recording;
   for (const Named& rival : rivals) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <stdexcept>
 #include <thread>
@@ -267,6 +268,42 @@ TEST_F(CudaTimer, ManyThreadsOnSharedAndOwnStreamsLoseNothing) {
   EXPECT_EQ(Dropped(), Drops());
 }
 
+TEST_F(CudaTimer, RecordersMayComeAndGoUnderTimingThreads) {
+  Start({});
+  std::atomic<bool> done{false};
+  std::atomic<int> calls{0};
+  std::vector<std::thread> threads;
+  threads.reserve(2);
+  for (int t = 0; t < 2; ++t) {
+    threads.emplace_back([&, t] {
+      CUstream stream = NewStream(t);
+      for (; !done; ++calls) {
+        const Communicator comm("dp", t, 0, 1);
+        const cuda::CollectiveTimer timer(comm, CollectiveKind::kBarrier, 0, stream);
+        Kernel("k", stream, kUs);
+        std::this_thread::yield();
+      }
+    });
+  }
+  for (int round = 0; round < 20; ++round) {
+    const int before = calls;
+    EXPECT_TRUE(Eventually([&] { return calls > before + 10; }));
+    std::optional<cuda::PollingPause> pause;
+    if (round % 3 == 0) pause.emplace();
+    const RowTotals totals = recording->recorder.Stop();
+    EXPECT_EQ(totals.recorded, totals.delivered + totals.dropped);
+    recording.emplace();
+  }
+  done = true;
+  for (std::thread& thread : threads) thread.join();
+  recording->recorder.Flush(kPatience);  // Frees the pools, which a pause may have filled.
+  Kernel("last", NewStream(0), 0);
+  Kernel("last", NewStream(1), 0);
+  EXPECT_TRUE(Eventually([&] { return Table("pending").empty(); }));
+  const TextList names = Texts(Table("spans"), "name");
+  EXPECT_EQ(std::count(names.begin(), names.end(), "last"), 2);
+}
+
 TEST_F(CudaTimer, HeartbeatsShowStartedAndQueuedWorkWhileItIsStuck) {
   Start();
   CUstream stream = NewStream(0);
@@ -343,7 +380,8 @@ TEST_F(CudaTimer, StoppingRecordsWhatFinishedAndWhatDidNot) {
     doubles::Advance(kMs);
     const RowTotals totals = recording->recorder.Stop();
     EXPECT_EQ(totals.delivered, totals.recorded);
-    const Rows rows = recording->sink->Rows("spans");
+    Rows rows = recording->sink->Rows("spans");
+    SortBy(rows, "name");
     EXPECT_EQ(Texts(rows, "name"), (TextList{"done", "open", "running"}));
     EXPECT_EQ(Texts(rows, "status"), (TextList{"ok", "unfinished", "unfinished"}));
     EXPECT_EQ(Ints(rows, "duration_ns"), (IntList{kUs, -1, -1}));

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -49,6 +50,11 @@ inline std::vector<std::int64_t> Ints(const Rows& rows, const std::string& colum
   std::vector<std::int64_t> ints;
   for (const Row& row : rows) ints.push_back(row.Int(column).value_or(-1));
   return ints;
+}
+inline void SortBy(Rows& rows, const std::string& column) {
+  std::stable_sort(rows.begin(), rows.end(), [&](const Row& a, const Row& b) {
+    return a.values.at(column) < b.values.at(column);
+  });
 }
 using TextList = std::vector<std::string>;
 using IntList = std::vector<std::int64_t>;

@@ -17,6 +17,10 @@
 #include "rankscope/cuda.h"
 #include "rankscope/rankscope.h"
 
+#ifdef WITH_NCCL
+#include "rankscope/nccl.h"
+#endif
+
 namespace {
 
 using namespace rankscope;
@@ -132,6 +136,29 @@ void Allocations(Recorder& recorder) {
   }
 }
 
+#ifdef WITH_NCCL
+void NcclAllocations(Recorder& recorder) {
+  CUstream stream = Boot();
+  ncclComm_t handle = nullptr;
+  ncclCommInitAll(&handle, 1, nullptr);
+  nccl::Comm comm(handle, "alone", 7);
+  static int in = 1;
+  static int out = 0;
+  for (int round = 0; round < 3; ++round) {
+    allocations = 0;
+    comm.AllReduce(&in, &out, 1, ncclInt32, ncclSum, stream);
+    {
+      const nccl::Group group;
+      comm.Send(&in, 1, ncclInt32, 0, stream);
+      comm.Recv(&out, 1, ncclInt32, 0, stream);
+    }
+    std::printf("%d\n", allocations);
+    doubles::Advance(kHourNs);
+    recorder.Flush(std::chrono::seconds(30));
+  }
+}
+#endif
+
 }  // namespace
 
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
@@ -152,6 +179,9 @@ int main(int argc, char** argv) {
       {"fork", Fork},
       {"stuck-driver", StuckDriver},
       {"allocations", Allocations},
+#ifdef WITH_NCCL
+      {"nccl", NcclAllocations},
+#endif
   };
   if (argc != 2 || cases.count(argv[1]) == 0) return 2;
   Recorder recorder(Config::FromEnv());

@@ -82,10 +82,12 @@ class Nccl : public GpuTest {
 
   /// By rank, after the GPUs have had time to finish.
   Rows Finished(const std::string& table = "collectives") {
-    doubles::Advance(1000 * kMs);
+    {
+      const cuda::PollingPause so_that_one_sweep_finds_all(kPatience);
+      doubles::Advance(1000 * kMs);
+    }
     Rows rows = Table(table);
-    std::stable_sort(rows.begin(), rows.end(),
-                     [](const Row& a, const Row& b) { return a.Int("rank") < b.Int("rank"); });
+    SortBy(rows, "rank");
     return rows;
   }
 
@@ -451,7 +453,7 @@ TEST_F(Nccl, CommunicatorsMayBeDestroyedWithCallsInFlight) {
   std::vector<std::vector<int>> buffers;
   for (int round = 0; round < kRounds; ++round) {
     std::vector<Rank> ranks = Connect(2);
-    const nccl::Group outlives_them_on_odd_rounds;
+    const nccl::Group ends_after_them_on_odd_rounds;
     for (Rank& rank : ranks) {
       EXPECT_NCCL(rank.AllReduce());
       buffers.push_back(std::move(rank.in));
@@ -473,6 +475,7 @@ TEST_F(Nccl, WithoutARecorderCallsGoStraightThrough) {
   doubles::Advance(kMs);
   EXPECT_EQ(ranks[0].out[0], 12);
   EXPECT_EQ(doubles::Calls("*"), calls);
+  recording.emplace();  // Its end clears the closed communicators away for the next test.
 }
 
 TEST_F(Nccl, BadSetUpThrows) {

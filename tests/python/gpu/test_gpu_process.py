@@ -12,6 +12,16 @@ import pytest
 from support.collecting import environment, query, rankscope, status_of
 
 
+@pytest.fixture
+def host(program, doubles):
+    def command(case):
+        if case == "nccl" and not (doubles / "libnccl.so.2").exists():
+            pytest.skip("built without NCCL")
+        return [program("gpu_host"), case]
+
+    return command
+
+
 def collect(out, *command, **variables):
     done = rankscope("run", "--out", out, "--", *command, env=environment() | variables)
     assert done.returncode == 0, done.stderr
@@ -26,7 +36,7 @@ def dropped(out):
 
 @pytest.mark.parametrize("driver", [".", "old"])
 def test_ten_scopes_and_an_immediate_return_give_ten_rows(program, doubles, out, driver):
-    collect(out, program("gpu_host"), "ten", LD_LIBRARY_PATH=str(doubles / driver))
+    collect(out, "env", f"LD_PRELOAD={doubles / driver}/libcuda.so.1", program("gpu_host"), "ten")
     rows = query(out, "SELECT name, duration_ns, timer, device[:8], status FROM spans")
     assert rows == [("k", 10_000, "cuda_event", "GPU-d0d1", "ok")] * 10
     assert dropped(out) == []
@@ -67,11 +77,12 @@ def test_child_of_a_fork_leaves_the_gpu_and_the_parents_rows_alone(program, out)
     assert dropped(out) == [{"gpu_unavailable": 1}]
 
 
-def test_no_allocation_after_warm_up(program, out):
-    first, *later = map(int, collect(out, program("gpu_host"), "allocations").stdout.split())
+@pytest.mark.parametrize(("case", "rows"), [("allocations", 3000), ("nccl", 6)])
+def test_no_allocation_after_warm_up(host, out, case, rows):
+    first, *later = map(int, collect(out, *host(case)).stdout.split())
     assert first > 0
     assert later == [0, 0]
-    assert query(out, "SELECT count(*) FROM collectives") == [(3000,)]
+    assert query(out, "SELECT count(*) FROM collectives") == [(rows,)]
 
 
 def test_without_cuda_nothing_is_loaded_and_every_timer_is_counted(program, doubles, out):
@@ -94,10 +105,17 @@ def test_toolkits_stub_driver_is_named(program, build_dir, out):
 
 
 @pytest.mark.skipif(shutil.which("nsys") is None, reason="nsys is not on the PATH")
-def test_nvtx_ranges_need_no_endpoint(program, tmp_path):
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("everything", ["k"] * 10 + ["all_reduce"]),
+        ("nccl", ["all_reduce", "send", "recv", "group"] * 3),
+    ],
+)
+def test_nvtx_ranges_need_no_endpoint(host, tmp_path, case, expected):
     flags = ["--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--export=sqlite", "-o", "p"]
-    command = ["nsys", "profile", *flags, program("gpu_host"), "everything"]
+    command = ["nsys", "profile", *flags, *host(case)]
     subprocess.run(command, cwd=tmp_path, env=environment(nvtx=1), check=True, timeout=120)
     with contextlib.closing(sqlite3.connect(tmp_path / "p.sqlite")) as export:
         ranges = export.execute("SELECT text FROM NVTX_EVENTS WHERE end >= start ORDER BY start")
-        assert [text for (text,) in ranges] == ["k"] * 10 + ["all_reduce"]
+        assert [text for (text,) in ranges] == expected
