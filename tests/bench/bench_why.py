@@ -1,7 +1,8 @@
 """`rankscope why` over 10 million rows, against one DuckDB group-by with p50 and p99.
 
 The rows are a simulated job's: 1,024 ranks in tensor, pipeline and data groups, one of them late,
-so that every stage of the analysis runs. Each contender is a process of its own.
+so that every stage of the analysis runs. Each contender is a process of its own. Calls are the
+costly rows: the group-by parses 2 of their columns, and `why` parses 17 and keeps them.
 """
 
 import json
@@ -86,9 +87,10 @@ def measure(label, rows, with_spans, rounds):
 def main():
     options = harness.arguments(__doc__)
     rows = 200_000 if options.quick else 10_000_000
-    measure("half calls and half spans", rows, True, 3 if options.long else 1)
-    if options.long:
-        measure("calls only", rows, False, 3)
+    rounds = 3 if options.long else 1
+    measure("half calls and half spans", rows, True, rounds)
+    if not options.quick:
+        measure("calls only", rows, False, rounds)
 
 
 if __name__ == "__main__":
