@@ -125,9 +125,11 @@ class RANKSCOPE_API CompileTimer {
   friend class PassTimer;
   template <typename Ir>
   friend class PassManager;
+  friend class LlvmTiming;
+  friend class MlirTiming;
   struct State;
 
-  /// A timer that no other thread can reach is not `shared`, and takes no lock.
+  /// A timer that two threads never use at once is not `shared`, and takes no lock.
   CompileTimer(Name name, bool shared);
 
   PassRun Begin(Name name, PassKind kind, std::uint64_t place, const PassRun* parent,

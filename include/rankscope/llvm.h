@@ -12,7 +12,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -94,7 +93,7 @@ class LlvmTiming {
     if (!compile_) {
       Name name = name_;
       if (name.empty() && module != nullptr) name = module->getSourceFileName();
-      compile_.emplace(name.empty() ? Name("llvm") : name);
+      compile_.reset(new CompileTimer(name.empty() ? Name("llvm") : name, /*shared=*/false));
     }
     return top_passes_++;
   }
@@ -127,7 +126,7 @@ class LlvmTiming {
   }
 
   Name name_;
-  std::optional<CompileTimer> compile_;
+  std::unique_ptr<CompileTimer> compile_;
   std::vector<Frame> frames_;
   llvm::DenseMap<std::uint32_t, PassClass> classes_;
   const void* top_unit_ = nullptr;

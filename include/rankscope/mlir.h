@@ -61,6 +61,7 @@ class MlirTiming final : public mlir::PassInstrumentation {
     /// An adaptor around one pipeline has no row, as in MLIR's report. `run` is then its parent's,
     /// and its pipeline takes its `place`.
     bool hidden = false;
+    bool adaptor = false;
     std::uint64_t place = 0;
     std::uint64_t children = 0;
     std::thread::id thread = std::this_thread::get_id();
@@ -106,6 +107,8 @@ class MlirTiming final : public mlir::PassInstrumentation {
     const Frame* parent =
         Innermost([&](const Frame& f) { return IsPass(f) && f.identity == info.parentPass; });
     if (parent == nullptr) return;
+    // A pass may build its pipeline afresh, with new adaptors at the addresses of old ones.
+    if (!parent->adaptor) adaptors_.clear();
     const auto [known, added] = pipelines_.try_emplace(op ? op->getAsOpaquePointer() : nullptr);
     if (added) known->second = "'" + (op ? op->getStringRef().str() : "any") + "' Pipeline";
     Push(info.parentPass, known->second, PassKind::kPipeline, parent->hidden ? parent->place : 0,
@@ -168,6 +171,7 @@ class MlirTiming final : public mlir::PassInstrumentation {
     const PassRun around = parent != nullptr ? parent->run : PassRun();
     Frame frame{identity, kind, around, ++serial_, parent != nullptr ? parent->serial : 0};
     frame.hidden = adaptor && name.empty();
+    frame.adaptor = adaptor;
     frame.place = place;
     if (!frame.hidden) {
       frame.run = compile_->BeginPass(name, adaptor ? PassKind::kPipeline : kind, place, &around);
@@ -193,7 +197,7 @@ class MlirTiming final : public mlir::PassInstrumentation {
 
   void Begin() {
     Finish(Status::kFailed);
-    compile_.emplace(name_);
+    compile_.reset(new CompileTimer(name_, /*shared=*/false));
   }
 
   void Finish(Status status) {
@@ -209,7 +213,7 @@ class MlirTiming final : public mlir::PassInstrumentation {
 
   mlir::PassManager& manager_;
   Name name_;
-  std::optional<CompileTimer> compile_;
+  std::unique_ptr<CompileTimer> compile_;
   CompileMetrics metrics_;
   bool wrapped_ = false;  ///< Inside Run, which ends the compile itself.
   std::uint64_t top_passes_ = 0;

@@ -2,8 +2,20 @@
 
 #include "compile/hash_text.h"
 #include "core/publish.h"
+#include "core/ring_pool.h"
 
 namespace rankscope::internal {
+namespace {
+
+/// A pass's row fills four cache lines, which the shipper's core had last. Asking for those of the
+/// rows to come hides that wait.
+void PrefetchRing() noexcept {
+  const Ring* ring = thread_state.ring;
+  const std::uint64_t ahead = ring->head.load(std::memory_order_relaxed) + 64;
+  for (std::uint64_t slot = 0; slot < 16; slot += 4) __builtin_prefetch(ring->At(ahead + slot), 1);
+}
+
+}  // namespace
 
 void PublishCompile(const CompileMetrics& metrics, std::optional<int> rank) noexcept {
   OpId::TextBuffer op_buffer;
@@ -28,6 +40,7 @@ void PublishCompile(const CompileMetrics& metrics, std::optional<int> rank) noex
 
   PassRow row = stamped(PassRow());
   for (const PassTiming& pass : metrics.passes) {
+    PrefetchRing();
     const HashText ir_hash(pass.ir_hash);
     row.path = pass.path;
     row.name = pass.name;

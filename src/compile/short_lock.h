@@ -10,7 +10,7 @@ namespace rankscope::internal {
 /// costs two and two calls.
 class ShortLock {
  public:
-  /// Promises that only one thread will ever take it, which makes it free.
+  /// Promises that two threads will never take it at once, which makes it free.
   void Waive() noexcept { needed_ = false; }
 
   void lock() noexcept {

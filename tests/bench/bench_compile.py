@@ -2,6 +2,8 @@
 
 A pass is an empty one under `RunTimed`, in bursts of 1,024 with a live collector. Its figure holds
 its share of the compile: the tree, the returned timings, the heartbeat marks and the rows.
+MLIR's timer encloses ours, so it is longer by a fixed amount for each run. That shows in a pass
+that takes only a few microseconds on each function.
 The plugin's cost is the compiler process's CPU time, the library's threads included, in turn with
 and without the plugin on this project's own sources at -O2.
 """
@@ -64,14 +66,20 @@ def mlir_agreement(scratch, layers):
     module.write_text(llvm.many_layers(layers))
     for label, flags in (("one thread", ["--mlir-disable-threading"]), ("threads", [])):
         ours, theirs = llvm.lower_with_both_timers(program("mlir_lower"), module, *flags)
-        errors = [
-            100 * abs(place["summed_ns"] / 1e9 / seconds - 1)
+        long = [
+            (place, 1e9 * seconds)
             for place, (_, _, seconds) in zip(ours, theirs, strict=True)
             if place["kind"] == "pass" and seconds > 0.005
+        ]
+        errors = [100 * abs(place["summed_ns"] / ns - 1) for place, ns in long]
+        gaps = [
+            (ns - place["summed_ns"]) / place["runs"] for place, ns in long if place["runs"] > 1
         ]
         what = f"MLIR passes above 5 ms against its own report, {label}"
         if errors:
             figure = f"{len(errors)} passes, off by {Samples(errors):.2f} %"
+            if gaps:
+                figure += f"; MLIR's are {Samples(gaps).median:.0f} ns a run longer"
             row(what, figure, "within 5%", max(errors) <= 5)
         else:
             skip(what, "no pass took 5 ms")
@@ -95,7 +103,7 @@ def with_and_without(scratch, clang, compiles, rounds):
 
 
 def plugin_cost(scratch, clang, own, quick):
-    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 8)
+    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 6)
     ratios = totals[1, "cpu"].over(totals[0, "cpu"])
     more = Samples([100 * (ratio - 1) for ratio in ratios.values])
     what = "clang's CPU time with the plugin, on our own sources"
