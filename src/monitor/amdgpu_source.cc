@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <optional>
 
@@ -39,6 +40,24 @@ std::string TemperatureFile(const std::string& hwmon, std::string_view label) {
   return {};
 }
 
+/// Empty if the file is missing, or holds a placeholder.
+std::string Identifier(const std::string& path) {
+  const Attribute file(path);
+  return file.text == "N/A" || file.text.find_first_not_of('0') == std::string::npos ? ""
+                                                                                     : file.text;
+}
+
+/// AMD's exporter always gives the serial number, and the unique id only if configured to. With
+/// the same choice here as in collect/scrape/amd_dme.py, a card that both read has one id.
+void PreferSerials(std::vector<Card>& cards) {
+  for (Card& card : cards) {
+    const auto same = [&](const Card& other) { return other.serial == card.serial; };
+    if (!card.serial.empty() && std::count_if(cards.begin(), cards.end(), same) == 1) {
+      card.id = card.serial;
+    }
+  }
+}
+
 std::vector<Card> FindCards(const std::string& drm) {
   std::vector<Card> cards;
   for (const std::string& name : ListFolder(drm)) {
@@ -48,8 +67,9 @@ std::vector<Card> FindCards(const std::string& drm) {
     if (Attribute(card.device + "/vendor").text != "0x1002") continue;
 
     const std::string address = PciAddress(card.device, name);
-    card.id = Attribute(card.device + "/unique_id").text;
-    if (card.id.find_first_not_of('0') == std::string::npos) card.id = address;
+    card.serial = Identifier(card.device + "/serial_number");
+    card.id = Identifier(card.device + "/unique_id");
+    if (card.id.empty()) card.id = address;
     card.model = Attribute(card.device + "/product_name").text;
     if (card.model.empty()) card.model = address;
 
@@ -63,6 +83,7 @@ std::vector<Card> FindCards(const std::string& drm) {
     card.memory_temperature = TemperatureFile(card.hwmon, "mem");
     cards.push_back(std::move(card));
   }
+  PreferSerials(cards);
   return cards;
 }
 

@@ -19,6 +19,7 @@ class AmdgpuSource : public Source {
     std::string device;  ///< Its folder.
     std::string hwmon;
     std::string id;
+    std::string serial;  ///< The board's, which may carry two GPUs.
     std::string model;
     std::string temperature;  ///< File names in `hwmon`.
     std::string memory_temperature;

@@ -1,12 +1,16 @@
 """The monitor against the NVML double, a scripted nvidia-smi and an amdgpu tree."""
 
+import contextlib
 import ctypes.util
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.collecting import wait_until
+from support.collecting import RANKSCOPE, rankscope, wait_until
+from support.exporters import Exporter, dme
 from support.node import put
 
 SMI_TABLE = r"printf 'index, uuid, power.draw [W], name\n0, GPU-0, 71.50 W, L4\n'"
@@ -239,3 +243,26 @@ def test_amdgpu(node):
     expected = {"uuid": "0000:c1:00.0", "temperature_c": "35", "power_w": "", "util_pct": ""}
     assert cells(second, expected) == expected
     assert 'no power_w: power1_average: holds "0"' in node.summary()["notes"]["amdgpu 1 fields"]
+
+
+def test_amd_card_that_the_monitor_and_the_exporter_read_counts_once(node, tmp_path):
+    serials, reply = ["6924", "two dies", "two dies", ""], ""
+    for n, serial in enumerate(serials):
+        card = {"vendor": "0x1002", "serial_number": serial, "unique_id": f"0a0b00000000000{n}"}
+        card["hwmon/hwmon0/power1_input"] = 100_000_000
+        put(node.sysfs / f"class/drm/card{n}/device", card)
+        labels = {"serial_number": serial, "gpu_uuid": f"0aff74a1-0000-1000-800b-00000000000{n}"}
+        reply += dme(3 - n, labels | {"hostname": "a-container"}, gpu_package_power=100)
+    out = tmp_path / "run"
+    with contextlib.closing(Exporter(reply)) as exporter:
+        command = [*RANKSCOPE, "run", "--out", out, "--scrape", exporter.address, "--"]
+        command += node.command("--", "sh", "-c", "read line")
+        with subprocess.Popen(command, env=node.env, stdin=subprocess.PIPE):
+            wait_until(lambda: node.rows("gpu") and len(exporter.requests) > 1)
+    report = json.loads(rankscope("report", out, "--json").stdout)
+    assert [gpu["via"] for gpu in report["gpus"]] == [["amd_dme", "amdgpu"]] * 4
+    assert {gpu["uuid"] for gpu in report["gpus"]} == {
+        "6924",
+        *(f"0a0b00000000000{n}" for n in (1, 2, 3)),
+    }
+    assert report["gpu_total"]["mean_power_w"] == 400

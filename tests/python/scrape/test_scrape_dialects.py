@@ -241,6 +241,22 @@ def test_dme_partitions_lie_on_their_card(read, serials, ids):
     assert read.notes == {}
 
 
+@pytest.mark.parametrize(
+    ("serial", "uuid", "expected"),
+    [
+        ("6924", "44ff74a1-0000-1000-8005-4617353a63d0", "6924"),
+        ("", "44ff74a1-0000-1000-8005-4617353a63d0", "44054617353a63d0"),
+        ("N/A", "44ff74a1-1111-4000-8005-4617353a63d0", "44ff74a1-1111-4000-8005-4617353a63d0"),
+        # As ids, these would make one card of all a cluster's single-GPU virtual machines.
+        ("", "00000000-0000-0000-0000-000000000000", "a01:0"),
+        ("0", "00ff74b5-0000-1000-8000-000000000000", "a01:0"),
+    ],
+)
+def test_id_of_an_amd_card(read, serial, uuid, expected):
+    text = dme(0, {"serial_number": serial, "gpu_uuid": uuid}, gpu_package_power=9)
+    assert pick(read(text), "uuid") == [(expected,)]
+
+
 def test_cards_with_one_serial_stay_apart(read):
     text = "".join(dme(gpu, {"serial_number": "x"}, gpu_package_power=9) for gpu in (0, 1))
     assert pick(read(text), "uuid") == [("a01:0",), ("a01:1",)]

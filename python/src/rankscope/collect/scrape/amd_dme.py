@@ -36,6 +36,8 @@ _NAMES = tuple(
 )
 _ANY_NAME = re.compile("gpu_|pcie_")
 _ALL_ONES = {2**16 - 1, 2**31 - 1, 2**32 - 1, float(2**64 - 1)}
+# AMD SMI makes a UUID by spreading the eight bytes of the driver's `unique_id` over these places.
+_AROUND_UNIQUE_ID = re.compile(r"([0-9a-f]{2})[0-9a-f]{6}-0000-1000-80([0-9a-f]{2})-([0-9a-f]{12})")
 
 
 class _Entry(NamedTuple):
@@ -49,6 +51,14 @@ class _Entry(NamedTuple):
     model: str | None
 
 
+def _identifier(labels: Mapping[str, str], name: str) -> str | None:
+    """None for all zeros, which virtual machines give for every card."""
+    text = label(labels, name) or ""
+    if match := _AROUND_UNIQUE_ID.fullmatch(text):
+        text = "".join(match.groups())
+    return text if text.strip("0-") else None
+
+
 def _entry(labels: Mapping[str, str], host: str) -> _Entry:
     partition = small_number(label(labels, "gpu_partition_id"))
     mode = (label(labels, "gpu_compute_partition_type") or "none").lower()
@@ -56,14 +66,17 @@ def _entry(labels: Mapping[str, str], host: str) -> _Entry:
         label(labels, "hostname") or host,
         small_number(label(labels, "gpu_id")),
         None if not partition and mode in ("spx", "none") else partition,
-        label(labels, "serial_number"),
-        label(labels, "gpu_uuid"),
+        _identifier(labels, "serial_number"),
+        _identifier(labels, "gpu_uuid"),
         label(labels, "card_series", "card_model"),
     )
 
 
 def _devices(entries: set[_Entry]) -> dict[_Entry, Device]:
-    """Puts each partition on its card, and gives each card an id that no other has."""
+    """Puts each partition on its card, and gives each card an id that no other has.
+
+    Where the labels allow, it is the id that src/monitor/amdgpu_source.cc gives the card.
+    """
     cards = {(one.host, one.gpu_id): one for one in entries if not one.partition}
     serials = Counter(card.serial for card in cards.values())
     uuids = Counter(card.uuid for card in cards.values())
@@ -78,8 +91,8 @@ def _devices(entries: set[_Entry]) -> dict[_Entry, Device]:
         else:
             card = cards.get((one.host, first_id)) or one._replace(gpu_id=first_id, uuid=None)
         uuid = (
-            (card.uuid if uuids[card.uuid] <= 1 else None)
-            or (card.serial if serials[card.serial] <= 1 else None)
+            (card.serial if serials[card.serial] <= 1 else None)
+            or (card.uuid if uuids[card.uuid] <= 1 else None)
             or f"{card.host}:{card.gpu_id}"
         )
         partition = None if one.partition is None else str(one.partition)
