@@ -257,6 +257,13 @@ def test_id_of_an_amd_card(read, serial, uuid, expected):
     assert pick(read(text), "uuid") == [(expected,)]
 
 
+@pytest.mark.parametrize("prefix", ["", "amd_", "amd"])
+def test_further_field_is_found_behind_any_prefix(prefix):
+    read = Reader(fields=["gpu_health"])
+    rows = read(dme(prefix=prefix, gpu_health=1), "counters")
+    assert (pick(rows, "name", "value"), read.notes) == ([(f"{prefix}gpu_health", 1)], {})
+
+
 def test_cards_with_one_serial_stay_apart(read):
     text = "".join(dme(gpu, {"serial_number": "x"}, gpu_package_power=9) for gpu in (0, 1))
     assert pick(read(text), "uuid") == [("a01:0",), ("a01:1",)]

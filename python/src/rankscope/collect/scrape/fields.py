@@ -33,7 +33,10 @@ class Fields:
                     f"--scrape-field {name!r}: not a metric's name; use one such as"
                     " DCGM_FI_PROF_SM_ACTIVE or gpu_xgmi_link_rx"
                 )
-        self._suffixes = tuple(f"_{name}" for name in self.names)
+        # AMD's prefix need not end in an underscore.
+        self._suffixes = tuple(
+            name if name.startswith(("gpu_", "pcie_")) else f"_{name}" for name in self.names
+        )
 
     def wants(self, name: str) -> bool:
         return name in self.names or name.endswith(self._suffixes)
@@ -41,8 +44,8 @@ class Fields:
     def missing_from(self, seen: set[str]) -> list[str]:
         return [
             name
-            for name in self.names
-            if name not in seen and not any(other.endswith(f"_{name}") for other in seen)
+            for name, suffix in zip(self.names, self._suffixes, strict=True)
+            if name not in seen and not any(other.endswith(suffix) for other in seen)
         ]
 
 
