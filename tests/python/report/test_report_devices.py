@@ -1,7 +1,10 @@
 import pytest
 from report_rows import T0, S, call, report_of, span
 
+from rankscope import open_run
+from rankscope.analysis.page import build_page
 from rankscope.analysis.stats import Readings
+from support.runs import write_run
 
 MONITOR, EXPORTER = "a" * 16, "b" * 16
 
@@ -82,6 +85,48 @@ def test_two_sources_of_one_card_count_once_and_fill_each_others_fields(tmp_path
     assert (found.via, found.ecc_errors) == (["dcgm", "nvml"], 2)
 
 
+def test_the_monitor_is_preferred_to_an_exporter_that_repeats_itself_more_often(tmp_path):
+    rows = gpu(index=5, power_w=[300] * 11, energy_j=[300 * n for n in range(11)])
+    stale = {"power_w": 70, "energy_j": [0] * 50 + [9000] * 51}
+    rows += gpu(0, 0.1, source=EXPORTER, via="dcgm", host="a-pod", **stale)
+    found = card(tmp_path, rows)
+    assert (found.power_w.mean, found.energy_j, found.notes) == (300, 3000, [])
+    assert (found.host, found.index) == ("n0", 5)
+
+
+def test_a_card_keeps_one_line_on_the_page_while_an_exporter_fills_in(tmp_path):
+    rows = gpu(index=5, power_w=[300] * 3)
+    rows += gpu(source=EXPORTER, via="dcgm", host="a-pod", power_w=[70] * 9)
+    with open_run(write_run(tmp_path / "run", gpu=rows)) as run:
+        (line,) = build_page(run).power.lines
+    assert (line.host, line.device, len(line.points)) == ("n0", "5", 9)
+
+
+def test_energy_from_a_counter_that_is_seldom_refreshed_has_a_note(tmp_path):
+    found = card(tmp_path, gpu(via="dcgm", energy_j=[1000] * 3 + [10_000] * 3))
+    assert found.notes == ["energy_j is rough: its counter took 2 values in 6 samples"]
+
+
+@pytest.mark.parametrize(("host", "cards"), [("n0", 2), ("n1", 4)])
+def test_amd_cards_with_no_id_in_common_count_once_in_the_total(tmp_path, host, cards):
+    rows = []
+    for n in range(2):
+        same = {"index": n, "power_w": [100] * 3}
+        rows += gpu(via="amdgpu", uuid=f"0000:0{n}:00.0", **same)
+        rows += gpu(via="amd_dme", uuid=f"{host}:{n}", host=host, source=EXPORTER, **same)
+    report = report_of(tmp_path, gpu=rows)
+    total = report.gpu_total
+    assert (total.cards, total.mean_power_w, total.energy_j) == (cards, 100 * cards, 200 * cards)
+    assert [found.via for found in report.gpus if found.notes] == [["amd_dme"]] * (4 - cards)
+
+
+def test_all_prints_every_statistic_of_cards_and_partitions(tmp_path, cli):
+    rows = gpu(power_w=[10, 30, 80]) + gpu(partition="3", util_pct=[1, 2, 6])
+    out = " ".join(cli("report", write_run(tmp_path / "run", gpu=rows), "--all")[1].split())
+    assert "GPU readings samples mean min p50 p99 max" in out
+    assert "n0:0 power 3 40.0 W 10.0 W 30.0 W 80.0 W 80.0 W n0:0/3 util 3 3.0% 1.0% 2.0%" in out
+
+
 def test_a_restarted_monitor_adds_to_the_first(tmp_path):
     rows = gpu(power_w=[100] * 3) + gpu(10, source=EXPORTER, power_w=[200] * 3)
     found = card(tmp_path, rows)
@@ -138,3 +183,8 @@ def test_a_nics_mean_is_over_time_without_its_gaps_or_a_second_monitor(tmp_path)
 
 def test_a_rate_above_the_links_speed_is_flagged(tmp_path):
     assert report_of(tmp_path, nic=[nic(0, None), nic(1, 3900)]).nics[0].above_link_speed
+
+
+def test_a_virtual_interface_may_be_faster_than_it_states(tmp_path):
+    rows = [nic(0, None, kind="virtual"), nic(1, 3900, kind="virtual")]
+    assert not report_of(tmp_path, nic=rows).nics[0].above_link_speed

@@ -12,12 +12,14 @@ from rankscope.analysis.scratch import Scratch
 _CARD = """CASE WHEN uuid NOT LIKE '%:%' THEN uuid
                 ELSE concat(host, '/', coalesce(uuid, index::TEXT)) END"""
 
-# Both tables have `series`, `device` and `tiebreak`, which orders the series of one device.
+# Both tables have `series` and `device`. `scraped` and `tiebreak` order the series of one device:
+# an exporter may repeat a value for 30 s, however often it is asked.
 _GPU = f"""
     SELECT hash(hash(source, via, {_CARD}, partition)) AS series, {_CARD} AS device,
         hash(partition, source, via) AS tiebreak, hash(source) AS source_key, partition, host,
         index, uuid, model, vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes,
-        power_w, energy_j, temperature_c, throttle, throttled_ns, ecc_errors, xid
+        power_w, energy_j, temperature_c, throttle, throttled_ns, ecc_errors, xid,
+        coalesce(via IN ('dcgm', 'amd_dme'), false) AS scraped
     FROM gpu WHERE time_ns IS NOT NULL
 """
 _NIC = """
@@ -25,7 +27,7 @@ _NIC = """
         hash(source) AS tiebreak, hash(source) AS source_key, NULL::TEXT AS partition, host,
         interface, kind, time_ns, rx_bytes_per_s, tx_bytes_per_s, link_bytes_per_s,
         time_ns - lag(time_ns) OVER (PARTITION BY source, host, interface ORDER BY time_ns)
-            AS interval_ns
+            AS interval_ns, false AS scraped
     FROM nic WHERE time_ns IS NOT NULL
 """
 
@@ -58,8 +60,8 @@ def once_sql(table: str, value: str, *, by_partition: bool = False, changes: boo
             SELECT series, hash({device}) AS shared, min(time_ns) AS since, max(time_ns) AS until,
                 row_number() OVER (
                     PARTITION BY {device}
-                    ORDER BY partition IS NULL DESC, count(*) DESC, tiebreak) AS preference
-            FROM valued GROUP BY series, device, partition, tiebreak),
+                    ORDER BY partition IS NULL DESC, scraped, count(*) DESC, tiebreak) AS preference
+            FROM valued GROUP BY series, device, partition, scraped, tiebreak),
         covered AS (
             SELECT worse.series AS covered_series, better.since, better.until
             FROM ranked AS worse JOIN ranked AS better

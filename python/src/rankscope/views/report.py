@@ -25,7 +25,7 @@ def print_report(out: Console, report: Report, *, show_all: bool = False) -> Non
     for line in lead:
         out.print(line)
 
-    sheets = report_sheets(report)
+    sheets = report_sheets(report, in_full=show_all)
     if not sheets:
         out.print()
         out.print(advice(report))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rankscope.analysis.passes import PassNode
 from rankscope.analysis.places import label
@@ -21,7 +21,7 @@ _SMALL_TREE = 16
 _NOTES = 3
 
 
-def report_sheets(report: Report) -> list[Sheet[Any]]:
+def report_sheets(report: Report, *, in_full: bool = False) -> list[Sheet[Any]]:
     """Those that have rows, in the order in which they are shown."""
     compile_ns = _total(compiled.time.total_ns for compiled in report.compiles)
     sheets = [
@@ -34,6 +34,7 @@ def report_sheets(report: Report) -> list[Sheet[Any]]:
         _waits(report),
         _counters(report),
         _gpus(report),
+        *([_gpu_readings(report)] if in_full else []),
         _nics(report),
     ]
     return [sheet for sheet in sheets if sheet.items]
@@ -241,6 +242,12 @@ def _few(notes: list[str]) -> list[str]:
     return notes[:_NOTES] + more
 
 
+class _GpuReading(NamedTuple):
+    name: str
+    readings: Readings
+    show: Callable[[float], str]
+
+
 def _gpus(report: Report) -> Sheet[GpuSummary]:
     def name(gpu: GpuSummary) -> str:
         return gpu_name(gpu.host, gpu.index, gpu.uuid)
@@ -279,6 +286,37 @@ def _gpus(report: Report) -> Sheet[GpuSummary]:
         report.gpus,
         choose=most_troubled,
         notes=[legend, *_few([f"{name(g)}: {note}" for g in report.gpus for note in g.notes])],
+    )
+
+
+def _gpu_readings(report: Report) -> Sheet[_GpuReading]:
+    """Every statistic of each card and each partition."""
+    items = []
+    for gpu in report.gpus:
+        card = gpu_name(gpu.host, gpu.index, gpu.uuid)
+        found: list[tuple[str, Readings | None, Callable[[float], str]]] = [
+            (f"{card} util", gpu.util_pct, "{:.1f}%".format),
+            (f"{card} memory", gpu.memory_used_bytes, format_bytes),
+            (f"{card} power", gpu.power_w, "{:.1f} W".format),
+            (f"{card} temp", gpu.temperature_c, "{:.1f} C".format),
+        ]
+        for part in gpu.partitions:
+            found += [
+                (f"{card}/{part.partition} util", part.util_pct, "{:.1f}%".format),
+                (f"{card}/{part.partition} memory", part.memory_used_bytes, format_bytes),
+            ]
+        items += [_GpuReading(name, readings, show) for name, readings, show in found if readings]
+
+    def statistic(name: str) -> Column[_GpuReading]:
+        return Column(name, lambda item: item.show(getattr(item.readings, name)))
+
+    return Sheet(
+        [
+            Column("GPU readings", lambda item: item.name),
+            Column("samples", lambda item: format_count(item.readings.samples), optional=1),
+            *map(statistic, ("mean", "min", "p50", "p99", "max")),
+        ],
+        items,
     )
 
 

@@ -39,8 +39,10 @@ class Trend:
 
 def gpu_power(run: Run, gpu: str, period: tuple[int, int], uuids: Collection[str]) -> Trend | None:
     """The cards in `uuids` keep a line of their own, however many there are in all."""
-    rows = f"""SELECT *, coalesce(index::TEXT, uuid) AS label, uuid AS wanted
-               FROM ({once_sql(gpu, POWER_SQL)})"""
+    rows = f"""SELECT device, time_ns, value, uuid AS wanted, first_value(host) OVER card AS host,
+                   first_value(coalesce(index::TEXT, uuid)) OVER card AS label
+               FROM ({once_sql(gpu, POWER_SQL)})
+               WINDOW card AS (PARTITION BY device ORDER BY scraped, host, index)"""
     return _trend(run, rows, period, uuids, 2 * _LINES)
 
 

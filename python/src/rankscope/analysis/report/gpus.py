@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,7 +14,10 @@ from rankscope.store.run import Run
 
 # A field that is absent for this many of its usual intervals has stopped.
 _GAP_INTERVALS = 5
+# With fewer changes than this, one refresh more or less is over a tenth of a counter's rise.
+_FEW_CHANGES = 10
 _WATCHED = ("util_pct", "memory_used_bytes", "power_w", "energy_j", "temperature_c")
+_REPEAT = "left out of the total: it is one of the monitor's cards, under the exporter's id"
 
 # A counter that fell was reset, and has counted from zero since. A slight fall is only a glitch.
 _RISE = """CASE WHEN value >= previous THEN value - previous
@@ -59,7 +62,7 @@ class GpuSummary:
 
 @dataclass(frozen=True)
 class GpuTotal:
-    """Sums over the cards that have the reading."""
+    """Sums over the cards that have the reading, but for those known to be listed twice."""
 
     cards: int
     cards_with_power: int
@@ -85,6 +88,8 @@ def summarise_gpus(run: Run, gpu: str, calls: str, spans: str) -> list[GpuSummar
     if len(throttled) < len(cards):
         sampled = _integral(run, gpu, "(throttle <> 'none')::INT", "previous")
     notes = _notes(run, gpu)
+    for card in _repeats([card for card in cards if card["device"] in power]):
+        notes[card["device"]].append(_REPEAT)
 
     summaries = []
     for card in cards:
@@ -128,9 +133,21 @@ def total_of(gpus: list[GpuSummary]) -> GpuTotal:
     def total(values: list[float]) -> float | None:
         return round(math.fsum(values), 3) if values else None
 
+    gpus = [gpu for gpu in gpus if _REPEAT not in gpu.notes]
     power = [gpu.power_w.mean for gpu in gpus if gpu.power_w]
     energy = [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]
     return GpuTotal(len(gpus), len(power), total(power), total(energy))
+
+
+def _repeats(cards: list[Row]) -> list[Row]:
+    """The AMD exporter's cards on hosts where the monitor has as many that the exporter lacks.
+
+    sysfs lists every card of a host, so these are the same cards, though not which is which.
+    """
+    monitored = Counter(card["host"] for card in cards if card["via"] == ["amdgpu"])
+    scraped = [card for card in cards if card["via"] == ["amd_dme"]]
+    counts = Counter(card["host"] for card in scraped)
+    return [card for card in scraped if counts[card["host"]] <= monitored[card["host"]]]
 
 
 def _distinct(column: str, condition: str = "true") -> str:
@@ -139,16 +156,21 @@ def _distinct(column: str, condition: str = "true") -> str:
 
 
 def _cards(run: Run, gpu: str) -> list[Row]:
+    # An exporter may number the cards otherwise, and name its container as their host.
+    host, index, model = (
+        f"coalesce(min({column}) FILTER (NOT scraped), min({column})) AS {column}"
+        for column in ("host", "index", "model")
+    )
     return records(
         run,
         f"""
-        SELECT device, min(host) AS host, min(index) AS index, min(uuid) AS uuid,
-            min(vendor) AS vendor, min(model) AS model, {_distinct("via")} AS via,
+        SELECT device, {host}, {index}, min(uuid) AS uuid,
+            min(vendor) AS vendor, {model}, {_distinct("via")} AS via,
             max(memory_total_bytes) FILTER (partition IS NULL) AS memory_total_bytes,
             {_distinct("throttle", "throttle <> 'none'")} AS throttle_reasons,
             {_distinct("xid", "xid <> 0")} AS xid_codes, {_distinct("partition")} AS partitions
         FROM (SELECT DISTINCT device, host, index, uuid, vendor, model, via, memory_total_bytes,
-                  throttle, xid, partition FROM {gpu})
+                  throttle, xid, partition, scraped FROM {gpu})
         GROUP BY device ORDER BY host, index, device
         """,
     )
@@ -217,6 +239,7 @@ def _notes(run: Run, gpu: str) -> dict[str, list[str]]:
         run,
         f"""
         SELECT device, max(time_ns) AS until, max(power_w) = 0 AS no_power, {last},
+            count(energy_j) AS energies, count(DISTINCT energy_j) - 1 AS energy_changes,
             (max(time_ns) - min(time_ns)) * count(DISTINCT series) / count(*) AS interval_ns
         FROM {gpu} GROUP BY device
         """,
@@ -225,6 +248,11 @@ def _notes(run: Run, gpu: str) -> dict[str, list[str]]:
     for row in rows:
         if row["no_power"]:
             notes[row["device"]].append("power_w is always 0: the sensor is taken as unsupported")
+        if 0 < row["energy_changes"] < min(_FEW_CHANGES, row["energies"] // 2):
+            notes[row["device"]].append(
+                f"energy_j is rough: its counter took {row['energy_changes'] + 1} values"
+                f" in {row['energies']:,} samples"
+            )
         for field in _WATCHED:
             absent_ns = row["until"] - (row[f"last_{field}"] or row["until"])
             if absent_ns > _GAP_INTERVALS * row["interval_ns"]:

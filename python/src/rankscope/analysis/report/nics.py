@@ -10,7 +10,8 @@ from rankscope.analysis.stats import exact_sum_sql
 from rankscope.store.run import Run
 
 # Counters and the clock are not read at one instant, so a full link may read a little over.
-_ABOVE_LINK = 1.05
+# As in src/monitor/nic_source.cc. The speed that a veth or a bridge states limits nothing.
+_ABOVE_LINK = 1.1
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ def summarise_nics(run: Run, nic: str) -> list[NicSummary]:
         SELECT host, interface, min(kind) AS kind, count(*) AS samples,
             max(link_bytes_per_s) AS link_bytes_per_s, {rates("rx")}, {rates("tx")},
             coalesce(bool_or(greatest(rx_bytes_per_s, tx_bytes_per_s)
-                > {_ABOVE_LINK} * nullif(link_bytes_per_s, 0)), false) AS above_link_speed
+                > {_ABOVE_LINK} * nullif(link_bytes_per_s, 0))
+                FILTER (coalesce(kind, '') NOT IN ('virtual', 'loopback')), false)
+                AS above_link_speed
         FROM ({once_sql(nic, "1")}) GROUP BY host, interface ORDER BY host, interface
         """,
     )
