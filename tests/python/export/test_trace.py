@@ -227,3 +227,29 @@ def test_a_bad_target_is_named_and_nothing_is_overwritten(tmp_path, cli):
         code, _, err = cli("export", run, *flags)
         assert code == 2 and cause in err
     assert snapshot(run) == before
+
+
+def test_what_finished_after_the_last_heartbeat_is_one_slice(export):
+    opened = {"rank": 0, "start_ns": T0 + 5}
+    trace = export(
+        spans=[at(5, 70)],
+        collectives=[
+            {"rank": 0, "kind": "send", "enqueue_ns": T0 + 5, "start_ns": T0 + 9, "duration_ns": 60}
+        ],
+        pending=[
+            opened | {"what": "scope", "name": "stuck"},
+            opened | {"what": "scope", "name": "work"},
+            opened | {"what": "call", "kind": "send"},
+        ],
+        sources=[{"ranks": [0], "heartbeat_ns": T0 + 50, "state": "silent"}],
+    )
+    assert trace.pick("name", "cat") == [
+        ("send", "collectives"),
+        ("stuck", "pending"),
+        ("work", "spans"),
+    ]
+
+
+def test_a_uuid_selects_in_either_case(export):
+    op = "4a01ab5e-3c97-46ac-9adb-84daa456fcdf"
+    assert len(export("--op", op.upper(), spans=[at(0, 5, op=op), at(9, 5)]).slices) == 1

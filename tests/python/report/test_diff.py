@@ -189,3 +189,34 @@ def test_the_command_shows_the_spread_and_warns_of_dropped_rows(runs, cli):
     assert " ".join(out.split()).endswith("100 ms +-1% 200 ms +-2% 3/3 +100.0% slower")
     found = json.loads(cli("diff", *folders, "--json", "--fail-over", "10%")[1])
     assert found["gate"]["regressions"] == found["operations"]
+
+
+@pytest.mark.parametrize("how", ["failed", "hung"])
+def test_a_job_that_no_longer_finishes_does_not_pass_the_gate(runs, cli, how):
+    compiles = compiled(({}, [("route", MS)]))
+    opened = {"what": "operation", "name": "reshard", "op": "1", "start_ns": 1}
+    after = {
+        "failed": {"operations": [operation("1", MS, status="failed")]},
+        "hung": {"pending": [opened], "sources": [{"state": "silent"}]},
+    }[how]
+    code, out, err = cli(
+        "diff", *runs(timed(9, 9, 9) | compiles, after | compiles), "--fail-over", "10%"
+    )
+    assert code == 2 and "reshard failed or never finished in B" in err
+    assert "Run B has 1 operation that failed or never finished" in out
+
+
+def test_a_job_repeated_more_often_with_the_same_ids_is_no_slower(diff):
+    def repeated(times):
+        return {
+            "collectives": [
+                call(MS, rank, op=str(op), source=f"{time}-{rank}")
+                for time in range(times)
+                for op in range(3)
+                for rank in range(2)
+            ]
+        }
+
+    found = diff(repeated(3), repeated(6)).collectives
+    assert {change.finding for change in found} == {"same"}
+    assert (found[0].after.samples, found[0].after.value) == (18, 2 * MS)

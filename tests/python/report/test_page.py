@@ -188,3 +188,26 @@ def test_a_bond_is_not_drawn_beside_its_members(tmp_path):
     assert [line.device for line in page_of(write_run(tmp_path, nic=rows)).received.lines] == [
         "eth0"
     ]
+
+
+def test_what_finished_after_the_last_heartbeat_is_not_drawn_as_open(tmp_path):
+    pending = [{"rank": 0, "what": "scope", "name": "unpack", "op": "1", "start_ns": T0}]
+    sources = [{"ranks": [0], "heartbeat_ns": T0 + S, "state": "silent"}]
+    spans = [span("unpack", S + MS, op="1")]
+    run = write_run(tmp_path, pending=pending, spans=spans, sources=sources)
+    (lane,) = page_of(run).timeline.lanes
+    assert [(s.what, s.name) for s in lane.slices] == [("span", "unpack")]
+
+
+def test_a_culprit_with_no_rank_is_marked_in_the_timeline(tmp_path):
+    opened = {"op": "1", "thread": 1, "start_ns": T0, "progress_ns": T0}
+    pending = [
+        opened | {"what": "compile", "name": "planner", "depth": 0},
+        opened | {"what": "pass", "name": "route", "depth": 1},
+        opened | {"what": "wait", "name": "program", "rank": 0},
+    ]
+    heard = {"heartbeat_ns": T0 + 30 * S, "progress_ns": T0}
+    sources = [heard | {"role": "coordinator"}, heard | {"ranks": [0]}]
+    with live_run(tmp_path, pending=pending, sources=sources):
+        lanes = page_of(tmp_path).timeline.lanes
+    assert [(lane.rank, lane.culprit) for lane in lanes] == [(None, True), (0, False)]

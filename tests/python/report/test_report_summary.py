@@ -149,3 +149,16 @@ def test_several_folders_are_one_run(tmp_path):
     folders = [write_run(tmp_path / str(r), spans=[span("load", 10 + r, r)]) for r in (0, 1)]
     with open_run(*folders) as run:
         assert build_report(run).spans[0].time.total_ns == 21
+
+
+def test_an_operation_that_hangs_is_listed_once_and_has_no_time(tmp_path):
+    opened = {"what": "operation", "name": "reshard"}
+    (found,) = report_of(
+        tmp_path,
+        operations=[operation("1", 9 * MS)],
+        pending=[opened | {"op": "1", "start_ns": T0}, opened | {"op": "2", "start_ns": T0 + 1}],
+        spans=[span("step", 8 * MS, op="1"), span("step", MS, op="2")],
+        sources=[{"state": "silent"}],
+    ).operations
+    assert (found.count, found.unfinished) == (2, 1)
+    assert (found.execution.count, found.execution.p50_ns) == (1, 8 * MS)

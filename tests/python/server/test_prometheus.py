@@ -205,3 +205,10 @@ def test_a_real_prometheus_counts_a_real_jobs_calls(processes, program, out, tmp
         assert ask("rankscope_stalled") == ask("rankscope_dropped_rows_total") == [0]
         body = get(server.url, "/metrics", Authorization="Bearer s3cret").body
         promtool("check", "metrics", stdin=body)
+
+
+def test_bytes_that_were_never_given_are_not_zero(out):
+    rows = [{"name": "unknown"}, {"name": "empty", "bytes": 0}]
+    samples = Samples(metrics_of(write_run(out, operations=rows)))
+    assert samples.values("operation_bytes_total", name="unknown") == []
+    assert samples.values("operation_bytes_total", name="empty") == [0]

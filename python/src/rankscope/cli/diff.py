@@ -60,6 +60,10 @@ def diff(
         for line in gate_lines(judged):
             warn(line)
         raise typer.Exit(1)
+    if result.broken:
+        raise RankscopeError(
+            f"{result.broken[0]} failed or never finished in B, so --fail-over cannot compare it."
+        )
     if judged.undecided:
         first = judged.undecided[0]
         raise RankscopeError(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from rankscope.cli.options import Last, Runs
+from rankscope.cli.options import Last, Runs, parse_op
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import console, plural, safe, warn
 
@@ -29,7 +29,9 @@ def export(
         Path | None,
         typer.Option(metavar="FOLDER", help="Copy the run as Parquet, to a new or empty folder."),
     ] = None,
-    op: Annotated[str | None, typer.Option(metavar="ID", help="Only this operation.")] = None,
+    op: Annotated[
+        str | None, typer.Option(metavar="ID", parser=parse_op, help="Only this operation.")
+    ] = None,
     last: Last = None,
 ) -> None:
     """Write a run as a trace for Perfetto, or as Parquet for other engines.

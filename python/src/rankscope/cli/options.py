@@ -47,6 +47,11 @@ def parse_size(text: str) -> int:
     return _quantity(text, _BYTES, "a size such as 500MB, 2GB or 1GiB")
 
 
+def parse_op(text: str) -> str:
+    """As the `op` column spells it."""
+    return text.lower() if re.fullmatch("[0-9A-Fa-f-]{36}", text) else text
+
+
 def duration_option(flag: str, help: str, show_default: bool | str = False) -> Any:
     """For `Annotated[int, ...]`, in nanoseconds. A default may be nanoseconds or text."""
     return typer.Option(

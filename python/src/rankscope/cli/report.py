@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.options import Json, Last, Runs
+from rankscope.cli.options import Json, Last, Runs, parse_op
 from rankscope.errors import RankscopeError
 
 
@@ -15,7 +15,12 @@ def report(
     runs: Runs,
     op: Annotated[
         str | None,
-        typer.Option("--op", metavar="ID", help="One operation, from its passes to its steps."),
+        typer.Option(
+            "--op",
+            metavar="ID",
+            parser=parse_op,
+            help="One operation, from its passes to its steps.",
+        ),
     ] = None,
     last_ns: Last = None,
     as_json: Json = False,

@@ -51,7 +51,7 @@ def _share(part: int | None, whole: int | None) -> str:
 def _number(value: float | None, unit: str = "") -> str:
     if value is None or not math.isfinite(value):
         return UNKNOWN
-    return f"{value:,.0f}{unit}" if abs(value) >= 99.95 else f"{value:.3g}{unit}"
+    return f"{value:,.0f}{unit}" if 99.95 <= abs(value) < 1e19 else f"{value:.3g}{unit}"
 
 
 def _troubles(item: Any) -> str:

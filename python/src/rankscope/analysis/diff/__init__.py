@@ -20,7 +20,9 @@ from rankscope.analysis.diff.compare import (
 from rankscope.analysis.diff.hashes import Hashes, compare_hashes
 from rankscope.analysis.passes import place_paths
 from rankscope.analysis.places import placed_passes
+from rankscope.analysis.query import records
 from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.words import plural
 from rankscope.store.run import Run
 
 MIN_CHANGE_PCT = 5.0
@@ -37,6 +39,7 @@ class Diff:
     collectives: list[Change]
     hashes: Hashes
     warnings: list[str]
+    broken: list[str]  # Operations and compiles that ended well in A, and that B tried in vain.
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,21 @@ def diff_runs(before: Run, after: Run, min_change_pct: float = MIN_CHANGE_PCT) -
         )
         hashes = compare_hashes(runs, (old, new), paths)
     warnings = [text for name, run in zip("AB", runs, strict=True) for text in _warnings(name, run)]
-    return Diff(operations, compiles, passes, compare_collectives(runs, least), hashes, warnings)
+    failures = [_failures(run) for run in runs]
+    for side, found in zip("AB", failures, strict=True):
+        warnings += [
+            f"Run {side} has {plural(count, noun)} that failed or never finished, left out here."
+            for noun, names in found.items()
+            if (count := sum(names.values()))
+        ]
+    broken = [
+        change.name
+        for noun, changes in (("operation", operations), ("compile", compiles))
+        for change in changes
+        if change.finding == "removed" and change.name in failures[1][noun]
+    ]
+    collectives = compare_collectives(runs, least)
+    return Diff(operations, compiles, passes, collectives, hashes, warnings, broken)
 
 
 def gate(diff: Diff, limit_pct: float) -> Gate:
@@ -109,6 +126,26 @@ def _passes(run: Run, placed: str, paths: Mapping[int, str]) -> Measured:
             WHERE {OK_SQL}""",
     )
     return {paths[place]: strata for place, strata in by_place.items()}
+
+
+def _failures(run: Run) -> dict[str, dict[str, int]]:
+    """How many operations and compiles of each name did not end well, or are still open."""
+    return {
+        noun: {
+            row["name"]: row["count"]
+            for row in records(
+                run,
+                f"""SELECT coalesce(name, '') AS name, count(*) AS count FROM (
+                        SELECT name FROM {noun}s WHERE NOT {OK_SQL}
+                        UNION ALL
+                        SELECT name FROM pending ANTI JOIN {noun}s USING (source, start_ns)
+                        WHERE what = '{noun}'
+                            AND source IN (SELECT source FROM sources WHERE state <> 'closed'))
+                    GROUP BY 1""",
+            )
+        }
+        for noun in ("operation", "compile")
+    }
 
 
 def _warnings(name: str, run: Run) -> list[str]:

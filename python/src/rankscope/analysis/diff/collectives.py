@@ -30,8 +30,20 @@ _TOTALS: dict[Metric, str] = {
 _CALLS = f"""
     SELECT concat_ws(': ', origin, kind) AS key, bytes, duration_ns,
         hash(hash(comm_size, {size_class_sql("bytes")})) AS stratum,
-        CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key
+        CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key, hash(source) AS source_key, rank
     FROM collectives WHERE {OK_SQL}
+"""
+
+# A job that is run again into one folder may use its ids again. A rank's nth process to use an id
+# belongs to the nth operation of that id.
+_NUMBERED = """
+    SELECT calls.*, nth FROM {calls} AS calls LEFT JOIN (
+        SELECT op_key, source_key, rank, if(rank IS NULL, 1, row_number() OVER (
+            PARTITION BY op_key, rank, role ORDER BY attempt, started_ns, source)) AS nth
+        FROM (SELECT DISTINCT op_key, source_key, rank FROM {calls} WHERE op_key IS NOT NULL)
+        JOIN sources ON source_key = hash(source)) AS uses
+    ON calls.op_key = uses.op_key AND calls.source_key = uses.source_key
+        AND calls.rank IS NOT DISTINCT FROM uses.rank
 """
 
 
@@ -70,19 +82,21 @@ def compare_collectives(runs: tuple[Run, Run], min_change: float) -> list[Change
 
 def _side(run: Run) -> _Side:
     with Scratch(run) as scratch:
-        calls = scratch.table(_CALLS)
+        with Scratch(run) as briefly:
+            calls = scratch.table(_NUMBERED.format(calls=briefly.table(_CALLS)))
         measured: dict[tuple[Metric, str], Measured] = {
             (metric, per): measure(
                 run, f"SELECT key, 0 AS stratum, {total} AS value FROM {calls} GROUP BY {group}"
             )
             for metric, total in _TOTALS.items()
-            for per, group in (("operation", "key, op_key"), ("run", "key"))
+            for per, group in (("operation", "key, op_key, nth"), ("run", "key"))
         }
         each = f"SELECT key, stratum, duration_ns AS value FROM {calls}"
         measured["time_ns", "call"] = measure(run, each)
         rows = records(
             run,
-            f"""SELECT key, if(count(op_key) = count(*), count(DISTINCT op_key), 0) AS operations
+            f"""SELECT key,
+                    if(count(op_key) = count(*), count(DISTINCT (op_key, nth)), 0) AS operations
                 FROM {calls} GROUP BY key""",
         )
     total_ns = sum(strata[0].median for strata in measured["time_ns", "run"].values())

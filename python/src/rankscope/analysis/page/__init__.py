@@ -40,7 +40,7 @@ def build_page(run: Run, op: str | None = None) -> Page:
             name,
             report,
             waiting_map(run, loaded.calls, period, report.why),
-            None if op is None else timeline(run, op, culprits),
+            None if op is None else timeline(run, op, report.why.culprits),
             gpu_power(run, loaded.gpu, period, uuids),
             nic_rate(run, loaded.nic, "rx", period, hosts),
             nic_rate(run, loaded.nic, "tx", period, hosts),

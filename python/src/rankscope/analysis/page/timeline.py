@@ -11,6 +11,7 @@ import pyarrow as pa
 from rankscope.analysis.alignment import shifts
 from rankscope.analysis.query import Row, records
 from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.store.run import Run
 
 _LANES = 16
@@ -18,19 +19,29 @@ _BUCKETS = 400  # Slices that begin within one of these are drawn as one.
 _LEVELS = 3
 
 # Every slice of the operation's latest attempt. `level` orders them from the outside in.
+# Rows go on arriving after the last heartbeat, so some of what it calls open has a row by now.
 _SLICES = f"""
-    WITH own AS (
-        SELECT source, rank, 'span' AS what, name, depth, timer, step, start_ns, duration_ns, op
+    WITH finished AS MATERIALIZED (FROM (
+        SELECT source, rank, 'span' AS what, name, depth, timer, step, start_ns, duration_ns, op,
+            start_ns AS opened_ns
         FROM spans
-        UNION ALL SELECT source, rank, 'call', kind, 0, timer, step, start_ns, duration_ns, op
+        UNION ALL SELECT source, rank, 'call', kind, 0, timer, step, start_ns, duration_ns, op,
+            coalesce(enqueue_ns, start_ns)
         FROM collectives
-        UNION ALL SELECT source, rank, 'compile', name, 0, NULL, NULL, start_ns, duration_ns, op
+        UNION ALL SELECT source, rank, 'compile', name, 0, NULL, NULL, start_ns, duration_ns, op,
+            start_ns
         FROM compiles
-        UNION ALL SELECT source, rank, 'pass', name, 0, NULL, NULL, start_ns, duration_ns, op
-        FROM passes WHERE parent IS NULL AND runs = 1
-        UNION ALL SELECT source, rank, 'open', coalesce(name, pending.kind), depth, NULL, step,
+        UNION ALL SELECT source, rank, 'pass', name, 0, NULL, NULL, start_ns, duration_ns, op,
+            start_ns
+        FROM passes WHERE parent IS NULL AND runs = 1) WHERE op = $op AND duration_ns IS NOT NULL),
+    own AS (
+        SELECT * EXCLUDE (opened_ns) FROM finished
+        UNION ALL SELECT source, rank, 'open', coalesce(name, p.kind), depth, NULL, step,
             start_ns, heartbeat_ns - start_ns, op
-        FROM pending JOIN sources USING (source) WHERE what <> 'operation')
+        FROM pending AS p JOIN sources USING (source)
+        WHERE what <> 'operation' AND NOT EXISTS (
+            FROM finished AS f WHERE f.source = p.source AND f.opened_ns = p.start_ns
+                AND f.name IN (p.name, p.kind, 'group')))
     SELECT source, rank, host, role, what, name, step, start_ns, duration_ns,
         coalesce(timer = 'cuda_event', false) AS on_gpu,
         least(coalesce(depth, 0) - min(coalesce(depth, 0)) OVER (PARTITION BY source, rank, what),
@@ -56,6 +67,7 @@ class Slice:
 class Lane:
     rank: int | None
     role: str | None
+    culprit: bool
     slices: list[Slice]  # Each before those inside it.
 
 
@@ -68,7 +80,7 @@ class Timeline:
     bound_ns: int | None  # How far any host may be misplaced. None if a clock was never measured.
 
 
-def timeline(run: Run, op: str, culprits: Collection[int]) -> Timeline | None:
+def timeline(run: Run, op: str, culprits: Collection[Party]) -> Timeline | None:
     with Scratch(run) as scratch:
         slices = scratch.table(_SLICES, {"op": op})
         lanes = records(
@@ -80,7 +92,11 @@ def timeline(run: Run, op: str, culprits: Collection[int]) -> Timeline | None:
         )
         if not lanes:
             return None
-        shown = _choose(lanes, culprits)
+        ranks, rankless = ranks_of(culprits), {p.source for p in culprits if p.rank is None}
+        for lane in lanes:
+            by_source = lane["rank"] is None and lane["source"] in rankless
+            lane["culprit"] = by_source or lane["rank"] in ranks
+        shown = _choose(lanes)
         shift = shifts(run, min(r["since"] for r in shown), max(r["until"] for r in shown))
         offsets = [shift[lane["source"]].offset_ns for lane in shown]
         since = min(lane["since"] - ns for lane, ns in zip(shown, offsets, strict=True))
@@ -110,24 +126,27 @@ def timeline(run: Run, op: str, culprits: Collection[int]) -> Timeline | None:
     bounds = [shift[lane["source"]].bound_ns for lane in shown]
     return Timeline(
         op,
-        [Lane(lane["rank"], lane["role"], by_lane[index]) for index, lane in enumerate(shown)],
+        [
+            Lane(lane["rank"], lane["role"], lane["culprit"], by_lane[index])
+            for index, lane in enumerate(shown)
+        ],
         len(lanes),
         len({lane["host"] for lane in shown}),
         None if None in bounds else max(bound or 0 for bound in bounds),
     )
 
 
-def _choose(lanes: list[Row], culprits: Collection[int]) -> list[Row]:
+def _choose(lanes: list[Row]) -> list[Row]:
     """Culprits, coordinators and those least in calls, then an even sample of the rest."""
     if len(lanes) <= _LANES:
         return lanes
 
     def interest(index: int) -> tuple[bool, bool, int]:
         lane = lanes[index]
-        return lane["rank"] not in culprits, lane["rank"] is not None, lane["calls_ns"]
+        return not lane["culprit"], lane["rank"] is not None, lane["calls_ns"]
 
     ranked = sorted(range(len(lanes)), key=interest)
-    first = min(len(culprits) + 3, _LANES - 4)
+    first = min(sum(lane["culprit"] for lane in lanes) + 3, _LANES - 4)
     rest, room = sorted(ranked[first:]), _LANES - first
     sample = [rest[index * (len(rest) - 1) // (room - 1)] for index in range(room)]
     return [lanes[index] for index in sorted(ranked[:first] + sample)]

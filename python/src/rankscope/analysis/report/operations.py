@@ -25,13 +25,21 @@ class OperationSummary:
 
 
 def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSummary]:
-    """Longest total time first."""
-    if not run.row_count("operations"):
+    """Longest total time first. One that is still open counts as unfinished."""
+    if not run.row_count("operations") and not run.row_count("pending"):
         return []
     rows = records(
         run,
         f"""
         WITH attempts AS (SELECT hash(source) AS source_key, attempt FROM sources),
+        ended AS MATERIALIZED (
+            SELECT source, op, name, start_ns, duration_ns, bytes, status FROM operations),
+        own AS (
+            FROM ended UNION ALL BY NAME
+            SELECT source, op, name, 'unfinished' AS status
+            FROM pending ANTI JOIN ended USING (source, start_ns)
+            WHERE what = 'operation'
+                AND source IN (SELECT source FROM sources WHERE state <> 'closed')),
         work AS (
             SELECT op_key, source_key, rank, start_ns, duration_ns FROM {calls}
             UNION ALL
@@ -53,10 +61,11 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
             sum(bytes) AS total_bytes, count(*) FILTER ({FAILED_SQL}) AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished,
             arg_max(own.op, (coalesce(duration_ns, -1), own.op)) AS slowest_op
-        FROM operations AS own
+        FROM own
         LEFT JOIN sources USING (source)
         LEFT JOIN compiled ON compiled.op = own.op AND compiled.attempt = sources.attempt
         LEFT JOIN executed ON executed.op_key = hash(own.op) AND executed.attempt = sources.attempt
+            AND status IS DISTINCT FROM 'unfinished'
         GROUP BY name ORDER BY sum(duration_ns) DESC NULLS LAST, name
         """,
     )

@@ -155,7 +155,11 @@ def _histograms(totals: Totals) -> Iterator[Metric]:
                 f"{timed.noun}_bytes_total",
                 f"Bytes in {table}.csv.",
                 timed.labels,
-                zip(found.slots, found.bytes.tolist(), strict=False),
+                (
+                    (labels, float(found.bytes[at]))
+                    for labels, at in found.slots.items()
+                    if found.sized[at]
+                ),
             )
 
 

@@ -53,6 +53,7 @@ class Histogram:
         self.counts = np.zeros((capacity, len(BOUNDS_NS) + 1), np.int64)  # Not cumulative.
         self.total_ns = np.zeros(capacity)
         self.bytes = np.zeros(capacity)
+        self.sized = np.zeros(capacity, np.bool_)  # Whether any row has had a size.
         self.failures = np.zeros(capacity, np.int64)
 
 
@@ -77,6 +78,9 @@ class Histograms:
         if timed.has_bytes:
             sizes = np.maximum(rows.column("bytes").fill_null(0).to_numpy(), 0)
             totals.bytes += np.bincount(slot, sizes, capacity)
+            totals.sized[slot[rows.column("bytes").is_valid().to_numpy(zero_copy_only=False)]] = (
+                True
+            )
 
         durations = rows.column("duration_ns")
         if durations.null_count:  # Unknown is not zero.

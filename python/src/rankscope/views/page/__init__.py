@@ -111,7 +111,7 @@ def _template() -> jinja2.Template:
 
 def _is_wide(table: Cells) -> bool:
     """Whether it needs more than half the page."""
-    return table.width > 88
+    return table.width > 78
 
 
 def _utc(time_ns: int | None) -> str:

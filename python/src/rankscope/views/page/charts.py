@@ -36,7 +36,7 @@ def chart_data(page: Page) -> dict[str, Chart]:
     if page.waiting:
         charts["waiting"] = shared | _waiting(page.waiting, zero, culprits)
     if page.timeline:
-        charts["timeline"] = _timeline(page.timeline, culprits)
+        charts["timeline"] = _timeline(page.timeline)
     if any(node.time.total_ns for node in report.pass_tree):
         charts["flame"] = _flame(report)
     if lines := _bandwidth(report.collectives):
@@ -75,7 +75,7 @@ def _waiting(waiting: WaitingMap, zero: int, culprits: Collection[int]) -> Chart
     }
 
 
-def _timeline(timeline: Timeline, culprits: Collection[int]) -> Chart:
+def _timeline(timeline: Timeline) -> Chart:
     names: dict[str | None, int] = {}
 
     def lane_data(lane: Lane) -> Chart:
@@ -92,7 +92,7 @@ def _timeline(timeline: Timeline, culprits: Collection[int]) -> Chart:
             for s in lane.slices
         ]
         name = _text(lane.role) if lane.rank is None else f"rank {lane.rank}"
-        return {"label": name, "culprit": lane.rank in culprits, "slices": slices}
+        return {"label": name, "culprit": lane.culprit, "slices": slices}
 
     lanes = [lane_data(lane) for lane in timeline.lanes]
     return {"lanes": lanes, "names": [_text(name) for name in names]}

@@ -28,10 +28,11 @@ def _slices(table: str, track: str, name: str, depth: str = "0", start: str = "s
         if table == "pending"
         else ("duration_ns, coalesce(status = 'unfinished', false)")
     )
+    opened = "coalesce(enqueue_ns, start_ns)" if table == "collectives" else "start_ns"
     return f"""
         SELECT source, rank, op, '{table}' AS category, {track} AS track,
             coalesce({name}, '(no name)') AS name, {depth} AS depth, {start} AS start_ns,
-            {ended} AS is_open, substr({arguments}, 2) AS arguments
+            {opened} AS opened_ns, {ended} AS is_open, substr({arguments}, 2) AS arguments
         FROM {table} WHERE ($op::VARCHAR IS NULL OR op = $op)"""
 
 
@@ -62,6 +63,13 @@ SLICES = "CREATE OR REPLACE TABLE trace_slices AS " + " UNION ALL ".join(
         + _STILL_OPEN,
     )
 )
+
+# Rows go on arriving after the last heartbeat, so some of what it calls open has a row by now.
+FORGET_FINISHED = """
+DELETE FROM trace_slices p USING trace_slices f
+WHERE p.category = 'pending' AND f.category <> 'pending' AND p.source = f.source
+    AND p.opened_ns = f.opened_ns AND f.name IN (p.name, 'group')
+"""
 
 _GPU = "concat_ws(' ', 'GPU', coalesce(\"index\"::VARCHAR, uuid), \"partition\")"
 _GPU_FIELDS = "util_pct, memory_used_bytes, power_w, temperature_c, sm_clock_mhz"

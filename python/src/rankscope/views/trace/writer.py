@@ -43,6 +43,7 @@ class Trace:
     def __init__(self, run: Run, op: str | None = None) -> None:
         self._run = run
         run.sql(events.SLICES, {"op": op})
+        run.sql(events.FORGET_FINISHED)
         extent = run.sql(events.SLICE_EXTENT).to_pylist()[0]
         if op is not None and not extent["rows"]:
             raise RankscopeError(f"No row has the op {op!r}; `rankscope report` lists operations.")
