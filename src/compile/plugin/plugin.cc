@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <string>
 
 #include "rankscope/config.h"
@@ -18,8 +19,8 @@
 namespace rankscope {
 namespace {
 
-/// A compile publishes all its rows at once, about 110 KiB for -O2. The rest is for the begins and
-/// ends of passes, some 4 MiB a second, while an overloaded build keeps the shipper from its core.
+/// A compile publishes all its rows at once, about 110 KiB for -O2. The begins and ends of passes
+/// take some 4 MiB a second, and heartbeats miss those that find the ring half full.
 constexpr std::size_t kRingBytes = std::size_t{4} << 20;
 
 /// With a spool nothing is lost by leaving early, so a build need not wait long for a stuck
@@ -63,11 +64,22 @@ bool HostMatches() {
   return false;
 }
 
+/// A build that passes its flags twice registers the plugin twice in a row, with the same
+/// callbacks. They own the note of that, since later callbacks may have the same address.
+bool FirstTime(llvm::PassInstrumentationCallbacks& callbacks) {
+  thread_local std::weak_ptr<const void*> latest;
+  if (const auto seen = latest.lock(); seen && *seen == &callbacks) return false;
+  const auto note = std::make_shared<const void*>(&callbacks);
+  latest = note;
+  callbacks.registerAnalysesClearedCallback([note](llvm::StringRef) {});
+  return true;
+}
+
 void Register(llvm::PassBuilder& builder) {
   static const bool matches = HostMatches();
   if (!matches) return;
   llvm::PassInstrumentationCallbacks* callbacks = builder.getPassInstrumentationCallbacks();
-  if (callbacks != nullptr && recorder->active()) Instrument(*callbacks);
+  if (callbacks != nullptr && recorder->active() && FirstTime(*callbacks)) Instrument(*callbacks);
 }
 
 }  // namespace

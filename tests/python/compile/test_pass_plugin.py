@@ -136,6 +136,39 @@ def test_opt_reports_the_pipeline_that_it_was_given(build_dir, plugin, tmp_path)
     ]
 
 
+def test_a_plugin_given_twice_counts_each_compile_once(clang, small, tmp_path):
+    rankscope("run", "--out", "run", "--", *clang, clang[-1], "-c", small, cwd=tmp_path)
+    with open_run(tmp_path / "run") as run:
+        assert run.table("compiles")["name"].to_pylist() == [str(small)]
+
+
+def test_each_module_of_a_link_is_a_compile(build_dir, clang, plugin, tmp_path):
+    names = [f"unit_{number}.c" for number in range(3)]
+    for number, name in enumerate(names):
+        (tmp_path / name).write_text(SMALL.replace("NUMBER", str(number)))
+    execute(*clang[:-1], "-flto=thin", "-c", *names, cwd=tmp_path)
+    link = [llvm.llvm_tool(build_dir, "llvm-lto2"), "run", f"--load-pass-plugin={plugin}"]
+    link += ["--thinlto-threads=1", "-o", "linked"]
+    for number in range(3):
+        link += [f"unit_{number}.o", f"-r=unit_{number}.o,sum_{number},px"]
+    rankscope("run", "--out", "run", "--", *link, cwd=tmp_path)
+
+    assert_nothing_lost(tmp_path / "run", 1)
+    with open_run(tmp_path / "run") as run:
+        compiles = run.table("compiles")["name"].to_pylist()
+    assert sorted(name for name in compiles if name.endswith(".c")) == names
+
+
+def test_the_installed_plugin_works_wherever_its_prefix_is_moved(build_dir, clang, small, tmp_path):
+    execute("cmake", "--install", build_dir, "--prefix", tmp_path / "prefix")
+    prefix = (tmp_path / "prefix").rename(tmp_path / "moved")
+    (installed,) = prefix.rglob("rankscope_llvm_plugin.so")
+    assert f"{installed.parent}/librankscope" in execute("ldd", installed).stdout
+    command = [*clang[:-1], f"-fpass-plugin={installed}", "-c", small]
+    rankscope("run", "--out", "run", "--", *command, cwd=tmp_path)
+    assert_nothing_lost(tmp_path / "run", 1)
+
+
 def test_the_object_file_is_the_same_whatever_the_settings(clang, small, tmp_path):
     def build(command, **variables):
         done = execute(*command, "-c", small, cwd=tmp_path, **variables)
