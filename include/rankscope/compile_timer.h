@@ -105,9 +105,6 @@ class RANKSCOPE_API CompileTimer {
   }
   void EndPass(PassRun run, Status status = Status::kOk) noexcept;
 
-  /// Keeps a pass's turn in the order of the rows, in case it runs later. It adds no row.
-  void SkipPass(Name name, PassKind kind, std::uint64_t place) noexcept;
-
   /// The run may have ended, so that measuring the IR is not charged to it.
   void RecordIr(PassRun run, const IrChange& change) noexcept;
 
@@ -134,6 +131,9 @@ class RANKSCOPE_API CompileTimer {
 
   PassRun Begin(Name name, PassKind kind, std::uint64_t place, const PassRun* parent,
                 bool mark) noexcept;
+
+  /// Keeps a pass's turn in the order of the rows, in case it runs later. It adds no row.
+  void SkipPass(Name name, PassKind kind, std::uint64_t place) noexcept;
 
   State* state_;
 };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
@@ -87,7 +86,6 @@ class PassManager {
   }
 
   Name name() const noexcept { return name_; }
-  std::size_t size() const noexcept { return entries_.size(); }
 
  private:
   friend class detail::PassRunner<Ir>;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/nvtx.h"
 #include "core/publish.h"
 #include "core/ring_pool.h"
 
@@ -15,12 +16,17 @@ class OpenMark {
     if (detail::Recording()) ticket_ = BeginMark(Mark::kCompile, name);
   }
 
+  /// Passes take at most half of the ring. A burst of short runs would otherwise fill it just
+  /// before their compile's rows need it.
   void BeginPass(Name name, std::uint64_t ticks) noexcept {
     if (!detail::Recording()) return;
     Ring* ring = thread_state.ring;
-    if (ring->TryClaim(2)) {
+    if (HalfFree(*ring, ring->limit.load(std::memory_order_relaxed)) && ring->TryClaim(2)) {
       ticket_ = {ring, ring->Push(Slot(ticks, Record::kPass, name.id()))};
-    } else {
+      return;
+    }
+    ring = ClaimSlowly(0, 0);  // Renews the limit.
+    if (ring == nullptr || HalfFree(*ring, ring->Room()) || NvtxOn()) {
       ticket_ = BeginMark(Mark::kPass, name);
     }
   }
@@ -36,6 +42,10 @@ class OpenMark {
   }
 
  private:
+  static bool HalfFree(const Ring& ring, std::uint64_t room) noexcept {
+    return ring.claimed + ring.capacity() / 2 < room;
+  }
+
   detail::Ticket ticket_;
 };
 

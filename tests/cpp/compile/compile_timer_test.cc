@@ -259,13 +259,22 @@ TEST_F(CompileTimerTest, FinishEndsOpenPassesAndPublishesOnce) {
   EXPECT_EQ(recording.Rows("passes").size(), 1U);
 }
 
-TEST_F(CompileTimerTest, ASkippedPassKeepsItsTurnButHasNoRow) {
-  CompileTimer compile("mine");
-  compile.SkipPass("first", PassKind::kPass, 0);
-  compile.SkipPass("never", PassKind::kPass, 1);
-  compile.EndPass(compile.BeginPass("last", PassKind::kPass, 2));
-  compile.EndPass(compile.BeginPass("first", PassKind::kPass, 0));
-  EXPECT_EQ(Outline(compile.Finish().passes), (Lines{"first", "last"}));
+TEST_F(CompileTimerTest, ABurstOfRunsLeavesRoomForItsRows) {
+  Config config;
+  config.ring_bytes = std::size_t{16} << 10;
+  Recording recording(config);
+  const Name name = "cse";
+  for (std::size_t round = 1; round <= 10; ++round) {
+    CompileTimer compile("burst");
+    for (std::uint64_t run = 0; run < 5000; ++run) const auto pass = compile.Pass(name, run % 10);
+    compile.Finish();
+    ASSERT_EQ(recording.Rows("passes").size(), 10 * round);
+  }
+
+  CompileTimer later("later");
+  const auto pass = later.Pass("route");
+  EXPECT_EQ(recording.Rows("pending").size(), 2U);
+  EXPECT_EQ(recording.recorder.Stop().dropped, 0U);
 }
 
 TEST_F(CompileTimerTest, RunsPastTheDepthLimitAreCountedAndKeepTheirTime) {
