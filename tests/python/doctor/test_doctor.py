@@ -167,3 +167,11 @@ def test_the_driver_on_its_double(monkeypatch, build_dir):
     check = gpu.check_driver(PATIENT_S)
     assert check.state == "ok"
     assert "supports CUDA 1" in check.detail
+
+
+def test_a_library_that_cannot_be_loaded_is_not_called_absent(monkeypatch, tmp_path):
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        (tmp_path / name).touch()  # As a container image can leave them.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    for check in (gpu.check_driver(60), gpu.check_nvml(60)):
+        assert check.state == "problem" and str(tmp_path) in check.detail

@@ -16,6 +16,7 @@ from rankscope.launch.job import describe_exit
 _CUDA_STUB = 34
 _SICK = "Look for Xid errors in `dmesg`; the node may need a restart."
 _INSTALL = "If this host has NVIDIA GPUs, install their driver, or give the container the GPUs."
+_REINSTALL = "Install the driver's libraries again, or mend the container's copy of them."
 _NVML_ERRORS = {
     4: ("permission denied", "Give this user or container access to /dev/nvidia*."),
     9: ("the kernel driver is not loaded", _INSTALL),
@@ -28,6 +29,8 @@ def check_driver(timeout_s: float) -> Check:
     answer = _ask("driver", timeout_s)
     if "missing" in answer:
         return Check("driver", "absent", "no libcuda.so.1, so only the host is timed", _INSTALL)
+    if "unloadable" in answer:
+        return Check("driver", "problem", f"cannot be loaded: {answer['unloadable']}", _REINSTALL)
     if "failure" in answer:
         return Check("driver", "problem", f"libcuda.so.1 {answer['failure']}", _SICK)
     if answer["code"] == _CUDA_STUB:
@@ -46,6 +49,8 @@ def check_nvml(timeout_s: float) -> Check:
             detail = "no libnvidia-ml.so.1; the monitor falls back to nvidia-smi, which costs more"
             return Check("nvml", "warning", detail, "Put the driver's libraries on the path.")
         return Check("nvml", "absent", "no libnvidia-ml.so.1, so no NVIDIA readings", _INSTALL)
+    if "unloadable" in answer:
+        return Check("nvml", "problem", f"cannot be loaded: {answer['unloadable']}", _REINSTALL)
     if "failure" in answer:
         return Check("nvml", "problem", f"NVML {answer['failure']}", _SICK)
     codes = answer.get("device_codes", [])

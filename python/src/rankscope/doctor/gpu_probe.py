@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import re
 import sys
 
 _TEXT_BYTES = 96
@@ -40,7 +41,9 @@ if __name__ == "__main__":
     try:
         answer = {"driver": _driver, "nvml": _nvml}[sys.argv[1]]()
     except OSError as error:
-        answer = {"missing": str(error)}
+        # The loader names the file at fault, which may be one that the library needs.
+        absent = re.search(r"lib(cuda|nvidia-ml)\.so\.1: .*No such file", str(error))
+        answer = {"missing" if absent else "unloadable": str(error)}
     except AttributeError as error:
         answer = {"failure": f"lacks a function ({error})"}
     print(json.dumps(answer))
