@@ -2,16 +2,7 @@
 # Sourced by tests/run and tests/bench/run: the Debian packages that they need beyond the demo's.
 
 test_packages=(
-  chromium
-  clang
-  fonts-dejavu-core
-  git
-  iproute2
-  dpkg-dev
-  file
-  libgtest-dev
-  prometheus
-  pkg-config
+  'chromium?' clang dpkg-dev file fonts-dejavu-core git iproute2 libgtest-dev pkg-config prometheus
 )
 
 # What the benchmarks compare against.

@@ -37,7 +37,7 @@ class Pacer {
 
   static constexpr std::int64_t kShortestNs = 200'000;
   static constexpr std::int64_t kWaryNs = 2 * kMillisecondNs;
-  static constexpr std::int64_t kLongestNs = 100 * kMillisecondNs;
+  static constexpr std::int64_t kLongestNs = 64 * kMillisecondNs;
 
  private:
   std::int64_t started_ns_;

@@ -97,7 +97,8 @@ struct Ring {
   std::uint64_t mask = 0;
   std::uint64_t claimed = 0;
   /// A cached Room(). Zero sends the next claim down the slow path, which is how a new context, a
-  /// new Recorder and NVTX get attention without a test of their own on the fast path.
+  /// new Recorder, NVTX and a slow clock get attention without a test of their own on the fast
+  /// path.
   std::atomic<std::uint64_t> limit{0};
   std::atomic<std::uint64_t> head{0};
   const unsigned* uncaught = nullptr;  ///< The owner's count of uncaught exceptions.

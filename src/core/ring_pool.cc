@@ -14,6 +14,7 @@
 #include "core/nvtx.h"
 #include "core/publish.h"
 #include "core/switches.h"
+#include "core/ticks.h"
 
 // Part of the Itanium ABI. libstdc++ declares it, and libc++abi only defines it.
 #ifndef __GLIBCXX__
@@ -151,7 +152,7 @@ Ring* ClaimSlowly(std::uint64_t count, std::uint64_t rows) noexcept {
     ring->Push(Slot(0, Record::kContext, static_cast<std::uint32_t>(ThreadId())), context_slots);
     ring->context_epoch = current_epoch;
   }
-  ring->limit.store(NvtxOn() ? 0 : room, std::memory_order_relaxed);
+  ring->limit.store(NvtxOn() || !FastTicksWork() ? 0 : room, std::memory_order_relaxed);
   return ring;
 }
 
@@ -187,7 +188,7 @@ std::uint32_t RingCount() noexcept {
 Ring* RingAt(std::uint32_t index) noexcept { return rings[index].load(std::memory_order_acquire); }
 
 void PopulateIfBusy(Ring& ring, std::uint64_t head) noexcept {
-  if (ring.populated || head - ring.trimmed_at < ring.capacity() / 32) return;
+  if (ring.populated || head - ring.trimmed_at < ring.capacity() / 8) return;
   ring.populated = true;
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE. Kernels before 5.14 just refuse it.
   constexpr std::size_t kMostBytes = std::size_t{4} << 20;  // More would hold up the drain.

@@ -18,31 +18,41 @@ namespace {
 
 using detail::Ticket;
 
-/// Set in a ticket's owner, which may otherwise be null, when an NVTX range must be popped.
-constexpr std::uintptr_t kNvtxBit = 1;
+/// The shipper's core has the ring's lines from the last lap, so ask for them early.
+constexpr std::uint64_t kSlotsAhead = 64;
 
-[[gnu::always_inline]] inline Ticket PushBegin(Ring* ring, Record record, std::uint32_t value,
+// Either bit in a ticket's owner, which may otherwise be null, sends the end down its slow path.
+constexpr std::uintptr_t kPopNvtx = 1;
+constexpr std::uintptr_t kSlowClock = 2;
+
+[[gnu::always_inline]] inline Ticket PushBegin(Ring* ring, std::uint64_t ticks, Record record,
+                                               std::uint32_t value,
                                                std::uint64_t slots = 1) noexcept {
-  const std::uint64_t ticks = Ticks();
   return {ring, ring->Push(Slot(ticks, record, value, *ring->uncaught), slots)};
 }
 
-Ticket WithNvtx(Ticket ticket, std::string_view text) noexcept {
-  NvtxPushText(text.data());
-  ticket.owner = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(ticket.owner) | kNvtxBit);
-  return ticket;
+template <typename Label>
+Ticket Tagged(Ticket ticket, Label label) noexcept {
+  auto bits = reinterpret_cast<std::uintptr_t>(ticket.owner);
+  if (bits != 0 && !FastTicksWork()) bits |= kSlowClock;
+  if (NvtxOn()) {
+    NvtxPushText(label().data());
+    bits |= kPopNvtx;
+  }
+  return {reinterpret_cast<void*>(bits), ticket.position};
 }
 
 [[gnu::noinline]] Ticket BeginSlowly(Record record, std::uint32_t name) noexcept {
   Ring* ring = ClaimSlowly(2, record == Record::kScope ? 1 : 0);
-  const Ticket ticket = ring == nullptr ? Ticket() : PushBegin(ring, record, name);
-  return NvtxOn() ? WithNvtx(ticket, NameText(name)) : ticket;
+  return Tagged(ring == nullptr ? Ticket() : PushBegin(ring, Ticks(), record, name),
+                [name] { return NameText(name); });
 }
 
 [[gnu::always_inline]] inline Ticket Begin(Record record, std::uint32_t name) noexcept {
   Ring* ring = thread_state.ring;
   if (!ring->TryClaim(2)) return BeginSlowly(record, name);
-  return PushBegin(ring, record, name);
+  __builtin_prefetch(ring->At(ring->claimed + kSlotsAhead), /*for writing*/ 1);
+  return PushBegin(ring, FastTicks(), record, name);
 }
 
 [[gnu::noinline]] Ticket RegisterAndBegin(detail::Site& site) noexcept {
@@ -51,17 +61,16 @@ Ticket WithNvtx(Ticket ticket, std::string_view text) noexcept {
   return Begin(Record::kScope, name);
 }
 
-[[gnu::always_inline]] inline void PushEnd(Ring* ring, std::uint64_t begin,
+[[gnu::always_inline]] inline void PushEnd(Ring* ring, std::uint64_t ticks, std::uint64_t begin,
                                            Status status) noexcept {
-  const std::uint64_t ticks = Ticks();
   ring->Push(Slot(ticks, Record::kEnd, static_cast<std::uint32_t>(begin), *ring->uncaught, status));
 }
 
 [[gnu::noinline]] void EndSlowly(Ticket ticket, Status status) noexcept {
   const auto bits = reinterpret_cast<std::uintptr_t>(ticket.owner);
-  if ((bits & kNvtxBit) != 0) NvtxPop();
-  auto* origin = reinterpret_cast<Ring*>(bits & ~kNvtxBit);
-  if (origin == thread_state.ring) return PushEnd(origin, ticket.position, status);
+  if ((bits & kPopNvtx) != 0) NvtxPop();
+  auto* origin = reinterpret_cast<Ring*>(bits & ~(kPopNvtx | kSlowClock));
+  if (origin == thread_state.ring) return PushEnd(origin, Ticks(), ticket.position, status);
   if (origin == nullptr || origin->fork_generation != ForkGeneration()) return;
 
   // A coroutine or fibre has moved to another thread. Without room here the begin stays open, and
@@ -90,9 +99,9 @@ Ticket BeginCall(CollectiveKind kind, const CallBody& call) noexcept {
   if (Ring* ring = Claim(kSlots + 1, 1)) {
     call.comm->Retain();
     new (ring->NextBody()) CallBody(call);
-    ticket = PushBegin(ring, Record::kCall, static_cast<std::uint32_t>(kind), kSlots);
+    ticket = PushBegin(ring, Ticks(), Record::kCall, static_cast<std::uint32_t>(kind), kSlots);
   }
-  return NvtxOn() ? WithNvtx(ticket, ToString(kind)) : ticket;
+  return Tagged(ticket, [kind] { return ToString(kind); });
 }
 
 }  // namespace internal
@@ -112,7 +121,7 @@ Ticket BeginScope(Name name) noexcept {
 void EndScope(Ticket ticket, Status status) noexcept {
   internal::Ring* ring = internal::thread_state.ring;
   if (__builtin_expect(ticket.owner != ring, false)) return internal::EndSlowly(ticket, status);
-  internal::PushEnd(ring, ticket.position, status);
+  internal::PushEnd(ring, internal::FastTicks(), ticket.position, status);
 }
 
 }  // namespace detail

@@ -22,6 +22,7 @@ using std::chrono::milliseconds;
 using std::chrono::nanoseconds;
 
 constexpr std::int64_t kRestAfterThrowNs = 100 * kMillisecondNs;
+constexpr std::int64_t kWaitForNewsNs = 10 * kMillisecondNs;
 constexpr int kWritesBetweenDrains = 4;
 constexpr int kMaxSinkWarnings = 8;
 constexpr std::string_view kSinkFailed = "the sink failed; rows wait in the buffer: ";
@@ -101,7 +102,7 @@ void Shipper::Run() {
 }
 
 std::int64_t Shipper::Step(Lock& lock) {
-  std::int64_t pause_ns = Pacer::kWaryNs;
+  std::int64_t pause_ns = kWaitForNewsNs;
   if (!close_by_) {
     const std::int64_t now_ns = NowNs();
     pause_ns = pacer_.PauseNs(now_ns, source_.Drain());
@@ -115,7 +116,9 @@ std::int64_t Shipper::Step(Lock& lock) {
     pause_ns = std::min({pause_ns, next_second_ns_ - now_ns, source_.batcher().SealIfOld(now_ns)});
   }
   if (Deliver(lock)) return 0;
-  return close_by_ || flushers_ > 0 ? std::min(pause_ns, Pacer::kWaryNs) : pause_ns;
+  // Someone is waiting, so look again soon, unless the sink will say when.
+  const bool told = sink_state_.connected && sink_state_.news_descriptor >= 0;
+  return (close_by_ || flushers_ > 0) && !told ? std::min(pause_ns, Pacer::kWaryNs) : pause_ns;
 }
 
 void Shipper::Sleep(Lock& lock, std::int64_t pause_ns) {

@@ -10,14 +10,27 @@ namespace rankscope::internal {
 /// Set by the first TickConverter, before anything is recorded.
 __attribute__((visibility("hidden"))) extern std::atomic<bool> ticks_are_tsc;
 
+/// Whether FastTicks is right on this machine. Where it is not, scopes take their slow path.
+inline bool FastTicksWork() noexcept {
+#ifdef __x86_64__
+  return ticks_are_tsc.load(std::memory_order_relaxed);
+#else
+  return true;
+#endif
+}
+
+inline std::uint64_t FastTicks() noexcept {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#else
+  return static_cast<std::uint64_t>(NowNs());
+#endif
+}
+
 /// The cheapest trustworthy time stamp: the TSC where the kernel trusts it too, else NowNs.
 inline std::uint64_t Ticks() noexcept {
-#ifdef __x86_64__
-  if (__builtin_expect(ticks_are_tsc.load(std::memory_order_relaxed), true)) {
-    return __builtin_ia32_rdtsc();
-  }
-#endif
-  return static_cast<std::uint64_t>(NowNs());
+  return __builtin_expect(FastTicksWork(), true) ? FastTicks()
+                                                 : static_cast<std::uint64_t>(NowNs());
 }
 
 /// Turns recent ticks into NowNs time.

@@ -66,7 +66,7 @@ def built(name):
 def bursts_and_peers(ours, rounds, bursts):
     contenders = {
         mode: lambda mode=mode: ours(mode, bursts)
-        for mode in ("scope", "two-threads", "collective", "tail")
+        for mode in ("scope", "two-threads", "collective", "tail", "cold-tail")
     }
     contenders["json"] = lambda: to_subscriber(lambda to: run("peer_json", bursts, to))
     if built("peer_opentelemetry"):
@@ -86,11 +86,13 @@ def bursts_and_peers(ours, rounds, bursts):
     floor_row("Enabled scope, bursts, live collector", results["scope"], 1.10)
     floor_row("The same, from two threads", results["two-threads"], 1.10)
     floor_row("`CollectiveTimer`", results["collective"], 4)
-    tail = field(results["tail"], "p999_ticks").over(field(results["tail"], "median_ticks"))
-    what = "p99.9 of an enabled scope"
-    row(
-        what, f"{tail:.1f} times the median", "at most 10", tail.median <= 10, rows(results["tail"])
-    )
+    for key, what in (
+        ("tail", "p99.9 of an enabled scope, on a thread that computes between bursts"),
+        ("cold-tail", "The same, on a thread that sleeps between bursts"),
+    ):
+        tail = field(results[key], "p999_ticks").over(field(results[key], "median_ticks"))
+        figure = f"{tail:.1f} times the median"
+        row(what, figure, "at most 10", tail.median <= 10, rows(results[key]))
     for key, peer, target in (
         ("lttng", "LTTng-UST", 8),
         ("otel", "opentelemetry-cpp", 25),

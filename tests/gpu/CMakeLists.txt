@@ -11,5 +11,6 @@ target_compile_options(gpu_conformance PRIVATE -O1)
 target_link_libraries(gpu_conformance PRIVATE rankscope_nccl CUDA::cudart Threads::Threads
                       ${CMAKE_DL_LIBS})
 add_dependencies(gpu_conformance gpu_doubles)
+add_dependencies(unit_tests gpu_conformance)
 add_test(NAME gpu_conformance_on_hardware COMMAND gpu_conformance)
 set_tests_properties(gpu_conformance_on_hardware PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800)

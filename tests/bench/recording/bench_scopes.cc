@@ -33,13 +33,19 @@ void Collective(int bursts) {
 }
 
 /// Each scope alone, less the clock read that measures it. The ring's first lap, in which the
-/// kernel supplies its pages, is warm-up.
+/// kernel supplies its pages, is warm-up. Between bursts the thread computes, or it sleeps; then
+/// one scope in a thousand is the first after a wake-up, and finds the caches cold.
+template <bool kSleeps>
 void Tail(int bursts) {
   bench::Bursts(40, kScope);
   std::vector<double> scopes(static_cast<std::size_t>(bursts) * bench::kBurst);
   std::vector<double> empty(scopes.size());
   for (std::size_t i = 0; i < scopes.size(); ++i) {
-    if (i % bench::kBurst == 0) std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    if (i % bench::kBurst == 0) {
+      const auto resume = Clock::now() + std::chrono::milliseconds(3);
+      if (kSleeps) std::this_thread::sleep_until(resume);
+      while (Clock::now() < resume) continue;
+    }
     const std::uint64_t first = bench::Ticks();
     const std::uint64_t second = bench::Ticks();
     kScope();
@@ -107,7 +113,8 @@ int main(int, char** argv) {
              {bench::Time(kScope, millions * 1'000'000), bench::Time([] {}, millions * 1'000'000)});
        }},
       {"collective", Collective},
-      {"tail", Tail},
+      {"tail", Tail<false>},
+      {"cold-tail", Tail<true>},
       {"paced", Sustained<true>},
       {"unpaced", Sustained<false>},
       {"counter", Counter},
