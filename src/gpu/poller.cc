@@ -142,7 +142,6 @@ Poller::Finding Poller::Inspect(Lock& lock, Backlog::Stream& stream, Slot& slot)
 }
 
 Poller::Finding Poller::HandleError(Backlog::Stream& stream, Slot& slot, CUresult result) {
-  const Drop reason = ExplainError(device_.driver(), result);
   if (IsSticky(result)) {
     device_.Fail();
     return Finding::kInterrupted;
@@ -151,7 +150,7 @@ Poller::Finding Poller::HandleError(Backlog::Stream& stream, Slot& slot, CUresul
     device_.Close();
     return Finding::kInterrupted;
   }
-  DropWork(slot.work, reason);
+  DropWork(slot.work, error_reason_);
   slot.reported = true;
   stream.progress_ns = NowNs();
   return Finding::kRunning;
@@ -168,6 +167,10 @@ std::optional<CUresult> Poller::CallDriver(Lock& lock, Calls calls) {
   lock.unlock();
   CUresult result = prepared_ ? CUDA_SUCCESS : Prepare();
   if (result == CUDA_SUCCESS) result = calls();
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
+    // Before the lock, since this too calls the driver, and writes to a stderr that may be full.
+    error_reason_ = ExplainError(device_.driver(), result);
+  }
   lock.lock();
   in_driver_since_ns_.reset();
   if (holds_.any()) changed_.notify_all();

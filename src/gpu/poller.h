@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/drops.h"
 #include "core/rows.h"
 #include "gpu/anchor.h"
 #include "gpu/backlog.h"
@@ -104,6 +105,7 @@ class Poller {
   Anchor anchor_;
   bool bound_ = false;
   bool prepared_ = false;
+  Drop error_reason_ = Drop::kGpuError;  // Of the last CallDriver that failed.
   std::optional<std::int64_t> uncertainty_ns_;
   std::int64_t published_uncertainty_ns_ = 0;
 };

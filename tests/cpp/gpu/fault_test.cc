@@ -149,6 +149,19 @@ TEST_F(GpuFault, DriverThatBlocksForEverStopsNeitherTimersNorHeartbeatsNorStop) 
   EXPECT_EQ(Note("gpu_driver"), "");
 }
 
+TEST_F(GpuFault, PollerStuckWhileExplainingAnErrorStopsNoHeartbeat) {
+  Start();
+  CUstream stream = NewStream(0);
+  doubles::Block("cuGetErrorName");
+  doubles::Fail("cuEventQuery", CUDA_ERROR_ILLEGAL_ADDRESS);
+  Kernel("k", stream, 0);
+  ASSERT_TRUE(Eventually([] { return doubles::BlockedCalls() == 1; }));
+  const MemorySink& sink = *recording->sink;
+  EXPECT_TRUE(Eventually([&] { return sink.Notes().count("gpu_driver") == 1; }));
+  doubles::Unblock();
+  EXPECT_TRUE(Eventually([&] { return Texts(Table("spans"), "status") == TextList{"failed"}; }));
+}
+
 TEST_F(GpuFault, ThreadStuckInARecordShowsAsPendingAndHoldsUpNoOther) {
   Start();
   CUstream stream = NewStream(0);

@@ -64,6 +64,8 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuGetErrorName(CUresult error, const char** name) {
+  static auto& entry = rankscope::doubles::EntryOf(__func__);
+  if (Locked machine; !machine->exiting) Enter(machine, entry, true);  // It can block, not fail.
 #define RANKSCOPE_NAME(code) \
   case code:                 \
     *name = #code;           \
