@@ -120,6 +120,11 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
   RANKSCOPE_ENTER();
   RANKSCOPE_TRY(Resolve(machine, stream));
+  RANKSCOPE_TRY(machine->CheckUsable(stream));
+  if (stream->capture != nullptr) {  // Not in the header, but reported in NVIDIA's CCCL.
+    stream->capture->invalidated = true;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
   *id = stream->id;
   return CUDA_SUCCESS;
 }
