@@ -33,6 +33,7 @@ struct Parts {
 };
 
 thread_local int group_depth = 0;
+thread_local bool group_refused = false;   // A call of the open group was, so none will be made.
 thread_local Parts* open_parts = nullptr;  // From the first timed call until the outermost end.
 
 // Lent to a thread for one group, so a thread has nothing to free when it ends.
@@ -175,6 +176,7 @@ ncclResult_t TimedCall::End(ncclResult_t result) noexcept {
   if (refused) {
     numbering.Retract(call_.kind, call_.peer);
     seq_ = kNull<I64>;
+    group_refused = grouped_;
   }
 
   if (!publishing_) {
@@ -206,8 +208,13 @@ ncclResult_t EndGroup() noexcept {
 
   const bool nvtx = detail::Recording() && NvtxOn();
   if (nvtx) NvtxPush(ToString(CollectiveKind::kGroup));
+  const bool refused = std::exchange(group_refused, false);
   if (open_parts != nullptr) {
-    for (Part& part : *open_parts) part.slot = BeginPart(part);
+    for (Part& part : *open_parts) {
+      // With one rank, the collectives are queued already.
+      if (refused && !part.early) part.calls.Retract();
+      part.slot = BeginPart(part);
+    }
   }
   const ncclResult_t result = ncclGroupEnd();
   if (open_parts != nullptr) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <limits>
 #include <new>
+#include <utility>
 
 #include "core/clock.h"
 #include "core/publish.h"
@@ -121,6 +122,14 @@ void GroupBuilder::Add(Work& call) noexcept {
   if (total.origin != call.call.origin) total.origin = {};
   if (work_.name != call.name) work_.name = {};
   call.comm->Release();
+}
+
+void GroupBuilder::Retract() noexcept {
+  for (Call* call = &work_.call; call != nullptr; call = call->next) {
+    if (std::exchange(call->seq, kNull<I64>) != kNull<I64>) {
+      work_.comm->Retract(call->kind, call->peer);
+    }
+  }
 }
 
 void GroupBuilder::List(const Call& call) noexcept {

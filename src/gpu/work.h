@@ -71,6 +71,9 @@ class RANKSCOPE_API GroupBuilder {
   /// Takes over `call`, which came from CallWork.
   void Add(Work& call) noexcept;
 
+  /// After at least one Add: none of the calls will be made, so they give their numbers back.
+  void Retract() noexcept;
+
   /// After at least one Add. With only one, the result is that call.
   Work& work() noexcept { return work_; }
 

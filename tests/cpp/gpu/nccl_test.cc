@@ -408,6 +408,31 @@ TEST_F(Nccl, ErrorInAGroupFailsTheWholeOfIt) {
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);  // The wrapper left none open.
 }
 
+TEST_F(Nccl, RefusedGroupGivesBackEveryNumberSoThatItsRetryMatchesThePeers) {
+  std::vector<Rank> ranks = Connect(2);
+  std::vector<Rank> others = Connect(2, "tp");
+  {
+    nccl::Group group;
+    EXPECT_NCCL(others[0].AllReduce());
+    EXPECT_NCCL(ranks[0].Send(1));
+    EXPECT_EQ(ranks[0].Recv(9), ncclInvalidArgument);
+    EXPECT_NCCL(ranks[0].AllReduce());
+    EXPECT_EQ(group.End(), ncclInvalidArgument);
+  }
+  EXPECT_EQ(Ints(Finished(), "seq"), IntList(2, -1));
+  EXPECT_EQ(Ints(Finished("group_calls"), "seq"), IntList(3, -1));
+  EXPECT_EQ(Ints(Table("communicators"), "finished_seq"), IntList(4, 0));
+
+  {
+    const nccl::Group group;
+    EXPECT_NCCL(ranks[0].Send(1));
+    EXPECT_NCCL(ranks[1].Recv(0));
+  }
+  for (Rank& rank : ranks) EXPECT_NCCL(rank.AllReduce());
+  for (Rank& rank : others) EXPECT_NCCL(rank.AllReduce());
+  EXPECT_EQ(Ints(Finished(), "seq"), (IntList{-1, -1, 1, 1, 1, 1, 1, 1}));
+}
+
 TEST_F(Nccl, CapturedGroupIsCountedRowForRowAndStillReplays) {
   std::vector<Rank> ranks = Connect(1);
   Rank& alone = ranks[0];
