@@ -96,6 +96,19 @@ def test_two_frozen_ranks_of_sixteen(why, frozen_keep_history):
     assert blocking == [("42", "all_to_all", 91), ("43", "all_to_all", 91)]
 
 
+def test_groups_with_no_list_of_ranks_do_not_blame_the_network(tmp_path, cli):
+    for rank in range(16):
+        dump = dump_of(rank, False) | {"pg_config": {}}
+        (tmp_path / f"rank_{rank}.json").write_text(json.dumps(dump))
+    result = cli("import", *tmp_path.glob("*.json"), "--out", tmp_path / "run")
+    assert "lacks the ranks" in result[2]
+    verdict = judge(tmp_path / "run")
+    assert (verdict.verdict, verdict.culprits) == ("stalled", [])
+    assert "its members are not listed" in verdict.reason
+    assert findings(verdict, "missing_members")
+    assert not findings(verdict, "all_entered")
+
+
 def test_an_empty_dump_that_no_one_awaits_is_no_culprit(why):
     files = dumps()
     files["rank_3.json"] = json.dumps({**dump_of(3, False), "entries": []})

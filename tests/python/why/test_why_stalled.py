@@ -197,6 +197,19 @@ def test_a_silent_process(tmp_path, had_entered):
     assert "unknown since 2027-01-15 08:16:07 UTC" in verdict.reason
 
 
+def test_a_rank_that_died_first_keeps_its_own_time_and_no_stale_counts(tmp_path):
+    hang = Hang(4)
+    hang.call([0, 1, 2])
+    hang.fall_silent(3, ago=33)
+    verdict = judge(hang.write(tmp_path))
+    assert [evidence.text for evidence in findings(verdict, "unknown_since")] == [
+        "Rank 3 is silent, unknown since 2027-01-15 08:16:07 UTC.",
+        "Ranks 0-2 are silent, unknown since 2027-01-15 08:16:40 UTC.",
+    ]
+    [progress] = findings(verdict, "progress")
+    assert progress.data["members"] == [{"enqueued": 7, "finished": 6, "ranks": [0, 1, 2]}]
+
+
 def test_a_member_that_never_reported(tmp_path):
     hang = Hang(3)
     del hang.sources[1]

@@ -31,6 +31,7 @@ def watching_for_stalls(folder: str, stalled_after_ns: int, line: LiveLine) -> I
 
 def _watch(folder: str, stalled_after_ns: int, line: LiveLine, stop: threading.Event) -> None:
     pause, was_stalled = max(_PERIOD_SECONDS, stalled_after_ns / 1e9), False
+    rest_per_work = 0  # The first look's time goes on loading DuckDB, whatever the job's size.
     while not stop.wait(pause):
         from rankscope.analysis.why import find_stall
         from rankscope.store.run import open_run
@@ -52,4 +53,5 @@ def _watch(folder: str, stalled_after_ns: int, line: LiveLine, stop: threading.E
         except Exception as error:
             line.warn(f"stopped watching for stalls: {error!r}")
             return
-        pause = max(_PERIOD_SECONDS, _REST_PER_WORK * (time.thread_time() - began))
+        pause = max(_PERIOD_SECONDS, rest_per_work * (time.thread_time() - began))
+        rest_per_work = _REST_PER_WORK

@@ -45,6 +45,7 @@ class _Job:
         self._states: dict[str, list[dict[str, Any]]] = {"communicators": [], "pending": []}
         self._counted_by_pytorch: list[dict[str, Any]] = []
         self._listed: set[str] = set()
+        self._memberless: set[str] = set()
         self._added: list[str] = []
 
     def add(self, path: Path) -> None:
@@ -83,6 +84,11 @@ class _Job:
             self._writer.replace(table, self._added, rows)
         if not self.result.files:
             return
+        if self._memberless:
+            self._warn(
+                f"`pg_config` lacks the ranks of {len(self._memberless):,} of the groups, such as"
+                f" {min(self._memberless)!r}; who is missing from their calls cannot be told."
+            )
         missing = []
         for rank in sorted(self._ranks):
             known = self._writer.sources.get(_name(rank))
@@ -153,6 +159,8 @@ class _Job:
             row["members"] = str(group.members)
             self._listed.add(name)
         calls = [call for call in dump.calls if call.group == name]
+        if calls and not group.members:
+            self._memberless.add(name)
         if any(call.is_p2p or call.p2p_seq for call in calls):
             self._mixed_groups.add(name)
         if calls:

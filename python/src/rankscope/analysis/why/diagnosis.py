@@ -8,7 +8,7 @@ from dataclasses import replace
 from rankscope.analysis.calls import load_calls
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.aborted import load_aborted
-from rankscope.analysis.why.job import Job, load_job
+from rankscope.analysis.why.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.pending import Pending, load_pending
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
@@ -91,14 +91,24 @@ def _at_rest(job: Job, pending: Pending, calls: Verdict | None, limit_ns: float)
 
 
 def _silence(job: Job) -> list[Evidence]:
+    """A finding for the processes that fell silent together, the earliest first."""
     silent = [process for process in job.processes.values() if process.state == "silent"]
-    if not silent:
-        return []
-    parties = [party for process in silent for party in job.parties_of(process)]
-    first = min(silent, key=lambda process: process.last_heard_ns or 0)
-    words = f"{job.names(parties)} {'is' if len(parties) == 1 else 'are'} {unknown_since(first)}"
-    data = {"last_heard_ns": {process.source: process.last_heard_ns for process in silent}}
-    return [Evidence("unknown_since", sentence(words), ranks_of(parties), data)]
+    waves: list[list[Process]] = []
+    began_ns = 0
+    for process in sorted(silent, key=lambda process: process.last_heard_ns or 0):
+        heard_ns = process.last_heard_ns or 0
+        if not waves or heard_ns - began_ns > LEFT_EARLY_NS:
+            waves.append([])
+            began_ns = heard_ns
+        waves[-1].append(process)
+    evidence = []
+    for wave in waves:
+        parties = [party for process in wave for party in job.parties_of(process)]
+        verb = "is" if len(parties) == 1 else "are"
+        words = sentence(f"{job.names(parties)} {verb} {unknown_since(wave[0])}")
+        data = {"last_heard_ns": {process.source: process.last_heard_ns for process in wave}}
+        evidence.append(Evidence("unknown_since", words, ranks_of(parties), data))
+    return evidence
 
 
 def _with_remarks(verdict: Verdict, job: Job) -> Verdict:

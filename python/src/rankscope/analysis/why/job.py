@@ -13,7 +13,7 @@ from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
 
 # A process that was last heard this much before the others did not end together with them.
-_LEFT_EARLY_NS = 3_000_000_000
+LEFT_EARLY_NS = 3_000_000_000
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Job:
             and (
                 alive
                 or process.imported
-                or newest_ns - (process.last_heard_ns or 0) > _LEFT_EARLY_NS
+                or newest_ns - (process.last_heard_ns or 0) > LEFT_EARLY_NS
             )
             and process.quiet_ns < stalled_after_ns
         }

@@ -142,6 +142,12 @@ class StallText:
 
     def all_entered(self, meeting: Meeting) -> Evidence:
         call, parties = _longest(meeting.present), _parties(meeting.present)
+        if call.comm_size is None:
+            words = (
+                f"{self._job.names(parties)} did not finish {call}, and who is missing from it"
+                " cannot be told: its members are not listed"
+            )
+            return Evidence("missing_members", words, ranks_of(parties), asdict(call.call))
         words = (
             f"every member has entered {call}, which {self._job.names(parties)} did not finish"
             f"{call.since()}, so no culprit is known: look at the network and the GPUs"
@@ -227,6 +233,8 @@ class StallText:
             comm = self._job.communicators.get(comm_id or "")
             reached: dict[tuple[int, int], list[Party]] = defaultdict(list)
             for member in comm.members.values() if comm else ():
+                if member.party.source in self.lost:
+                    continue  # It may have got further after its last heartbeat.
                 if member.enqueued_seq is not None and member.finished_seq is not None:
                     reached[member.enqueued_seq, member.finished_seq].append(member.party)
             if reached and call.kind not in ("send", "recv"):

@@ -134,7 +134,7 @@ class WaitGraph:
                 continue
             meetings.append(Meeting())
             self._join(meetings[-1], call)
-            if meetings[-1].present:
+            if meetings[-1].present and call.comm_size is not None:
                 unmet.append(meetings[-1])
         finished = _last_finished(run, self._job, [meeting.first for meeting in unmet])
         for meeting in unmet:
