@@ -304,3 +304,46 @@ def test_sequence_ranges_are_a_set(additions):
     assert {number for number in range(50) if number in ranges} == expected
     assert (len(ranges), ranges.last) == (len(expected), max(expected, default=0))
     assert len(ranges.ranges) == sum(number - 1 not in expected for number in expected)
+
+
+def test_a_writer_whose_folder_was_replaced_leaves_the_new_one_alone(tmp_path):
+    path, moved = tmp_path / "run", tmp_path / "moved"
+    with RunWriter(path) as first:
+        first.append("spans", spans(0, 3))
+        path.rename(moved)
+        write_run(path, spans=spans(100, 2))
+        before = snapshot(path)
+        with pytest.raises(WriteError, match="moved or deleted"):
+            first.commit()
+        assert snapshot(path) == before
+        path.rename(tmp_path / "second")
+        moved.rename(path)
+    assert steps(path) == [0, 1, 2]
+
+
+def test_a_growing_file_that_is_saved_again_loses_nothing(tmp_path):
+    path = tmp_path / "spans.csv"
+    with RunWriter(tmp_path) as writer:
+        writer.append("spans", spans(0, 30))
+        writer.commit()
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+        writer.append("spans", spans(30, 3))
+        writer.commit()
+        assert steps(tmp_path) == list(range(33))
+    assert steps(tmp_path) == list(range(33))
+
+
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 0)])
+def test_rows_that_follow_the_loss_of_a_growing_file_are_in_a_whole_one(tmp_path, damage):
+    path = tmp_path / "spans.csv"
+    with RunWriter(tmp_path) as writer:
+        writer.append("spans", spans(0, 3))
+        writer.commit()
+        original = path.read_bytes()
+        damage(path)
+        writer.append("spans", spans(3, 3))
+        writer.commit()
+        with pytest.raises(RankscopeError, match=r"spans\.csv: .*(missing|empty)"):
+            open_run(tmp_path)
+    path.write_bytes(original)
+    assert steps(tmp_path) == list(range(6))

@@ -126,7 +126,7 @@ class Folder:
             file = opened.enter_context(open(path, "rb"))
             size = os.fstat(file.fileno()).st_size
             # A live writer has just checked or written the file itself.
-            trusted = self.live and size >= entry.bytes
+            trusted = self.live and (size == entry.bytes or (may_grow and size > entry.bytes))
             if not trusted and not integrity.is_intact(file, entry, may_grow=may_grow):
                 self.restored[entry.name] = self.scratch() / entry.name
                 integrity.restore(path, entry, self.restored[entry.name])

@@ -29,6 +29,14 @@ def acquire(folder: Path) -> int | None:
             raise OSError(error.errno, f"its file system has no locks ({error.strerror})") from None
 
 
+def still_guards(descriptor: int, folder: Path) -> bool:
+    """False once the lock file is gone from the folder, where another writer may then make one."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(folder / LOCK_FILE))
+    except FileNotFoundError:
+        return False
+
+
 def release(descriptor: int) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may still share the descriptor.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rankscope.store import csv_text
+from rankscope.store import csv_text, integrity
 from rankscope.store.columns import conform, rows_by_source, time_range
 from rankscope.store.manifest import FileEntry, file_name
 from rankscope.store.schema import TABLES
@@ -74,7 +74,7 @@ class TableFiles:
         columns = TABLES[self._table].column_names
         while self._queue:
             last = self.entries[-1] if self.entries else None
-            if last is not None and last.bytes < self._roll_bytes and last.columns == columns:
+            if last is not None and last.columns == columns and self._can_grow(last):
                 entry, blocks = last, []
             else:
                 name = file_name(self._table, last.index + 1 if last else 0)
@@ -101,6 +101,19 @@ class TableFiles:
                     self._counts[grown.name].update(chunk.rows_by_source)
                 self.queued_bytes -= chunk.lines.size
             del self._queue[: len(chunks)]
+
+    def _can_grow(self, entry: FileEntry) -> bool:
+        """A file that was deleted, cut or saved again meanwhile is left as it is."""
+        if entry.bytes >= self._roll_bytes:
+            return False
+        try:
+            with open(self._folder / entry.name, "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if size <= entry.bytes:
+                    return size == entry.bytes
+                return integrity.checksum(file, entry.bytes) == entry.crc32  # After a failed try.
+        except FileNotFoundError:
+            return False
 
     def forget_oldest(self) -> tuple[FileEntry, Counter[str]]:
         """Takes the oldest file off the list, and says whose rows it holds."""

@@ -219,6 +219,11 @@ class RunWriter:
         if self._lock is None:
             raise WriteError(f"{self.path}: this writer is closed.")
         try:
+            if not lock.still_guards(self._lock, self.path):
+                raise WriteError(
+                    f"{self.path}: cannot write: the folder or its {lock.LOCK_FILE} was moved or "
+                    "deleted; move it back, or start rankscope again."
+                )
             yield
         except OSError as error:
             raise WriteError(f"{self.path}: cannot write: {error.strerror or error}.") from error
