@@ -66,6 +66,13 @@ def test_the_job_keeps_its_input_output_descriptors_signals_limits_and_status(ou
     assert (wrapped.returncode, wrapped.stdout) == (7, direct.stdout)
 
 
+def test_closed_standard_streams_stay_closed_for_the_job_and_change_nothing(out):
+    closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
+    script = "for n in 0 1 2; do test -e /proc/$$/fd/$n && exit 9; done; exit 7"
+    assert rankscope("run", "--out", out, "sh", "-c", script, prefix=closing).returncode == 7
+    assert json.loads((out / "run.json").read_text())["finished"]
+
+
 def test_a_job_ended_by_a_signal_gives_the_shells_status(out):
     assert rankscope("run", "--out", out, "--", "sh", "-c", "kill -TERM $$").returncode == 143
 

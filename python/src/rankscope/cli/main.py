@@ -79,7 +79,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _fill_closed_streams() -> None:
+    """Else Python has no such stream, and the next file that we open takes its number.
+
+    The stand-ins are not inherited, so a job finds closed what its caller closed.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
 def run() -> NoReturn:
+    _fill_closed_streams()
     code = main()
     try:
         sys.stdout.flush()

@@ -77,6 +77,7 @@ class CollectorProcess:
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=2,  # Even the stand-in for a closed one, which is not inherited.
             start_new_session=True,  # Ctrl-C is for the job, whose last rows are yet to come.
         )
         assert process.stdin is not None
