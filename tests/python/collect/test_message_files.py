@@ -70,3 +70,16 @@ def test_a_heartbeat_after_a_damaged_batch_does_not_call_it_elsewhere(out):
     data = message_file([*WHOLE[:3], heartbeat(oldest=3), *WHOLE[3:]])
     import_bytes(out, data.replace(b'"seq": 2', b'"seq": 9'))
     assert accounts(out) == ("closed", 30, 20, 0, 10)
+
+
+def test_claims_that_add_up_beyond_64_bits_do_not_stop_other_sources(out):
+    faulty = "f" * 16
+    claims = [steps(seq, faulty, rows=2**62 - 100) for seq in (1, 2, 3)]
+    added, [problem] = import_bytes(out, message_file([heartbeat(source=faulty), *claims, *WHOLE]))
+    assert added == 30 and "3 such" in problem
+    assert query(out, "SELECT stored, dropped FROM sources ORDER BY 1") == [(0, 2**63 - 1), (30, 0)]
+
+
+def test_a_source_with_no_readable_heartbeat_has_no_time_of_last_hearing(out):
+    assert import_bytes(out, message_file([steps(1)])) == (10, [])
+    assert status_of(out).sources[0].last_heard_ns is None

@@ -50,7 +50,7 @@ def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tupl
     added += write()
     for name in seen:
         source = writer.source(name)
-        source.last_heard_ns = max(source.last_heard_ns or 0, source.heartbeat_ns or 0)
+        source.last_heard_ns = max(source.last_heard_ns or 0, source.heartbeat_ns or 0) or None
         if source.state != "closed":
             source.state = "silent"
     if added:  # Else importing a damaged file again would count its damage again.

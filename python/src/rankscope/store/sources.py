@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+_MAX_CELL = 2**63 - 1  # A faulty publisher's claims can add up to more.
+
 
 @dataclass
 class SequenceRanges:
@@ -87,9 +89,9 @@ class Source:
         return {
             **vars(self),
             "ranks": str(self.ranks),
-            "recorded": self.total,
-            "dropped": sum(self.dropped.values()),
-            "unconfirmed": self.unconfirmed,
+            "recorded": min(self.total, _MAX_CELL),
+            "dropped": min(sum(self.dropped.values()), _MAX_CELL),
+            "unconfirmed": min(self.unconfirmed, _MAX_CELL),
             "dropped_by_reason": json.dumps(self.dropped) if self.dropped else "{}",
             "notes": json.dumps(self.notes) if self.notes else "{}",
         }
