@@ -104,6 +104,9 @@ def _progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich.progress import Progress
 
     screen = console(stderr=True)
-    with Progress(console=screen, transient=True, disable=not screen.is_terminal) as progress:
+    if not screen.is_terminal:  # Even when disabled, some versions of rich print a blank line.
+        yield lambda rows: None
+        return
+    with Progress(console=screen, transient=True) as progress:
         task = progress.add_task(what, total=total)
         yield lambda rows: progress.advance(task, rows)
