@@ -53,6 +53,8 @@ def _waits_by_clock(matching: Matching, where: str) -> str:
                        if(time_ns = min(time_ns) OVER (PARTITION BY source), -(1::BIGINT << 62),
                           measured_ns) AS from_ns
                 FROM clocks WHERE offset_ns + bound_ns + time_ns IS NOT NULL
+                -- In DuckDB 1.4 and 1.5, an ASOF LEFT JOIN with no rows can give no rows.
+                UNION ALL SELECT 0::UBIGINT, NULL, NULL, NULL, 0
             ), leg AS (
                 SELECT l.*, start_ns - coalesce(offset_ns, 0) AS arrive_ns,
                        (bound_ns + abs(start_ns - measured_ns) * {MAX_DRIFT})::BIGINT AS doubt_ns
