@@ -18,16 +18,16 @@ TEST(Collective, NumbersCollectivesAndEachPeerApartEvenWhenOff) {
   context.origin = "route";
   context.rank = 99;
   const ContextScope tags(context);
-  CollectiveTimer(dp, Kind::kAllReduce, 4096, std::nullopt, "float32");
+  { const CollectiveTimer call(dp, Kind::kAllReduce, 4096, std::nullopt, "float32"); }
   recording.recorder.SetEnabled(false);
-  CollectiveTimer(dp, Kind::kBarrier, 0);
+  { const CollectiveTimer call(dp, Kind::kBarrier, 0); }
   recording.recorder.SetEnabled(true);
-  CollectiveTimer(dp, Kind::kBroadcast, 8, 0);
-  CollectiveTimer(dp, Kind::kSend, 8, 0);
-  CollectiveTimer(dp, Kind::kSend, 8, 2);
-  CollectiveTimer(dp, Kind::kSend, 8, 0);
-  CollectiveTimer(dp, Kind::kRecv, 8, 0);
-  CollectiveTimer(dp, Kind::kRecv, 8, 3);
+  { const CollectiveTimer call(dp, Kind::kBroadcast, 8, 0); }
+  { const CollectiveTimer call(dp, Kind::kSend, 8, 0); }
+  { const CollectiveTimer call(dp, Kind::kSend, 8, 2); }
+  { const CollectiveTimer call(dp, Kind::kSend, 8, 0); }
+  { const CollectiveTimer call(dp, Kind::kRecv, 8, 0); }
+  { const CollectiveTimer call(dp, Kind::kRecv, 8, 3); }
 
   const auto rows = recording.Rows("collectives");
   std::vector<std::int64_t> seqs(rows.size());

@@ -159,7 +159,7 @@ void TooManyNames() {
     rankscope::Context context;
     context.op = rankscope::OpId(i);
     const rankscope::ContextScope tags(context);
-    ScopedTimer{"name " + std::to_string(i)};
+    { const ScopedTimer timer("name " + std::to_string(i)); }
     if (i % 4096 == 0) recorder.Flush(std::chrono::seconds(30));
   }
 }
