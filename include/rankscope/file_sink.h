@@ -13,6 +13,7 @@ class MessageFile;
 }
 
 /// Appends the messages to `SOURCE.rankscope` in a folder, for `rankscope import` to read.
+/// After 256 MiB it goes on in `SOURCE_000001.rankscope`, and so on.
 class RANKSCOPE_API FileSink : public MetricsSink {
  public:
   /// The folder is created when a Recorder opens the sink.
@@ -25,6 +26,8 @@ class RANKSCOPE_API FileSink : public MetricsSink {
 
  private:
   std::string folder_;
+  std::string source_;
+  int parts_ = 0;
   std::unique_ptr<internal::MessageFile> file_;
 };
 

@@ -64,7 +64,7 @@ class RANKSCOPE_API MetricsSink {
   /// it wait; so return true for a message that you do not want.
   virtual bool Write(const Message& message) = 0;
 
-  /// Called between writes, at least ten times a second.
+  /// Called before writes, while messages wait, and at least once a second.
   virtual SinkState Poll();
 
   /// Called once, last. It may take `timeout` to send what it has accepted.

@@ -10,9 +10,7 @@ namespace {
 /// A pass's row fills four cache lines, which the shipper's core had last. Asking for those of the
 /// rows to come hides that wait.
 void PrefetchRing() noexcept {
-  const Ring* ring = thread_state.ring;
-  const std::uint64_t ahead = ring->head.load(std::memory_order_relaxed) + 64;
-  for (std::uint64_t slot = 0; slot < 16; slot += 4) __builtin_prefetch(ring->At(ahead + slot), 1);
+  for (std::uint64_t slot = 64; slot < 80; slot += 4) thread_state.ring->Prefetch(slot);
 }
 
 }  // namespace

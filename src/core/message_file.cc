@@ -47,8 +47,8 @@ std::uint32_t Crc32(std::uint32_t crc, std::string_view bytes) noexcept {
 
 }  // namespace
 
-MessageFile::MessageFile(const std::string& folder, const std::string& source)
-    : path_(folder + "/" + source + ".rankscope") {
+MessageFile::MessageFile(const std::string& folder, const std::string& stem)
+    : path_(folder + "/" + stem + ".rankscope") {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw std::system_error(error, "cannot create the folder " + folder);

@@ -8,11 +8,11 @@
 
 namespace rankscope::internal {
 
-/// A new `SOURCE.rankscope`, in the format of docs/wire-format.md.
+/// A new `STEM.rankscope`, in the format of docs/wire-format.md.
 class MessageFile {
  public:
   /// Creates the folder if need be. Throws std::system_error, also if the file exists.
-  MessageFile(const std::string& folder, const std::string& source);
+  MessageFile(const std::string& folder, const std::string& stem);
   ~MessageFile();
   MessageFile(const MessageFile&) = delete;
   MessageFile& operator=(const MessageFile&) = delete;
@@ -20,6 +20,7 @@ class MessageFile {
   /// Appends all of the message or none of it. Throws std::system_error.
   void Append(const Message& message);
 
+  off_t size() const noexcept { return size_; }
   const std::string& path() const noexcept { return path_; }
 
  private:

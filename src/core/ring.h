@@ -55,16 +55,31 @@ constexpr std::uint64_t SlotsFor(std::size_t bytes) noexcept {
   return 1 + (bytes + sizeof(Slot) - 1) / sizeof(Slot);
 }
 
+struct SlotArray {
+  std::uint64_t capacity() const noexcept { return mask + 1; }
+  Slot* At(std::uint64_t position) const noexcept { return slots + (position & mask); }
+
+  Slot* slots = nullptr;
+  std::uint64_t mask = 0;
+};
+
 /// A bounded queue from one thread to the shipper. Positions count slots, and never wrap.
 ///
 /// The owner claims room before it writes, and a begin claims its end's slot too, so an end always
 /// fits. A record that crosses the ring's edge runs on into spare room behind it, so every record
 /// is contiguous. Rings are never freed: they pass from thread to thread.
-struct Ring {
+struct alignas(128) Ring : SlotArray {
   enum class State : std::uint8_t { kOwned, kRetired };
 
-  std::uint64_t capacity() const noexcept { return mask + 1; }
-  Slot* At(std::uint64_t position) const noexcept { return slots + (position & mask); }
+  /// Owner only. The shipper's core has the lines from the last lap, so ask for them early.
+  void Prefetch(std::uint64_t slots_ahead) const noexcept {
+#ifdef __x86_64__
+    // Without a flag for newer processors, the builtin would fetch the line for reading only.
+    asm("prefetchw (%0)" : : "r"(At(written + slots_ahead)));
+#else
+    __builtin_prefetch(At(written + slots_ahead), 1);
+#endif
+  }
 
   /// Owner only. False means only that the slow path must look: see `limit`.
   bool TryClaim(std::uint64_t count) noexcept {
@@ -76,14 +91,15 @@ struct Ring {
 
   /// Owner only. Writes a record of `count` claimed slots, whose body is already in place.
   std::uint64_t Push(Slot slot, std::uint64_t count = 1) noexcept {
-    const std::uint64_t position = head.load(std::memory_order_relaxed);
+    const std::uint64_t position = written;
     *At(position) = slot;
+    written = position + count;
     head.store(position + count, std::memory_order_release);  // Pairs with the reader's acquire.
     return position;
   }
 
   /// Owner only. Where the next record's body goes.
-  void* NextBody() const noexcept { return At(head.load(std::memory_order_relaxed)) + 1; }
+  void* NextBody() const noexcept { return At(written) + 1; }
 
   /// How far the owner may claim now.
   std::uint64_t Room() const noexcept {
@@ -93,18 +109,20 @@ struct Ring {
   }
 
   // The owner's cache line.
-  alignas(64) Slot* slots = nullptr;
-  std::uint64_t mask = 0;
   std::uint64_t claimed = 0;
   /// A cached Room(). Zero sends the next claim down the slow path, which is how a new context, a
   /// new Recorder, NVTX and a slow clock get attention without a test of their own on the fast
   /// path.
   std::atomic<std::uint64_t> limit{0};
-  std::atomic<std::uint64_t> head{0};
+  std::uint64_t written = 0;
   const unsigned* uncaught = nullptr;  ///< The owner's count of uncaught exceptions.
   std::uint32_t context_epoch = 0;     ///< The pool's epoch when the context was last written.
 
-  alignas(64) std::atomic<std::uint64_t> tail{0};
+  /// A copy of `written` that the owner only stores to, so it never waits for the reader's core.
+  alignas(128) std::atomic<std::uint64_t> head{0};
+
+  alignas(128) std::atomic<std::uint64_t> tail{0};
+  SlotArray readers_slots;                 ///< A copy, which keeps the reader off the owner's line.
   std::atomic<std::uint64_t> returned{0};  ///< Claimed slots whose ends went to other rings.
   std::atomic<State> state{State::kOwned};
   std::uint32_t index = 0;

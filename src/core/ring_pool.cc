@@ -93,6 +93,7 @@ Ring* NewRing(std::uint64_t capacity) noexcept {
   auto* ring = new (memory) Ring;
   ring->slots = reinterpret_cast<Slot*>(static_cast<char*>(memory) + kPageBytes);
   ring->mask = capacity - 1;
+  ring->readers_slots = *ring;
   ring->index = index;
   ring->fork_generation = ForkGeneration();
   rings[index].store(ring, std::memory_order_release);

@@ -56,8 +56,8 @@ double RingReader::Drain() {
     const std::uint64_t waiting = head - ring->tail.load(std::memory_order_relaxed);
     if (waiting == 0) continue;
     if (!std::exchange(refreshed, true)) clock_.Refresh();
-    fullest =
-        std::max(fullest, static_cast<double>(waiting) / static_cast<double>(ring->capacity()));
+    fullest = std::max(fullest, static_cast<double>(waiting) /
+                                    static_cast<double>(ring->readers_slots.capacity()));
     Read(*ring, head, threads_[index]);
     PopulateIfBusy(*ring, head);
     progress_ns_ = std::max(progress_ns_, threads_[index].last_ns);
@@ -76,14 +76,15 @@ std::int64_t RingReader::TimeOf(const Slot& slot, Thread& thread) const noexcept
 
 void RingReader::Read(Ring& ring, std::uint64_t head, Thread& thread) {
   std::uint64_t position = ring.tail.load(std::memory_order_relaxed);
+  const SlotArray slots = ring.readers_slots;
   // Also when an allocation fails, so that no record is read twice.
   const auto hand_back = [&](void*) { ring.tail.store(position, std::memory_order_release); };
   while (position < head) {
     const std::unique_ptr<void, decltype(hand_back)> step(&ring, hand_back);
     const std::uint64_t stop = std::min(head, position + kSlotsPerStep);
     while (position < stop) {
-      const Slot* slot = ring.At(position);
-      const Slot* next = ring.At(position + 1);
+      const Slot* slot = slots.At(position);
+      const Slot* next = slots.At(position + 1);
       if (slot->record() == Record::kScope && position + 1 < head &&
           next->record() == Record::kEnd && next->value() == static_cast<std::uint32_t>(position)) {
         // A scope with nothing inside it never needs the stack.

@@ -18,9 +18,6 @@ namespace {
 
 using detail::Ticket;
 
-/// The shipper's core has the ring's lines from the last lap, so ask for them early.
-constexpr std::uint64_t kSlotsAhead = 64;
-
 // Either bit in a ticket's owner, which may otherwise be null, sends the end down its slow path.
 constexpr std::uintptr_t kPopNvtx = 1;
 constexpr std::uintptr_t kSlowClock = 2;
@@ -51,7 +48,7 @@ Ticket Tagged(Ticket ticket, Label label) noexcept {
 [[gnu::always_inline]] inline Ticket Begin(Record record, std::uint32_t name) noexcept {
   Ring* ring = thread_state.ring;
   if (!ring->TryClaim(2)) return BeginSlowly(record, name);
-  __builtin_prefetch(ring->At(ring->claimed + kSlotsAhead), /*for writing*/ 1);
+  ring->Prefetch(64);
   return PushBegin(ring, FastTicks(), record, name);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <future>
 #include <limits>
+#include <utility>
 
 #include "core/extension.h"
 #include "core/fork.h"
@@ -115,7 +116,11 @@ std::int64_t Shipper::Step(Lock& lock) {
     }
     pause_ns = std::min({pause_ns, next_second_ns_ - now_ns, source_.batcher().SealIfOld(now_ns)});
   }
-  if (Deliver(lock)) return 0;
+  // A quiet process wakes mostly for its rings, and asking the sink would double what that costs.
+  const bool quiet = !std::exchange(had_news_, false) && sink_state_.connected &&
+                     sink_state_.news_descriptor >= 0 && outbox().held().empty() &&
+                     heartbeats_done_ == heartbeats_wanted_;
+  if (!quiet && Deliver(lock)) return 0;
   // Someone is waiting, so look again soon, unless the sink will say when.
   const bool told = sink_state_.connected && sink_state_.news_descriptor >= 0;
   return (close_by_ || flushers_ > 0) && !told ? std::min(pause_ns, Pacer::kWaryNs) : pause_ns;
@@ -129,6 +134,7 @@ void Shipper::Sleep(Lock& lock, std::int64_t pause_ns) {
   lock.unlock();
   const bool news = doorbell_.Wait(pause_ns, descriptor);
   lock.lock();
+  had_news_ = news;
   if (news) ++news_this_second_;
 }
 

@@ -84,6 +84,7 @@ class Shipper : public std::enable_shared_from_this<Shipper> {
   std::int64_t sink_rests_until_ns_ = 0;
   Pacer pacer_{NowNs()};
   int news_this_second_ = 0;
+  bool had_news_ = false;
   int sink_warnings_ = 0;  // The shipper thread's alone, like the next.
   std::string last_sink_warning_;
   int flushers_ = 0;

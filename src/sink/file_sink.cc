@@ -1,5 +1,8 @@
 #include "rankscope/file_sink.h"
 
+#include <fmt/format.h>
+
+#include <filesystem>
 #include <system_error>
 
 #include "core/message_file.h"
@@ -13,7 +16,10 @@ FileSink::~FileSink() = default;
 
 void FileSink::Open(const std::string& source) {
   try {
+    folder_ = std::filesystem::absolute(folder_).string();  // The host may change its directory.
     file_ = std::make_unique<internal::MessageFile>(folder_, source);
+    source_ = source;
+    parts_ = 1;
   } catch (const std::system_error& error) {
     throw ConfigError("endpoint \"file://" + folder_ + "\": " + error.what());
   }
@@ -21,6 +27,12 @@ void FileSink::Open(const std::string& source) {
 
 bool FileSink::Write(const Message& message) {
   if (file_ == nullptr) return false;
+  // A file must begin with a heartbeat, and stay far below what `rankscope import` accepts.
+  if (message.type == Message::Type::kHeartbeat && file_->size() >= off_t{256} << 20) {
+    const std::string stem = fmt::format("{}_{:06}", source_, parts_);
+    file_ = std::make_unique<internal::MessageFile>(folder_, stem);
+    ++parts_;
+  }
   file_->Append(message);
   return true;
 }

@@ -57,14 +57,19 @@ void Tail(int bursts) {
   Print("p999_ticks", bench::Quantile(scopes, 0.999) - overhead);
 }
 
-/// Five bursts every millisecond, or with no pause at all. After a late wake-up it catches up.
+/// Five bursts every millisecond, or with no pause at all. After a late wake-up it catches up,
+/// at twice the rate.
 template <bool kPaced>
 void Sustained(int seconds) {
   std::vector<double> costs, floors;
   const auto start = Clock::now();
   const auto end = start + std::chrono::seconds(seconds);
+  auto previous = start;
   for (auto due = start; (kPaced ? due : Clock::now()) < end; due += std::chrono::milliseconds(1)) {
-    if (kPaced) std::this_thread::sleep_until(due);
+    if (kPaced) {
+      std::this_thread::sleep_until(std::max(due, previous + std::chrono::microseconds(500)));
+      previous = Clock::now();
+    }
     for (int burst = 0; burst < 5; ++burst) costs.push_back(bench::Time(kScope));
     if (costs.size() % 100 == 5) floors.push_back(bench::Time([] { bench::Floor(); }));
   }

@@ -152,6 +152,14 @@ void StartAndStopOften() {
   }
 }
 
+void LongRecording() {
+  Recorder recorder(Config::FromEnv());
+  for (int round = 0; round < 270; ++round) {
+    RecordScopes("row", 20'000);
+    recorder.Flush(std::chrono::seconds(30));
+  }
+}
+
 void TooManyNames() {
   Recorder recorder(Config::FromEnv());
   for (int i = 0; i < 65'536 + 100; ++i) {
@@ -184,5 +192,6 @@ int main(int argc, char** argv) {
                                    {"throwing-sink", BadSink<Throw>},
                                    {"blocking-sink", BadSink<Block>},
                                    {"restarts", StartAndStopOften},
+                                   {"long", LongRecording},
                                    {"names", TooManyNames}});
 }

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import socket
 import subprocess
 import time
@@ -125,6 +126,13 @@ def test_stepping_the_wall_clock_changes_no_row(recorded):
     across, after = run.sql("select * from spans order by name").to_pylist()
     assert 19e6 < across["duration_ns"] < 600e9
     assert 0 <= after["start_ns"] - across["start_ns"] - across["duration_ns"] < 600e9
+
+
+def test_a_long_recording_goes_on_in_a_second_file(recorded, tmp_path):
+    run, _ = recorded("host_lifecycle", "long")
+    assert len(list(tmp_path.glob("sink/*.rankscope"))) == 2
+    assert run.status().recorded == run.row_count("spans") == 5_400_000
+    shutil.rmtree(tmp_path)
 
 
 def test_names_past_the_limit_become_one_counted_name(recorded):
