@@ -103,7 +103,7 @@ def with_and_without(scratch, clang, compiles, rounds):
 
 
 def plugin_cost(scratch, clang, own, quick):
-    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 6)
+    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 12)
     ratios = totals[1, "cpu"].over(totals[0, "cpu"])
     more = Samples([100 * (ratio - 1) for ratio in ratios.values])
     what = "clang's CPU time with the plugin, on our own sources"

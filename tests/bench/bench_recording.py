@@ -22,9 +22,10 @@ def parse(output):
     return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 
-def run(name, *args, endpoint=""):
+def run(name, *args, endpoint="", ring_kb=""):
     command = [program(name), *map(str, args)]
     environment = {**os.environ, "RANKSCOPE_ENDPOINT": endpoint, "RANKSCOPE_EXIT_MS": "30000"}
+    environment["RANKSCOPE_RING_KB"] = ring_kb
     return parse(subprocess.check_output(command, env=environment, text=True))
 
 
@@ -133,11 +134,18 @@ def idle(ours, rounds, seconds):
 
 
 def sustained(rounds, seconds):
-    def measure(mode):
-        return lambda: to_subscriber(lambda to: run("bench_scopes", mode, seconds, endpoint=to))
+    def measure(mode, ring_kb=""):
+        return lambda: to_subscriber(
+            lambda to: run("bench_scopes", mode, seconds, endpoint=to, ring_kb=ring_kb)
+        )
 
-    results = interleave(rounds, paced=measure("paced"), unpaced=measure("unpaced"))
-    floor_row(f"5 million scopes a second for {seconds} s, C++ subscriber", results["paced"], 1.5)
+    results = interleave(
+        rounds, paced=measure("paced"), roomy=measure("paced", "4096"), unpaced=measure("unpaced")
+    )
+    for key, ring in (("paced", "the default ring"), ("roomy", "a 4 MiB ring")):
+        rate = field(results[key], "recorded").over(field(results[key], "seconds")).median / 1e6
+        what = f"{rate:.2f} million scopes a second for {seconds} s, C++ subscriber, {ring}"
+        floor_row(what, results[key], 1.5)
     unpaced = results["unpaced"]
     rate = Samples([result["delivered"] / result["seconds"] / 1e6 for result in unpaced.values])
     counted = all(r["delivered"] + r["dropped"] == r["recorded"] for r in unpaced.values)
