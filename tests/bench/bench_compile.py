@@ -4,8 +4,9 @@ A pass is an empty one under `RunTimed`, in bursts of 1,024 with a live collecto
 its share of the compile: the tree, the returned timings, the heartbeat marks and the rows.
 MLIR's timer encloses ours, so it is longer by a fixed amount for each run. That shows in a pass
 that takes only a few microseconds on each function.
-The plugin's cost is the compiler process's CPU time, the library's threads included, in turn with
-and without the plugin on this project's own sources at -O2.
+The plugin's cost is the compiler process's CPU time, the library's threads included, on this
+project's own sources at -O2. The compiles with and without it share one core at the same time:
+taken in turn, their ratio varies by more than the cost.
 """
 
 import json
@@ -39,9 +40,10 @@ def collected(scratch, *command, text_in=None):
     return done, folder, f"{status.stored:,} of {status.recorded:,}"
 
 
-def timed(scratch, commands):
+def timed(scratch, commands, at_once=1):
     timer = ROOT / "tests/bench/compile/time_commands.py"
-    listing = json.dumps(commands, default=str)
+    groups = [commands[first : first + at_once] for first in range(0, len(commands), at_once)]
+    listing = json.dumps(groups, default=str)
     done, folder, delivered = collected(scratch, sys.executable, timer, text_in=listing)
     return json.loads(done.stdout), done.stderr, folder, delivered
 
@@ -85,16 +87,16 @@ def mlir_agreement(scratch, layers):
             skip(what, "no pass took 5 ms")
 
 
-def with_and_without(scratch, clang, compiles, rounds):
+def with_and_without(scratch, clang, compiles, rounds, at_once=1):
     """Each round's wall and CPU seconds, without and with the plugin. Each goes first in turn."""
     flags = ([], [f"-fpass-plugin={llvm.plugin(BUILD)}"])
     plan = [
-        (number, side, [clang, *flags[side], "-c", *compile_])
+        (number, side, [clang, *flags[side], "-c", *compile_, "-o", f"{side}.o"])
         for number in range(rounds)
         for compile_ in compiles
         for side in (number % 2, 1 - number % 2)
     ]
-    times, _, _, delivered = timed(scratch, [command for _, _, command in plan])
+    times, _, _, delivered = timed(scratch, [command for _, _, command in plan], at_once)
     totals = {(side, key): Samples([0] * rounds) for side in (0, 1) for key in ("wall", "cpu")}
     for (number, side, _), seconds in zip(plan, times, strict=True):
         for key, value in seconds.items():
@@ -103,7 +105,7 @@ def with_and_without(scratch, clang, compiles, rounds):
 
 
 def plugin_cost(scratch, clang, own, quick):
-    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 12)
+    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 5, at_once=2)
     ratios = totals[1, "cpu"].over(totals[0, "cpu"])
     more = Samples([100 * (ratio - 1) for ratio in ratios.values])
     what = "clang's CPU time with the plugin, on our own sources"

@@ -1,18 +1,25 @@
-"""Runs a JSON list of commands from stdin in turn, and prints each one's wall and CPU seconds.
+"""Reads a JSON list of groups of commands, and prints each command's wall and CPU seconds.
 
-It is a program of its own so that, under `rankscope run`, the collector is not counted.
+The groups run in turn. The commands of one group share one core at the same time, so that whatever
+slows the machine slows them alike; only their CPU time means anything then.
 """
 
 import json
 import os
+import subprocess
 import sys
 import time
 
-times = []
-for command in json.load(sys.stdin):
+
+def run_group(commands):
+    core = {min(os.sched_getaffinity(0))}
+    pin = (lambda: os.sched_setaffinity(0, core)) if len(commands) > 1 else None
     start = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
-    if status != 0:
-        sys.exit(f"{command} failed")
-    times.append({"wall": time.perf_counter() - start, "cpu": usage.ru_utime + usage.ru_stime})
-print(json.dumps(times))
+    for process in [subprocess.Popen(command, preexec_fn=pin) for command in commands]:
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"{process.args} failed")
+        yield {"wall": time.perf_counter() - start, "cpu": usage.ru_utime + usage.ru_stime}
+
+
+json.dump([times for group in json.load(sys.stdin) for times in run_group(group)], sys.stdout)
