@@ -12,6 +12,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -45,6 +46,7 @@ class LlvmTiming {
     Name name;
     PassKind kind = PassKind::kPass;
     bool is_list = false;
+    std::string text{};
   };
 
   struct Frame {
@@ -68,10 +70,14 @@ class LlvmTiming {
     return {text, only_runs_others ? PassKind::kPipeline : PassKind::kPass, false};
   }
 
-  PassClass ClassOf(llvm::StringRef text) {
-    const auto [entry, added] = classes_.try_emplace(Name(text).id());
-    if (added) entry->second = Classify(text);
-    return entry->second;
+  /// A class's name stays at one address, so that finds it without hashing the text.
+  const PassClass& ClassOf(llvm::StringRef text) {
+    PassClass& known = classes_[text.data()];
+    if (known.text != text) {
+      known = Classify(text);
+      known.text = text.str();
+    }
+    return known;
   }
 
   /// The hooks do not say which pass object runs. But a pass manager goes through its list once a
@@ -99,20 +105,21 @@ class LlvmTiming {
   }
 
   void BeforePass(llvm::StringRef class_name, const llvm::Any& ir) {
-    const PassClass pass = ClassOf(class_name);
+    const PassClass& pass = ClassOf(class_name);
     const std::uint64_t place = NextPlace(ir);
     frames_.push_back({class_name, compile_->BeginPass(pass.name, pass.kind, place), pass.is_list});
   }
 
   void SkippedPass(llvm::StringRef class_name, const llvm::Any& ir) {
-    const PassClass pass = ClassOf(class_name);
+    const PassClass& pass = ClassOf(class_name);
     const std::uint64_t place = NextPlace(ir);
     compile_->SkipPass(pass.name, pass.kind, place);
   }
 
   void BeforeAnalysis(llvm::StringRef class_name) {
     if (!compile_) return;
-    frames_.push_back({class_name, compile_->BeginPass(class_name, PassKind::kAnalysis, 0), false});
+    const Name name = ClassOf(class_name).name;
+    frames_.push_back({class_name, compile_->BeginPass(name, PassKind::kAnalysis, 0), false});
   }
 
   /// Ends the innermost run of this class, and any inside it whose own hook never came.
@@ -128,7 +135,7 @@ class LlvmTiming {
   Name name_;
   std::unique_ptr<CompileTimer> compile_;
   std::vector<Frame> frames_;
-  llvm::DenseMap<std::uint32_t, PassClass> classes_;
+  llvm::DenseMap<const void*, PassClass> classes_;
   const void* top_unit_ = nullptr;
   std::uint64_t top_passes_ = 0;
 };
