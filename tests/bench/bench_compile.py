@@ -63,9 +63,23 @@ def pass_cost(scratch, rounds):
         )
 
 
-def mlir_agreement(scratch, layers):
-    module = scratch / "layers.mlir"
-    module.write_text(llvm.many_layers(layers))
+def whole_models(count):
+    """Functions that each hold the 48 matrix products of a model of 12 layers."""
+    matrix = "memref<768x768xf32>"
+    product = (
+        f"  linalg.fill ins(%zero : f32) outs(%h : {matrix})\n"
+        f"  linalg.matmul ins(%x, %w : {matrix}, {matrix}) outs(%h : {matrix})\n"
+    )
+    return "".join(
+        f"func.func @model_{number}(%x: {matrix}, %w: {matrix}, %h: {matrix}) {{\n"
+        f"  %zero = arith.constant 0.0 : f32\n{product * 48}  return\n}}\n"
+        for number in range(count)
+    )
+
+
+def mlir_agreement(scratch, shape, text):
+    module = scratch / "module.mlir"
+    module.write_text(text)
     for label, flags in (("one thread", ["--mlir-disable-threading"]), ("threads", [])):
         ours, theirs = llvm.lower_with_both_timers(program("mlir_lower"), module, *flags)
         long = [
@@ -77,7 +91,7 @@ def mlir_agreement(scratch, layers):
         gaps = [
             (ns - place["summed_ns"]) / place["runs"] for place, ns in long if place["runs"] > 1
         ]
-        what = f"MLIR passes above 5 ms against its own report, {label}"
+        what = f"MLIR passes above 5 ms against its own report, {shape}, {label}"
         if errors:
             figure = f"{len(errors)} passes, off by {Samples(errors):.2f} %"
             if gaps:
@@ -139,7 +153,8 @@ def main():
         scratch = Path(folder)
         pass_cost(scratch, 1 if quick else 9)
         if llvm.builds(BUILD, "mlir_lower"):
-            mlir_agreement(scratch, 30 if quick else 400)
+            mlir_agreement(scratch, "large functions", whole_models(2 if quick else 20))
+            mlir_agreement(scratch, "tiny functions", llvm.many_layers(30 if quick else 400))
         else:
             skip("MLIR passes against its own report", "no MLIR 19")
         clang = llvm.llvm_tool(BUILD, "clang")
