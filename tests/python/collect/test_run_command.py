@@ -144,6 +144,21 @@ def test_what_a_frozen_collector_missed_is_imported_from_the_spool(out, program)
     assert not (out / "spool").exists()
 
 
+def test_a_spool_file_that_is_still_being_written_is_kept(tmp_path, out):
+    name = f"{wire.SOURCE}.rankscope"
+    messages = [wire.heartbeat(), wire.steps(1), wire.steps(2), wire.goodbye(3)]
+    (tmp_path / name).write_bytes(wire.message_file(messages[:2]))
+    script = 'mkdir "$RANKSCOPE_SPOOL"; cp "$0" "$RANKSCOPE_SPOOL"'
+    result = rankscope("run", "--out", out, "sh", "-c", script, tmp_path / name)
+    assert (result.returncode, status_of(out).stored) == (0, 10)
+    assert f"{name} has no goodbye" in result.stderr
+
+    with open(out / "spool" / name, "r+b") as file:
+        file.write(wire.message_file(messages))
+    assert rankscope("import", out / "spool", "--out", out).returncode == 0
+    assert [(each.stored, each.state) for each in status_of(out).sources] == [(20, "closed")]
+
+
 def test_losing_the_folder_does_not_change_the_jobs_status(out):
     result = rankscope("run", "--out", out, "sh", "-c", f"mv {out} {out}.gone; exit 5")
     assert result.returncode == 5

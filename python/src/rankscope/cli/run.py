@@ -196,6 +196,13 @@ def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> Non
     with RunWriter(settings.out, keep_bytes=settings.keep_bytes) as writer:
         for path in files:
             problems = import_message_file(writer, path)[1]
+            source = writer.sources.get(path.stem)
+            # A process that outlives the job may be writing its file right now.
+            if not problems and (source is None or source.state != "closed"):
+                problems = [
+                    f"{path} has no goodbye, so more may follow; it is kept, for"
+                    f" `rankscope import {path.parent} --out {settings.out}`"
+                ]
             for problem in problems:
                 _warn(problem)
             if not problems:
