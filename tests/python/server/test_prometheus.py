@@ -117,6 +117,24 @@ def test_a_gauge_is_the_latest_reading_and_unknown_is_left_out(out):
     assert samples.values("gpu_power_watts") == []
 
 
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_hosts_wrong_clock_neither_hides_nor_prolongs_its_gauges(out, is_live):
+    now_ns, hour_ns = time.time_ns(), 3600 * 10**9
+    sources, gpu = [], []
+    for host, offset_ns in (("behind", -hour_ns), ("right", 0), ("ahead", hour_ns)):
+        own_ns = now_ns + offset_ns
+        sources.append({"source": host, "heartbeat_ns": own_ns, "last_heard_ns": now_ns})
+        for index, time_ns in enumerate((own_ns, own_ns - hour_ns // 6)):
+            gpu.append(
+                {"source": host, "host": host, "index": index, "time_ns": time_ns, "power_w": 7.0}
+            )
+    with live_run(out, sources=sources, gpu=gpu):
+        live = metrics_of(out)
+    samples = Samples(live if is_live else metrics_of(out))
+    assert samples.values("gpu_power_watts", index="0") == [7, 7, 7]
+    assert samples.values("gpu_power_watts", index="1") == []
+
+
 def test_drops_liveness_and_a_stall(out):
     now_ns = time.time_ns()
     clocks = {"heartbeat_ns": now_ns, "progress_ns": now_ns - 60 * 10**9}

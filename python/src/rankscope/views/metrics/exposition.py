@@ -60,7 +60,7 @@ def render(run: Run, totals: Totals | None) -> bytes:
     # Those above are bounded. These grow with the job, and take what room is left, in this order.
     families.append(_liveness([*silent, *running]))
     if totals is not None:
-        families += _readings(totals, time.time_ns() if run.live else run.end_ns or 0)
+        families += _readings(run, totals)
 
     room, omitted = MAX_SERIES - 2, 0  # Two are kept, for that count and for the age.
     for family in families:
@@ -173,12 +173,19 @@ def _counters(totals: Totals) -> Iterator[Metric]:
         yield _family(metric, help, ["name"], samples)
 
 
-def _readings(totals: Totals, now_ns: int) -> Iterator[Metric]:
+def _readings(run: Run, totals: Totals) -> Iterator[Metric]:
+    """Age is told on the collector's clock, since a host's own may be minutes off."""
+    heard = run.sql(
+        """SELECT source, last_heard_ns, last_heard_ns - heartbeat_ns AS behind_ns
+           FROM sources WHERE behind_ns IS NOT NULL"""
+    ).to_pydict()
+    behind_ns = dict(zip(heard["source"], heard["behind_ns"], strict=True))
+    now_ns = time.time_ns() if run.live else max(heard["last_heard_ns"], default=run.end_ns or 0)
     for table, sampled in SAMPLED.items():
         fresh = sorted(
             (device, values)
-            for device, (time_ns, values) in totals.readings[table].items()
-            if time_ns >= now_ns - _READINGS_STALE_NS
+            for device, (source, time_ns, values) in totals.readings[table].items()
+            if time_ns + behind_ns.get(source, 0) >= now_ns - _READINGS_STALE_NS
         )
         for index, field in enumerate(sampled.fields):
             samples = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +30,7 @@ class Sampled:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.labels, "time_ns", *(field.column for field in self.fields)]
+        return [*self.labels, "source", "time_ns", *(field.column for field in self.fields)]
 
 
 SAMPLED = {
@@ -58,7 +59,11 @@ SAMPLED = {
     ),
 }
 
-Reading = tuple[int, tuple[float | None, ...]]  # A time, and a value for each field.
+
+class Reading(NamedTuple):
+    source: str
+    time_ns: int  # On the source's clock.
+    values: tuple[float | None, ...]  # One for each field.
 
 
 class LatestReadings:
@@ -70,6 +75,7 @@ class LatestReadings:
         labels = {name: rows.column(name).cast(pa.string()) for name in sampled.labels}
         ordered = pa.table(
             {name: column.fill_null("") for name, column in labels.items()}
+            | {"source": rows.column("source").cast(pa.string())}
             | {"time_ns": rows.column("time_ns").fill_null(0)}
             | {field.column: rows.column(field.column) for field in sampled.fields}
         ).sort_by("time_ns")
@@ -79,9 +85,9 @@ class LatestReadings:
             .aggregate([("row", "max")])
         )
         for row in zip(*ordered.take(last["row_max"]).to_pydict().values(), strict=True):
-            device, (time_ns, *values) = row[: len(labels)], row[len(labels) :]
-            if device not in latest or latest[device][0] <= time_ns:
+            device, (source, time_ns, *values) = row[: len(labels)], row[len(labels) :]
+            if device not in latest or latest[device].time_ns <= time_ns:
                 latest.pop(device, None)  # So that the first is the one longest unheard.
-                latest[device] = (time_ns, tuple(values))
+                latest[device] = Reading(source, time_ns, tuple(values))
                 if len(latest) > _MAX_DEVICES:
                     del latest[next(iter(latest))]
