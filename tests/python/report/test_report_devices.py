@@ -118,6 +118,8 @@ def test_amd_cards_with_no_id_in_common_count_once_in_the_total(tmp_path, host, 
     total = report.gpu_total
     assert (total.cards, total.mean_power_w, total.energy_j) == (cards, 100 * cards, 200 * cards)
     assert [found.via for found in report.gpus if found.notes] == [["amd_dme"]] * (4 - cards)
+    with open_run(tmp_path / "run") as run:
+        assert build_page(run).power.devices == cards
 
 
 def test_all_prints_every_statistic_of_cards_and_partitions(tmp_path, cli):

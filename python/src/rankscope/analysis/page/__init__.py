@@ -34,6 +34,7 @@ def build_page(run: Run, op: str | None = None) -> Page:
         period = (report.start_ns, report.end_ns)
         culprits = set(ranks_of(report.why.culprits))
         uuids = [gpu.uuid for gpu in report.gpus if gpu.uuid and culprits & set(gpu.ranks)]
+        repeats = [gpu.uuid for gpu in report.gpus if gpu.uuid and gpu.is_repeat]
         hosts = [s.host for s in report.status.sources if s.host and culprits & set(s.ranks)]
         op = _telling_operation(run, report) if op is None else op
         return Page(
@@ -41,7 +42,7 @@ def build_page(run: Run, op: str | None = None) -> Page:
             report,
             waiting_map(run, loaded.calls, period, report.why),
             None if op is None else timeline(run, op, report.why.culprits),
-            gpu_power(run, loaded.gpu, period, uuids),
+            gpu_power(run, loaded.gpu, period, uuids, repeats),
             nic_rate(run, loaded.nic, "rx", period, hosts),
             nic_rate(run, loaded.nic, "tx", period, hosts),
         )

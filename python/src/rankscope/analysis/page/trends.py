@@ -37,13 +37,19 @@ class Trend:
     high: Points
 
 
-def gpu_power(run: Run, gpu: str, period: tuple[int, int], uuids: Collection[str]) -> Trend | None:
-    """The cards in `uuids` keep a line of their own, however many there are in all."""
+def gpu_power(
+    run: Run, gpu: str, period: tuple[int, int], uuids: Collection[str], repeats: Collection[str]
+) -> Trend | None:
+    """The cards in `uuids` keep a line of their own, however many there are in all.
+
+    Those in `repeats` are left out: they are other cards' readings under another id.
+    """
     rows = f"""SELECT device, time_ns, value, uuid AS wanted, first_value(host) OVER card AS host,
                    first_value(coalesce(index::TEXT, uuid)) OVER card AS label
                FROM ({once_sql(gpu, POWER_SQL)})
+               WHERE NOT coalesce(scraped AND list_contains($repeats::TEXT[], uuid), false)
                WINDOW card AS (PARTITION BY device ORDER BY scraped, host, index)"""
-    return _trend(run, rows, period, uuids, 2 * _LINES)
+    return _trend(run, rows, period, uuids, 2 * _LINES, repeats=list(repeats))
 
 
 def nic_rate(
@@ -58,7 +64,12 @@ def nic_rate(
 
 
 def _trend(
-    run: Run, rows: str, period: tuple[int, int], wanted: Collection[str], most: int
+    run: Run,
+    rows: str,
+    period: tuple[int, int],
+    wanted: Collection[str],
+    most: int,
+    **params: object,
 ) -> Trend | None:
     axis = Axis.over(*period, _BUCKETS)
     found = records(
@@ -88,6 +99,7 @@ def _trend(
             "end": period[1],
             "bucket": axis.bucket_ns,
             "wanted": list(wanted),
+            **params,
         },
     )
     if not found:

@@ -59,6 +59,11 @@ class GpuSummary:
     partitions: list[PartitionSummary]
     notes: list[str]
 
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the same card is also listed under another id."""
+        return _REPEAT in self.notes
+
 
 @dataclass(frozen=True)
 class GpuTotal:
@@ -133,7 +138,7 @@ def total_of(gpus: list[GpuSummary]) -> GpuTotal:
     def total(values: list[float]) -> float | None:
         return round(math.fsum(values), 3) if values else None
 
-    gpus = [gpu for gpu in gpus if _REPEAT not in gpu.notes]
+    gpus = [gpu for gpu in gpus if not gpu.is_repeat]
     power = [gpu.power_w.mean for gpu in gpus if gpu.power_w]
     energy = [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]
     return GpuTotal(len(gpus), len(power), total(power), total(energy))
