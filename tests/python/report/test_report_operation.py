@@ -4,6 +4,7 @@ from report_rows import MS, T0, S, call, compiled, operation, span
 
 from rankscope import open_run
 from rankscope.analysis.operation import list_operations, operation_report
+from rankscope.analysis.page import build_page
 from support.runs import fill, live_run, source_of, write_run
 
 
@@ -115,3 +116,19 @@ def test_the_command_prints_json_and_names_an_unknown_id(tmp_path, cli):
     code, out, err = cli("report", tmp_path, "--op", "1' OR '1'='1")
     assert (code, out) == (2, "")
     assert "has no operation" in err and "Its first: 1." in err
+
+
+def test_scopes_belong_to_the_rank_that_only_their_process_calls_name(tmp_path):
+    ours = {"op": "1", "step": 0, "source": source_of(3)}
+    write_run(
+        tmp_path,
+        operations=[operation("1", S)],
+        spans=[span("backward", 20 * MS, rank=None, **ours)],
+        collectives=[call(5 * MS, rank=3, start_ns=T0 + 20 * MS, **ours)],
+    )
+    found = report_in(tmp_path)
+    assert [(w.rank, w.duration_ns, w.calls) for w in found.workers] == [(3, 25 * MS, 1)]
+    with open_run(tmp_path) as run:
+        page = build_page(run)
+    assert page.report.operations[0].execution.max_ns == found.execution_ns == 25 * MS
+    assert [(lane.rank, len(lane.slices)) for lane in page.timeline.lanes] == [(3, 2)]

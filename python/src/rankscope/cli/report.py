@@ -62,7 +62,11 @@ def report(
         if result is None:
             known = ", ".join(found.op for found in list_operations(run, limit=3).reports)
             where = "The run" if last_ns is None else "That part of the run"
-            hint = f"Its first: {known}." if known else "It has none."
+            hint = (
+                f"Its first: {known}."
+                if known
+                else "No operation was timed or compiled in it: see `rankscope::Operation`."
+            )
             raise RankscopeError(f"{where} has no operation {op!r}. {hint}")
         if html is not None and page is not None:
             from rankscope.views.page import write_page

@@ -1,9 +1,10 @@
 """What each table holds of the operations in `$ops`. Every row has `op` and `attempt`."""
 
+from rankscope.analysis.query import RANK_SQL
 from rankscope.analysis.stats import FAILED_SQL
 
 _CHOSEN = "op IN (SELECT unnest($ops::TEXT[]))"
-_WORK_COLUMNS = "op, source, rank, step, start_ns, duration_ns, status"
+_WORK_COLUMNS = f"op, source, {RANK_SQL} AS rank, step, start_ns, duration_ns, status"
 
 _TIMED = f"""
     SELECT operations.*, attempt FROM operations JOIN sources USING (source) WHERE {_CHOSEN}
@@ -22,8 +23,8 @@ _PLANNED = f"""
 """
 
 _OPEN = f"""
-    SELECT op, attempt, rank, source, what, coalesce(name, pending.kind) AS name, step, start_ns,
-        heartbeat_ns - start_ns AS open_ns, state
+    SELECT op, attempt, {RANK_SQL} AS rank, source, what,
+        coalesce(name, pending.kind) AS name, step, start_ns, heartbeat_ns - start_ns AS open_ns, state
     FROM pending JOIN sources USING (source) WHERE {_CHOSEN}
     ORDER BY rank NULLS FIRST, source, start_ns, depth, "order", what, name
 """
@@ -41,10 +42,11 @@ _WORK = f"""
             list(DISTINCT comm_id) FILTER (everyone) AS comm_ids
         FROM (
             SELECT {_WORK_COLUMNS}, true AS is_call, bytes, comm_id,
-                kind NOT IN ('send', 'recv', 'copy', 'group') AS everyone
-            FROM collectives WHERE {_CHOSEN}
+                collectives.kind NOT IN ('send', 'recv', 'copy', 'group') AS everyone
+            FROM collectives JOIN sources USING (source) WHERE {_CHOSEN}
             UNION ALL BY NAME
-            SELECT {_WORK_COLUMNS}, false AS is_call FROM spans WHERE {_CHOSEN})
+            SELECT {_WORK_COLUMNS}, false AS is_call
+            FROM spans JOIN sources USING (source) WHERE {_CHOSEN})
         GROUP BY op, source, rank, step),
     members AS (
         SELECT comm_id, attempt,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.query import records
+from rankscope.analysis.query import RANK_SQL, records
 from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
 from rankscope.store.run import Run
 
@@ -31,7 +31,7 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
     rows = records(
         run,
         f"""
-        WITH attempts AS (SELECT hash(source) AS source_key, attempt FROM sources),
+        WITH attempts AS (SELECT hash(source) AS source_key, attempt, ranks FROM sources),
         ended AS MATERIALIZED (
             SELECT source, op, name, start_ns, duration_ns, bytes, status FROM operations),
         own AS (
@@ -41,16 +41,18 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
             WHERE what = 'operation'
                 AND source IN (SELECT source FROM sources WHERE state <> 'closed')),
         work AS (
-            SELECT op_key, source_key, rank, start_ns, duration_ns FROM {calls}
+            SELECT op_key, source_key, rank, true AS in_step, min(start_ns) AS start_ns,
+                max(start_ns + duration_ns) AS end_ns
+            FROM {calls} GROUP BY op_key, source_key, rank
             UNION ALL
-            SELECT op_key, source_key, rank, start_ns, duration_ns FROM {spans}
-            WHERE rank IS NOT NULL OR in_step),
+            SELECT op_key, source_key, rank, in_step, start_ns, start_ns + duration_ns
+            FROM {spans}),
         workers AS (
-            SELECT op_key, source_key, max(start_ns + duration_ns) - min(start_ns) AS ns
-            FROM work WHERE op_key IS NOT NULL GROUP BY op_key, source_key, rank),
-        executed AS (
-            SELECT op_key, attempt, max(ns) AS ns
-            FROM workers JOIN attempts USING (source_key) GROUP BY ALL),
+            SELECT op_key, attempt, max(end_ns) - min(start_ns) AS ns
+            FROM work JOIN attempts USING (source_key)
+            WHERE op_key IS NOT NULL AND ({RANK_SQL} IS NOT NULL OR in_step)
+            GROUP BY op_key, attempt, source_key, {RANK_SQL}),
+        executed AS (SELECT op_key, attempt, max(ns) AS ns FROM workers GROUP BY ALL),
         compiled AS (
             SELECT op, attempt, max(ns) AS ns FROM (
                 SELECT op, source, sum(duration_ns)::BIGINT AS ns
