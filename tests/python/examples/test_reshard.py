@@ -161,12 +161,13 @@ class TestHangs:
 
     @staticmethod
     def agents(out):
-        return wait_until(
-            lambda: (
-                len(found := [s.pid for s in status_of(out).sources if s.role == "agent"]) == 2
-                and found
-            )
-        )
+        """Their pids, by node. An agent's first heartbeat does not have its ranks yet."""
+
+        def by_node():
+            pids = {tuple(s.ranks): s.pid for s in status_of(out).sources if s.role == "agent"}
+            return pids.keys() == {(0, 1), (2, 3)} and [pids[0, 1], pids[2, 3]]
+
+        return wait_until(by_node)
 
     @staticmethod
     def has_ended(pid):
