@@ -1,3 +1,4 @@
+import pytest
 from report_rows import MS, T0, S, call, compiled, operation, report_of, span
 
 from rankscope import open_run
@@ -162,3 +163,10 @@ def test_an_operation_that_hangs_is_listed_once_and_has_no_time(tmp_path):
     ).operations
     assert (found.count, found.unfinished) == (2, 1)
     assert (found.execution.count, found.execution.p50_ns) == (1, 8 * MS)
+
+
+@pytest.mark.parametrize("odd", [{"kind": "all_to_all_v"}, {"status": "timed_out"}])
+def test_a_kind_or_status_of_a_later_version_is_kept(tmp_path, odd):
+    report = report_of(tmp_path, collectives=[call(2 * MS, size=8), call(MS, **odd)])
+    kinds = ["all_reduce", odd.get("kind", "all_reduce")]
+    assert [(found.kind, found.count) for found in report.collectives] == [(k, 1) for k in kinds]

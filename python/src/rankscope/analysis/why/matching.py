@@ -57,6 +57,7 @@ class Matching:
         self.scratch, self.run, self.job = scratch, scratch.run, job
         processes = job.processes.values()
         self._sources = {process.key: process.source for process in processes}
+        self._callers = set(self.run.sql(f"SELECT DISTINCT source_key FROM {calls}")[0].to_pylist())
         self.imported = self._is_one_of([process for process in processes if process.imported])
         # A log may give many calls one time stamp; adding `seq` keeps them in order.
         self.rows = f"""(SELECT * REPLACE (start_ns + if({self.imported}, seq, 0) AS start_ns),
@@ -84,10 +85,12 @@ class Matching:
         return self.job.party(self._sources[source_key], rank)
 
     def _is_one_of(self, processes: Collection[Process]) -> str:
-        if not processes:
-            return "false"
-        keys = pa.table({"key": pa.array([process.key for process in processes], pa.uint64())})
-        return f"source_key IN (FROM {self.scratch.rows(keys)})"
+        """Mostly a constant, which saves every query a join."""
+        keys = self._callers & {process.key for process in processes}
+        if len(keys) in (0, len(self._callers)):
+            return "true" if keys else "false"
+        listed = pa.table({"key": pa.array(keys, pa.uint64())})
+        return f"source_key IN (FROM {self.scratch.rows(listed)})"
 
     def _legs(self) -> str:
         # NCCL's Inspector numbers each kind of collective on its own.
