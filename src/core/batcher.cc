@@ -48,6 +48,7 @@ void Batcher::Push(Message::Type type, Json& header, Encoder& encoder, std::uint
   header["seq"] = message->seq = outbox_.next_seq();
   header["rows"] = message->rows = rows;
   header["first_row"] = outbox_.numbered_rows();
+  message->payload = outbox_.spares().Take(encoder.PayloadBytes());
   encoder.Finish(header, *message);
   outbox_.Push(std::move(message));
 }

@@ -54,10 +54,14 @@ void Encoder::FinishTable(Json& tables, std::string& payload) {
   payload.append(table.buffer.data(), table.used);
 }
 
+std::size_t Encoder::PayloadBytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const Table& table : tables_) bytes += table.used;
+  return bytes;
+}
+
 void Encoder::Finish(Json& header, Message& message) {
-  std::size_t payload_bytes = 0;
-  for (const Table& table : tables_) payload_bytes += table.used;
-  message.payload.reserve(payload_bytes);
+  message.payload.reserve(PayloadBytes());
   header["strings"] = strings_;
   Json& tables = header["tables"] = Json::array();
 #define RANKSCOPE_FINISH(Row, table) FinishTable<Row>(tables, message.payload);

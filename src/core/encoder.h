@@ -57,6 +57,7 @@ class Encoder {
 
   std::uint64_t rows() const noexcept { return rows_; }
   std::size_t bytes() const noexcept { return bytes_; }
+  std::size_t PayloadBytes() const noexcept;
 
   /// Adds `strings` and `tables` to the header, fills the message, and starts the next one.
   void Finish(nlohmann::json& header, Message& message);

@@ -4,7 +4,9 @@ namespace rankscope::internal {
 namespace {
 
 /// With the allocator's share, which matters when days of tiny batches pile up.
-std::size_t MemoryOf(const Message& message) noexcept { return message.size() + 192; }
+std::size_t MemoryOf(const Message& message) noexcept {
+  return message.header.size() + message.payload.capacity() + 192;
+}
 
 }  // namespace
 
@@ -23,14 +25,17 @@ Outbox::Entry Outbox::Next(std::size_t window_bytes) const {
 void Outbox::MarkWritten() { written_bytes_ += held_[written_++]->size(); }
 
 void Outbox::Confirm(std::uint64_t seq) {
-  for (; !held_.empty() && oldest_seq_ <= seq; held_.pop_front(), ++oldest_seq_) {
-    const Message& message = *held_.front();
-    bytes_ -= MemoryOf(message);
-    confirmed_rows_ += message.rows;
+  while (!held_.empty() && oldest_seq_ <= seq) {
+    const Entry message = std::move(held_.front());
+    held_.pop_front();
+    ++oldest_seq_;
+    bytes_ -= MemoryOf(*message);
+    confirmed_rows_ += message->rows;
     if (written_ > 0) {
       --written_;
-      written_bytes_ -= message.size();
+      written_bytes_ -= message->size();
     }
+    if (message.use_count() == 1) spares_.Give(std::move(message->payload));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 
+#include "core/spare_payloads.h"
 #include "rankscope/sink.h"
 
 namespace rankscope::internal {
@@ -12,7 +13,7 @@ namespace rankscope::internal {
 /// The numbered messages that are not yet confirmed, and how far the sink has got through them.
 class Outbox {
  public:
-  using Entry = std::shared_ptr<const Message>;
+  using Entry = std::shared_ptr<Message>;  ///< Read-only while anyone shares it.
 
   /// Its `seq` must be next_seq().
   void Push(Entry message);
@@ -27,6 +28,7 @@ class Outbox {
   /// Lets go of everything up to and including `seq`.
   void Confirm(std::uint64_t seq);
 
+  SparePayloads& spares() noexcept { return spares_; }
   const std::deque<Entry>& held() const noexcept { return held_; }
   std::size_t bytes() const noexcept { return bytes_; }
   std::uint64_t next_seq() const noexcept { return oldest_seq_ + held_.size(); }
@@ -36,6 +38,7 @@ class Outbox {
 
  private:
   std::deque<Entry> held_;
+  SparePayloads spares_;
   std::size_t bytes_ = 0;
   std::size_t written_ = 0;
   std::size_t written_bytes_ = 0;

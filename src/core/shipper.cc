@@ -112,6 +112,7 @@ std::int64_t Shipper::Step(Lock& lock) {
       news_this_second_ = 0;
       source_.SampleCounters();
       TrimRetiredRings();
+      outbox().spares().Clear();
       ++heartbeats_wanted_;
     }
     pause_ns = std::min({pause_ns, next_second_ns_ - now_ns, source_.batcher().SealIfOld(now_ns)});
@@ -205,10 +206,11 @@ bool Shipper::Deliver(Lock& lock) {
     heartbeat_.reset();
   }
   for (int writes = 0; writes < kWritesBetweenDrains; ++writes) {
-    const Outbox::Entry next = outbox().Next(sink_state_.window_bytes);
+    Outbox::Entry next = outbox().Next(sink_state_.window_bytes);
     if (next == nullptr || !Write(lock, *next)) return false;
+    const std::uint64_t seq = std::exchange(next, nullptr)->seq;
     outbox().MarkWritten();
-    if (!sink_state_.acknowledged) outbox().Confirm(next->seq);
+    if (!sink_state_.acknowledged) outbox().Confirm(seq);
   }
   return true;
 }
@@ -234,7 +236,8 @@ bool Shipper::Flush(milliseconds timeout) {
 RowTotals Shipper::Measure(Footprint& footprint) {
   const Lock lock(mutex_);
   if (!close_by_) source_.Drain();
-  footprint.buffer_bytes = outbox().bytes() + source_.batcher().encoder().bytes();
+  footprint.buffer_bytes =
+      outbox().bytes() + outbox().spares().bytes() + source_.batcher().encoder().bytes();
   footprint.buffer_limit_bytes = source_.batcher().buffer_limit_bytes();
   return source_.batcher().Totals();
 }

@@ -162,10 +162,13 @@ SinkState Publisher::Poll() {
 
 bool Publisher::Write(const Message& message) {
   constexpr auto kMore = zmq::send_flags::dontwait | zmq::send_flags::sndmore;
+  if (message.type == Message::Type::kHeartbeat) buffers_.Clear();
+  // Copied first, so that running out of memory leaves no half of a message in the socket.
+  zmq::message_t header(message.header.data(), message.header.size());
+  zmq::message_t payload = buffers_.Copy(message.payload);
   // The queue counts whole messages, so once it takes the topic it takes the rest.
   return socket_.send(zmq::buffer(acked_ ? kAckedTopic : kDataTopic), kMore) &&
-         socket_.send(zmq::buffer(message.header), kMore) &&
-         socket_.send(zmq::buffer(message.payload), zmq::send_flags::dontwait);
+         socket_.send(header, kMore) && socket_.send(payload, zmq::send_flags::dontwait);
 }
 
 void Publisher::Linger(std::chrono::milliseconds timeout) {

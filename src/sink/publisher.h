@@ -9,6 +9,7 @@
 #include "rankscope/sink.h"
 #include "sink/address_list.h"
 #include "sink/beacon.h"
+#include "sink/send_buffers.h"
 
 namespace rankscope::internal {
 
@@ -34,6 +35,7 @@ class Publisher {
 
   zmq::socket_t socket_;
   zmq::socket_t events_;
+  SendBuffers buffers_;
   AddressList addresses_;
   std::string address_;
   std::uint64_t source_ = 0;

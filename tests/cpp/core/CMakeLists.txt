@@ -1,6 +1,6 @@
 rankscope_unit_test(core_test
   collective_test.cc config_test.cc counters_test.cc delivery_test.cc operation_test.cc
-  inline_step.cc scope_test.cc zmq_sink_test.cc)
+  inline_step.cc reuse_test.cc scope_test.cc zmq_sink_test.cc)
 target_link_libraries(core_test PRIVATE rankscope_internal)
 
 rankscope_test_program(wire_fixture wire_fixture.cc)
