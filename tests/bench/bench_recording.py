@@ -91,8 +91,11 @@ def bursts_and_peers(ours, rounds, bursts):
         ("tail", "p99.9 of an enabled scope, on a thread that computes between bursts"),
         ("cold-tail", "The same, on a thread that sleeps between bursts"),
     ):
-        tail = field(results[key], "p999_ticks").over(field(results[key], "median_ticks"))
-        figure = f"{tail:.1f} times the median"
+        tail = field(results[key], "tail")
+        figure = (
+            f"{tail:.1f} times the median; the floor's own {field(results[key], 'floor_tail'):.1f};"
+            f" a burst's first scope {field(results[key], 'tail_first').median:.0f}"
+        )
         row(what, figure, "at most 10", tail.median <= 10, rows(results[key]))
     for key, peer, target in (
         ("lttng", "LTTng-UST", 8),
@@ -146,6 +149,8 @@ def sustained(rounds, seconds):
         rate = field(results[key], "recorded").over(field(results[key], "seconds")).median / 1e6
         what = f"{rate:.2f} million scopes a second for {seconds} s, C++ subscriber, {ring}"
         floor_row(what, results[key], 1.5)
+    whole = Samples([1e9 * r["cpu_seconds"] / r["recorded"] for r in results["paced"].values])
+    row("The whole process's CPU time at that rate, shipping included", f"{whole:.0f} ns a scope")
     unpaced = results["unpaced"]
     rate = Samples([result["delivered"] / result["seconds"] / 1e6 for result in unpaced.values])
     counted = all(r["delivered"] + r["dropped"] == r["recorded"] for r in unpaced.values)

@@ -32,12 +32,10 @@ void Collective(int bursts) {
   }));
 }
 
-/// Each scope alone, less the clock read that measures it. The ring's first lap, in which the
-/// kernel supplies its pages, is warm-up. Between bursts the thread computes, or it sleeps; then
-/// one scope in a thousand is the first after a wake-up, and finds the caches cold.
-template <bool kSleeps>
-void Tail(int bursts) {
-  bench::Bursts(40, kScope);
+/// Each call alone, less the clock read that measures it. Between bursts the thread computes, or
+/// it sleeps. Either way one call in a thousand is the first after a pause, and finds cold caches.
+template <bool kSleeps, typename Body>
+void PrintTail(const std::string& name, int bursts, Body body) {
   std::vector<double> scopes(static_cast<std::size_t>(bursts) * bench::kBurst);
   std::vector<double> empty(scopes.size());
   for (std::size_t i = 0; i < scopes.size(); ++i) {
@@ -48,13 +46,30 @@ void Tail(int bursts) {
     }
     const std::uint64_t first = bench::Ticks();
     const std::uint64_t second = bench::Ticks();
-    kScope();
+    body();
     scopes[i] = static_cast<double>(bench::Ticks() - second);
     empty[i] = static_cast<double>(second - first);
   }
   const double overhead = bench::Quantile(empty, 0.5);
-  Print("median_ticks", bench::Quantile(scopes, 0.5) - overhead);
-  Print("p999_ticks", bench::Quantile(scopes, 0.999) - overhead);
+  const double median = bench::Quantile(scopes, 0.5) - overhead;
+  Print(name.c_str(), (bench::Quantile(scopes, 0.999) - overhead) / median);
+  std::vector<double> firsts;
+  for (std::size_t i = 0; i < scopes.size(); i += bench::kBurst) firsts.push_back(scopes[i]);
+  Print((name + "_first").c_str(), (bench::Quantile(firsts, 0.5) - overhead) / median);
+}
+
+/// The ring's first lap, in which the kernel supplies its pages, is warm-up.
+template <bool kSleeps>
+void Tail(int bursts) {
+  bench::Bursts(40, kScope);
+  PrintTail<kSleeps>("tail", bursts, kScope);
+  PrintTail<kSleeps>("floor_tail", bursts, [] { bench::Floor(); });
+}
+
+double CpuSeconds() {
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
 /// Five bursts every millisecond, or with no pause at all. After a late wake-up it catches up,
@@ -74,6 +89,7 @@ void Sustained(int seconds) {
     if (costs.size() % 100 == 5) floors.push_back(bench::Time([] { bench::Floor(); }));
   }
   Print("seconds", std::chrono::duration<double>(Clock::now() - start).count());
+  Print("cpu_seconds", CpuSeconds());
   Print({bench::Quantile(costs, 0.5), bench::Quantile(floors, 0.5)});
 }
 
@@ -82,12 +98,6 @@ void Counter(int millions) {
   Print(OnTwoThreads([&] {
     return bench::Cost{bench::Time([&] { counter.Add(1); }, millions * 1'000'000), 1};
   }));
-}
-
-double CpuSeconds() {
-  timespec time{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
 void Idle(int seconds) {
