@@ -46,7 +46,9 @@ def over_floor(samples):
 
 def rows(samples):
     delivered, recorded = (sum(field(samples, name).values) for name in ("delivered", "recorded"))
-    return f"{delivered:,.0f} of {recorded:,.0f}"
+    lossy = sum(result["delivered"] != result["recorded"] for result in samples.values)
+    runs = f", with drops in {lossy} of {len(samples.values)} runs" if lossy else ""
+    return f"{delivered:,.0f} of {recorded:,.0f}{runs}"
 
 
 def lossless(samples):
@@ -193,7 +195,7 @@ def main():
         bursts_and_peers(ours, rounds, 10 if quick else 200)
         off_and_counter(ours, rounds, 1 if quick else 50)
         idle(ours, min(rounds, 3), 1 if quick else 5)
-    sustained(min(rounds, 3), 1 if quick else 10)
+    sustained(min(rounds, 5), 1 if quick else 10)
     include_time(rounds)
 
 
