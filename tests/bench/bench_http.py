@@ -78,7 +78,7 @@ class Trials:
 
 
 def main():
-    rounds, seconds = (1, 0.3) if arguments(__doc__).quick else (4, 4)
+    rounds, seconds = (1, 0.3) if arguments(__doc__).quick else (9, 4)
     with tempfile.TemporaryDirectory(prefix="rankscope-bench-") as scratch:
         trials = Trials(Path(scratch) / "run", seconds)
         rates = interleave(

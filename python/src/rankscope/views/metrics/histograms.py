@@ -9,6 +9,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rankscope.store.csv_lines import text_scalar
+
 OVERFLOW = "(overflow)"
 
 # 1 us, 3 us, 10 us and so on to 100 s.
@@ -71,22 +73,21 @@ class Histograms:
         slot = slots[groups]
 
         status = _encoded(rows.column("status"))
-        failed = pc.not_equal(status.dictionary, "ok")
+        failed = pc.not_equal(status.dictionary, text_scalar("ok")).take(status.indices)
         if failed.true_count:
-            failed = failed.take(status.indices).fill_null(False).to_numpy(zero_copy_only=False)
+            failed = failed.fill_null(False).to_numpy(zero_copy_only=False)
             totals.failures += np.bincount(slot[failed], minlength=capacity)
         if timed.has_bytes:
             sizes = np.maximum(rows.column("bytes").fill_null(0).to_numpy(), 0)
             totals.bytes += np.bincount(slot, sizes, capacity)
-            totals.sized[slot[rows.column("bytes").is_valid().to_numpy(zero_copy_only=False)]] = (
-                True
-            )
+            has_size = rows.column("bytes").is_valid().to_numpy(zero_copy_only=False)
+            totals.sized[slot[has_size]] = True
 
         durations = rows.column("duration_ns")
         if durations.null_count:  # Unknown is not zero.
             slot = slot[durations.is_valid().to_numpy(zero_copy_only=False)]
         ns = durations.drop_null().to_numpy()
-        cells = slot * buckets + np.searchsorted(BOUNDS_NS, ns)
+        cells = slot * buckets + _buckets(ns)
         totals.counts += np.bincount(cells, minlength=totals.counts.size).reshape(capacity, buckets)
         totals.total_ns += np.bincount(slot, ns, capacity)
 
@@ -97,6 +98,15 @@ class Histograms:
             else:
                 self._label_sets += 1
         return totals.slots.setdefault(labels, len(totals.slots))
+
+
+def _buckets(ns: npt.NDArray[np.int64]) -> npt.NDArray[np.uint8]:
+    """As `np.searchsorted(BOUNDS_NS, ns)`, whose mispredicted branches cost several times more."""
+    low, high = np.searchsorted(BOUNDS_NS, [ns.min(), ns.max()]) if ns.size else (0, 0)
+    buckets = np.full(ns.size, low, np.uint8)
+    for bound in BOUNDS_NS[low:high]:
+        buckets += (ns > bound).view(np.uint8)
+    return buckets
 
 
 def _encoded(text: pa.Array) -> pa.DictionaryArray:
@@ -110,7 +120,10 @@ def _group(columns: list[pa.Array]) -> tuple[_Indices, dict[int, Labels]]:
     codes = np.zeros(len(columns[0]), np.intp)
     for column, size in zip(encoded, sizes, strict=True):
         codes *= size
-        codes += column.indices.cast(pa.int32()).fill_null(size - 1).to_numpy()
+        indices = column.indices
+        if indices.null_count:
+            indices = indices.cast(pa.int32()).fill_null(pa.scalar(size - 1, pa.int32()))
+        codes += indices.to_numpy()
     if codes.max() < max(len(codes), 4096):
         used = numbers = np.flatnonzero(np.bincount(codes))
     else:
