@@ -118,13 +118,21 @@ def with_and_without(scratch, clang, compiles, rounds, at_once=1):
     return totals, delivered
 
 
-def plugin_cost(scratch, clang, own, quick):
-    totals, delivered = with_and_without(scratch, clang, own, 1 if quick else 5, at_once=2)
+def plugin_cost(scratch, clang, which, compiles, rounds):
+    totals, delivered = with_and_without(scratch, clang, compiles, rounds, at_once=2)
     ratios = totals[1, "cpu"].over(totals[0, "cpu"])
     more = Samples([100 * (ratio - 1) for ratio in ratios.values])
-    what = "clang's CPU time with the plugin, on our own sources"
+    what = f"clang's CPU time with the plugin, on {which}"
     row(what, f"{more:+.1f} %", "at most 3% more", more.median <= 3, delivered)
 
+
+def whole_library():
+    flags = [*llvm.OWN_FLAGS, "-DFMT_HEADER_ONLY", '-DRANKSCOPE_VERSION_TEXT="0"']
+    folders = [ROOT / "src" / name for name in ("", "collective", "compile", "core", "sink")]
+    return [[*flags, source] for folder in folders for source in sorted(folder.glob("*.cc"))]
+
+
+def plugin_fixed_cost(scratch, clang, quick):
     (scratch / "tiny.c").write_text("int next(int x) { return x + 1; }\n")
     totals, delivered = with_and_without(scratch, clang, [["-O2", "tiny.c"]], 3 if quick else 40)
     for key, name in (("wall", "Wall"), ("cpu", "CPU")):
@@ -148,7 +156,8 @@ def llvm_agreement(scratch, clang, own):
 
 
 def main():
-    quick = arguments(__doc__).quick
+    options = arguments(__doc__)
+    quick = options.quick
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         pass_cost(scratch, 1 if quick else 9)
@@ -163,7 +172,11 @@ def main():
             return
         sources = llvm.OWN_SOURCES[:1] if quick else llvm.OWN_SOURCES
         own = [[*llvm.OWN_FLAGS, ROOT / source] for source in sources]
-        plugin_cost(scratch, clang, own, quick)
+        plugin_cost(scratch, clang, f"{len(own)} of our sources", own, 1 if quick else 5)
+        if options.long:
+            library = whole_library()
+            plugin_cost(scratch, clang, f"the library's {len(library)} sources", library, 1)
+        plugin_fixed_cost(scratch, clang, quick)
         llvm_agreement(scratch, clang, own)
 
 
