@@ -286,6 +286,7 @@ RowTotals Shipper::Settle(bool exiting) {
   doorbell_.Ring();
   changed_.wait_until(lock, leave_by, [&] { return done_; });
   abandoned_ = true;
+  outbox().spares().Clear();
   const bool done = done_;
   RowTotals totals = source_.batcher().Totals();
   if (!outbox().held().empty()) Spool(totals);

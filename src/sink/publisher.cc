@@ -149,6 +149,7 @@ SinkState Publisher::Poll() {
   ReadUpstream();
   const std::int64_t now_ns = NowNs();
   if (!state_.connected) {
+    buffers_.Clear();
     ReadEvents();
     const bool try_another = refused_ && !addresses_.exhausted();
     const bool quiet = redial_at_ns_ != 0 && now_ns >= redial_at_ns_;
