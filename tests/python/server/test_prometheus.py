@@ -135,6 +135,20 @@ def test_a_hosts_wrong_clock_neither_hides_nor_prolongs_its_gauges(out, is_live)
     assert samples.values("gpu_power_watts", index="1") == []
 
 
+def test_a_monitor_restarted_after_its_clock_was_put_back_takes_over(out):
+    now_ns, hour_ns = time.time_ns(), 3600 * 10**9
+    sources = [
+        {"source": "old", "heartbeat_ns": now_ns + hour_ns, "last_heard_ns": now_ns - 10**9},
+        {"source": "new", "heartbeat_ns": now_ns, "last_heard_ns": now_ns},
+    ]
+    gpu = [
+        {"source": each["source"], "host": "n1", "time_ns": each["heartbeat_ns"], "power_w": watts}
+        for each, watts in zip(sources, (1.0, 2.0), strict=True)
+    ]
+    with live_run(out, sources=sources, gpu=gpu):
+        assert Samples(metrics_of(out)).values("gpu_power_watts") == [2]
+
+
 def test_drops_liveness_and_a_stall(out):
     now_ns = time.time_ns()
     clocks = {"heartbeat_ns": now_ns, "progress_ns": now_ns - 60 * 10**9}

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -180,13 +181,16 @@ def _readings(run: Run, totals: Totals) -> Iterator[Metric]:
            FROM sources WHERE behind_ns IS NOT NULL"""
     ).to_pydict()
     behind_ns = dict(zip(heard["source"], heard["behind_ns"], strict=True))
-    now_ns = time.time_ns() if run.live else max(heard["last_heard_ns"], default=run.end_ns or 0)
+    # An imported source was never heard, and has its own clock's time there.
+    ended_ns = min(max(heard["last_heard_ns"], default=run.end_ns or 0), run.updated_ns)
+    oldest_ns = (time.time_ns() if run.live else ended_ns) - _READINGS_STALE_NS
     for table, sampled in SAMPLED.items():
-        fresh = sorted(
-            (device, values)
-            for device, (source, time_ns, values) in totals.readings[table].items()
-            if time_ns + behind_ns.get(source, 0) >= now_ns - _READINGS_STALE_NS
-        )
+        timed = [
+            (time_ns + behind_ns.get(source, 0), device, values)
+            for (source, device), (time_ns, values) in totals.readings[table].items()
+        ]
+        timed.sort(key=itemgetter(0))  # So that a device's latest source wins.
+        fresh = sorted({device: values for ns, device, values in timed if ns >= oldest_ns}.items())
         for index, field in enumerate(sampled.fields):
             samples = (
                 (device, value * field.scale)

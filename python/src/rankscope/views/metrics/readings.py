@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -60,34 +59,31 @@ SAMPLED = {
 }
 
 
-class Reading(NamedTuple):
-    source: str
-    time_ns: int  # On the source's clock.
-    values: tuple[float | None, ...]  # One for each field.
+Series = tuple[str, Labels]  # A source and a device: times of different sources do not compare.
+Reading = tuple[int, tuple[float | None, ...]]  # A time, and a value for each field.
 
 
 class LatestReadings:
     def __init__(self) -> None:
-        self.by_table: dict[str, dict[Labels, Reading]] = {table: {} for table in SAMPLED}
+        self.by_table: dict[str, dict[Series, Reading]] = {table: {} for table in SAMPLED}
 
     def add(self, table: str, rows: pa.RecordBatch) -> None:
         sampled, latest = SAMPLED[table], self.by_table[table]
-        labels = {name: rows.column(name).cast(pa.string()) for name in sampled.labels}
+        keys = {name: rows.column(name).cast(pa.string()) for name in ("source", *sampled.labels)}
         ordered = pa.table(
-            {name: column.fill_null("") for name, column in labels.items()}
-            | {"source": rows.column("source").cast(pa.string())}
+            {name: column.fill_null("") for name, column in keys.items()}
             | {"time_ns": rows.column("time_ns").fill_null(0)}
             | {field.column: rows.column(field.column) for field in sampled.fields}
         ).sort_by("time_ns")
         last = (
             ordered.append_column("row", pa.array(np.arange(ordered.num_rows)))
-            .group_by(list(labels), use_threads=False)
+            .group_by(list(keys), use_threads=False)
             .aggregate([("row", "max")])
         )
         for row in zip(*ordered.take(last["row_max"]).to_pydict().values(), strict=True):
-            device, (source, time_ns, *values) = row[: len(labels)], row[len(labels) :]
-            if device not in latest or latest[device].time_ns <= time_ns:
-                latest.pop(device, None)  # So that the first is the one longest unheard.
-                latest[device] = Reading(source, time_ns, tuple(values))
+            series, (time_ns, *values) = (row[0], row[1 : len(keys)]), row[len(keys) :]
+            if series not in latest or latest[series][0] <= time_ns:
+                latest.pop(series, None)  # So that the first is the one longest unheard.
+                latest[series] = (time_ns, tuple(values))
                 if len(latest) > _MAX_DEVICES:
                     del latest[next(iter(latest))]

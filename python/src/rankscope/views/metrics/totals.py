@@ -15,8 +15,8 @@ from rankscope.store import csv_text
 from rankscope.store.manifest import FileEntry, read_manifest
 from rankscope.store.run import Run
 from rankscope.views.metrics import counters
-from rankscope.views.metrics.histograms import TIMED, Histogram, Histograms, Labels
-from rankscope.views.metrics.readings import SAMPLED, LatestReadings, Reading
+from rankscope.views.metrics.histograms import TIMED, Histogram, Histograms
+from rankscope.views.metrics.readings import SAMPLED, LatestReadings, Reading, Series
 
 _COLUMNS = {
     "counters": counters.COLUMNS,
@@ -29,7 +29,7 @@ _COLUMNS = {
 class Totals:
     histograms: dict[str, Histogram]
     counters: dict[tuple[str, str], list[float]]
-    readings: dict[str, dict[Labels, Reading]]
+    readings: dict[str, dict[Series, Reading]]
 
 
 class Tally:
