@@ -253,3 +253,12 @@ def test_what_finished_after_the_last_heartbeat_is_one_slice(export):
 def test_a_uuid_selects_in_either_case(export):
     op = "4a01ab5e-3c97-46ac-9adb-84daa456fcdf"
     assert len(export("--op", op.upper(), spans=[at(0, 5, op=op), at(9, 5)]).slices) == 1
+
+
+def test_a_worker_whose_scopes_have_no_rank_is_one_process(export):
+    trace = export(
+        spans=[at(0, 10, rank=None, source=source_of(1))],
+        collectives=[{"rank": 1, "kind": "barrier", "start_ns": T0 + 10, "duration_ns": 5}],
+        communicators=[{"rank": 1, "comm_id": "7", "comm_rank": 1, "comm_size": 2}],
+    )
+    assert trace.pick("process", "name") == [("rank 1", "barrier"), ("rank 1", "work")]

@@ -125,6 +125,7 @@ def test_scopes_belong_to_the_rank_that_only_their_process_calls_name(tmp_path):
         operations=[operation("1", S)],
         spans=[span("backward", 20 * MS, rank=None, **ours)],
         collectives=[call(5 * MS, rank=3, start_ns=T0 + 20 * MS, **ours)],
+        communicators=[{"rank": 3, "comm_id": "7", "comm_rank": 3, "comm_size": 4}],
     )
     found = report_in(tmp_path)
     assert [(w.rank, w.duration_ns, w.calls) for w in found.workers] == [(3, 25 * MS, 1)]
@@ -132,3 +133,12 @@ def test_scopes_belong_to_the_rank_that_only_their_process_calls_name(tmp_path):
         page = build_page(run)
     assert page.report.operations[0].execution.max_ns == found.execution_ns == 25 * MS
     assert [(lane.rank, len(lane.slices)) for lane in page.timeline.lanes] == [(3, 2)]
+
+
+def test_a_coordinator_that_tags_a_scope_with_a_rank_is_not_that_worker(tmp_path):
+    ours = {"op": "1", "source": source_of(None)}
+    spans = [span("wait", S, rank=None, **ours), span("dispatch", MS, **ours), step(0, 0, 20)]
+    write_run(tmp_path, operations=[operation("1", S)], spans=spans)
+    with open_run(tmp_path) as run:
+        summary = build_page(run).report.operations[0]
+    assert summary.execution.max_ns == report_in(tmp_path).execution_ns == 20 * MS

@@ -8,9 +8,13 @@ from rankscope.store.run import Params, Run
 
 Row = dict[str, Any]
 
-# Of a row joined with `sources`. A process may know its one rank only through its communicators,
-# and then its scopes have none.
-RANK_SQL = "coalesce(rank, try_cast(trim(ranks, '[]') AS BIGINT))"
+# A worker may know its one rank only through its communicators, and then its scopes have none.
+# A coordinator that merely tags a row with a rank is a member of no communicator.
+SOURCES_SQL = """(
+    SELECT *, if(source IN (SELECT source FROM communicators WHERE rank IS NOT NULL),
+                 try_cast(trim(ranks, '[]') AS BIGINT), NULL) AS sole_rank
+    FROM sources)"""
+RANK_SQL = "coalesce(rank, sole_rank)"  # Of a row joined with those.
 
 
 def records(run: Run, query: str, params: Params = None) -> list[Row]:

@@ -1,6 +1,6 @@
 """What each table holds of the operations in `$ops`. Every row has `op` and `attempt`."""
 
-from rankscope.analysis.query import RANK_SQL
+from rankscope.analysis.query import RANK_SQL, SOURCES_SQL
 from rankscope.analysis.stats import FAILED_SQL
 
 _CHOSEN = "op IN (SELECT unnest($ops::TEXT[]))"
@@ -24,8 +24,9 @@ _PLANNED = f"""
 
 _OPEN = f"""
     SELECT op, attempt, {RANK_SQL} AS rank, source, what,
-        coalesce(name, pending.kind) AS name, step, start_ns, heartbeat_ns - start_ns AS open_ns, state
-    FROM pending JOIN sources USING (source) WHERE {_CHOSEN}
+        coalesce(name, pending.kind) AS name, step, start_ns,
+        heartbeat_ns - start_ns AS open_ns, state
+    FROM pending JOIN {SOURCES_SQL} USING (source) WHERE {_CHOSEN}
     ORDER BY rank NULLS FIRST, source, start_ns, depth, "order", what, name
 """
 
@@ -43,10 +44,10 @@ _WORK = f"""
         FROM (
             SELECT {_WORK_COLUMNS}, true AS is_call, bytes, comm_id,
                 collectives.kind NOT IN ('send', 'recv', 'copy', 'group') AS everyone
-            FROM collectives JOIN sources USING (source) WHERE {_CHOSEN}
+            FROM collectives JOIN {SOURCES_SQL} USING (source) WHERE {_CHOSEN}
             UNION ALL BY NAME
             SELECT {_WORK_COLUMNS}, false AS is_call
-            FROM spans JOIN sources USING (source) WHERE {_CHOSEN})
+            FROM spans JOIN {SOURCES_SQL} USING (source) WHERE {_CHOSEN})
         GROUP BY op, source, rank, step),
     members AS (
         SELECT comm_id, attempt,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from rankscope.analysis.alignment import shifts
-from rankscope.analysis.query import RANK_SQL, Row, records
+from rankscope.analysis.query import RANK_SQL, SOURCES_SQL, Row, records
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.store.run import Run
@@ -46,7 +46,7 @@ _SLICES = f"""
         coalesce(timer = 'cuda_event', false) AS on_gpu,
         least(coalesce(depth, 0) - min(coalesce(depth, 0)) OVER (PARTITION BY source, rank, what),
               {_LEVELS}) AS level
-    FROM (SELECT * REPLACE ({RANK_SQL} AS rank) FROM own JOIN sources USING (source))
+    FROM (SELECT * REPLACE ({RANK_SQL} AS rank) FROM own JOIN {SOURCES_SQL} USING (source))
     WHERE op = $op AND start_ns IS NOT NULL AND duration_ns IS NOT NULL
     QUALIFY attempt = max(attempt) OVER (PARTITION BY rank IS NULL)
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.query import RANK_SQL, records
+from rankscope.analysis.query import RANK_SQL, SOURCES_SQL, records
 from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
 from rankscope.store.run import Run
 
@@ -31,7 +31,7 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
     rows = records(
         run,
         f"""
-        WITH attempts AS (SELECT hash(source) AS source_key, attempt, ranks FROM sources),
+        WITH attempts AS (SELECT hash(source) AS source_key, attempt, sole_rank FROM {SOURCES_SQL}),
         ended AS MATERIALIZED (
             SELECT source, op, name, start_ns, duration_ns, bytes, status FROM operations),
         own AS (

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from rankscope.analysis.alignment import Shift, shifts
+from rankscope.analysis.query import SOURCES_SQL, records
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
 from rankscope.views.terminal import format_ns
@@ -80,13 +81,14 @@ class Trace:
 
     def _assign_processes(self) -> list[_Process]:
         """One for each rank of each attempt, and one for what a source did with no rank."""
-        sources = {row["source"]: row for row in self._run.table("sources").to_pylist()}
+        sources = {row["source"]: row for row in records(self._run, f"FROM {SOURCES_SQL}")}
         owners = self._run.sql(events.OWNERS).to_pylist()
         hosts = {sources[owner["source"]]["host"] for owner in owners}
         attempts = {sources[owner["source"]]["attempt"] for owner in owners}
         found: dict[tuple[Any, ...], _Process] = {}
         for owner in owners:
-            source, rank = sources[owner["source"]], owner["rank"]
+            source = sources[owner["source"]]
+            rank = source["sole_rank"] if owner["rank"] is None else owner["rank"]
             shift = self._shifts[owner["source"]]
             role = source["role"] or source["kind"]
             if rank is None:
