@@ -61,8 +61,6 @@ std::size_t Encoder::PayloadBytes() const noexcept {
 }
 
 void Encoder::Finish(Json& header, Message& message) {
-  // Before C++20, reserve may also shrink, which would undo a spare payload.
-  message.payload.reserve(std::max(PayloadBytes(), message.payload.capacity()));
   header["strings"] = strings_;
   Json& tables = header["tables"] = Json::array();
 #define RANKSCOPE_FINISH(Row, table) FinishTable<Row>(tables, message.payload);

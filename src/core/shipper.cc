@@ -208,7 +208,8 @@ bool Shipper::Deliver(Lock& lock) {
   for (int writes = 0; writes < kWritesBetweenDrains; ++writes) {
     Outbox::Entry next = outbox().Next(sink_state_.window_bytes);
     if (next == nullptr || !Write(lock, *next)) return false;
-    const std::uint64_t seq = std::exchange(next, nullptr)->seq;
+    const std::uint64_t seq = next->seq;
+    next.reset();  // Confirm keeps a payload for reuse only if nobody else holds it.
     outbox().MarkWritten();
     if (!sink_state_.acknowledged) outbox().Confirm(seq);
   }

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import duckdb
-
 from rankscope.analysis.scratch import Scratch
 from rankscope.store.run import Run
 
@@ -30,6 +28,8 @@ _STATUS = "ENUM ('ok', 'failed', 'threw', 'aborted', 'unfinished')"
 @contextmanager
 def load_calls(run: Run) -> Iterator[str]:
     """Yields the name of a temporary table with every row. A `_key` is the text's `hash()`."""
+    import duckdb
+
     with Scratch(run) as scratch:
         try:
             table = scratch.table(_calls(run, _KIND, _STATUS))
