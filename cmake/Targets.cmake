@@ -7,20 +7,23 @@ function(rankscope_warnings target)
                          $<$<BOOL:${RANKSCOPE_WERROR}>:-Werror>)
 endfunction()
 
-# For a target built from src/: hidden symbols, the private headers, and fmt and nlohmann_json.
-# Those two are compiled in, so neither the host process nor a static consumer needs them.
+# fmt and nlohmann_json are compiled in, so neither the host process nor a static consumer needs them.
+function(rankscope_compiled_in target scope)
+  foreach(dependency fmt::fmt-header-only nlohmann_json::nlohmann_json)
+    target_include_directories(${target} SYSTEM ${scope}
+                               $<TARGET_PROPERTY:${dependency},INTERFACE_INCLUDE_DIRECTORIES>)
+  endforeach()
+endfunction()
+
+# For a target built from src/: hidden symbols and the private headers.
 function(rankscope_private_code target)
   rankscope_warnings(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
                         CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
-                             ${PROJECT_SOURCE_DIR}/src)
+                             ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/src)
   target_compile_definitions(${target} PRIVATE RANKSCOPE_VERSION_TEXT="${PROJECT_VERSION}")
-  foreach(dependency fmt::fmt-header-only nlohmann_json::nlohmann_json)
-    target_include_directories(${target} SYSTEM PRIVATE
-                               $<TARGET_PROPERTY:${dependency},INTERFACE_INCLUDE_DIRECTORIES>)
-  endforeach()
-  target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY=1)
+  rankscope_compiled_in(${target} PRIVATE)
 endfunction()
 
 # rankscope_add_library(rankscope_cuda cuda SOURCES...) makes and installs rankscope::cuda.

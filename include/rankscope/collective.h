@@ -30,6 +30,10 @@ enum class CollectiveKind : std::uint8_t {
   kRecv,
   kCopy,
   kGroup,
+  kScan,
+  kNeighbor,  ///< An exchange with the neighbours in a topology, which every member calls.
+  kSetup,     ///< Makes this communicator, or a new one from it.
+  kTeardown,  ///< Ends it, and waits for the other members to do so.
 };
 
 /// The word in the `kind` column.

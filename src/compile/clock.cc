@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/ticks.h"
+#include "base/ticks.h"
 
 namespace rankscope::internal {
 namespace {

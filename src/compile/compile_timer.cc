@@ -10,16 +10,16 @@
 #include <new>
 #include <stdexcept>
 
+#include "base/ticks.h"
 #include "compile/clock.h"
 #include "compile/open_mark.h"
 #include "compile/pass_tree.h"
 #include "compile/rows.h"
 #include "compile/short_lock.h"
-#include "core/drops.h"
-#include "core/publish.h"
-#include "core/ticks.h"
 #include "rankscope/context.h"
 #include "rankscope/planner.h"
+#include "record/drops.h"
+#include "record/publish.h"
 
 namespace rankscope {
 

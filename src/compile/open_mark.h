@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "core/nvtx.h"
-#include "core/publish.h"
-#include "core/ring_pool.h"
+#include "record/nvtx.h"
+#include "record/publish.h"
+#include "record/ring_pool.h"
 
 namespace rankscope::internal {
 

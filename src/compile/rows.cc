@@ -1,8 +1,8 @@
 #include "compile/rows.h"
 
 #include "compile/hash_text.h"
-#include "core/publish.h"
-#include "core/ring_pool.h"
+#include "record/publish.h"
+#include "record/ring_pool.h"
 
 namespace rankscope::internal {
 namespace {

@@ -1,14 +1,16 @@
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <ostream>
 
+#include "base/format.h"
 #include "compile/hash_text.h"
 #include "rankscope/compile_metrics.h"
 
 namespace rankscope {
 namespace {
+
+using internal::Format;
 
 using Line = std::vector<std::string>;
 
@@ -19,10 +21,10 @@ std::string Printable(std::string_view text) {
     const auto byte = static_cast<unsigned char>(text[i]);
     const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : '\0');
     if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {
-      out += fmt::format("\\x{:02x}", next);
+      out += Format("\\x{:02x}", next);
       ++i;
     } else if (byte < 0x20 || byte == 0x7f) {
-      out += fmt::format("\\x{:02x}", byte);
+      out += Format("\\x{:02x}", byte);
     } else {
       out += text[i];
     }
@@ -31,12 +33,12 @@ std::string Printable(std::string_view text) {
 }
 
 std::string Milliseconds(std::int64_t ns) {
-  return fmt::format("{:.3f}", static_cast<double>(ns) / 1e6);
+  return Format("{:.3f}", static_cast<double>(ns) / 1e6);
 }
 
 std::string Share(std::int64_t ns, std::int64_t total_ns) {
   if (total_ns <= 0) return {};
-  return fmt::format("{:.1f}", 100 * static_cast<double>(ns) / static_cast<double>(total_ns));
+  return Format("{:.1f}", 100 * static_cast<double>(ns) / static_cast<double>(total_ns));
 }
 
 std::string Count(std::optional<std::int64_t> value) { return value ? std::to_string(*value) : ""; }
@@ -59,7 +61,7 @@ std::string Render(const std::vector<Line>& lines) {
   std::string out;
   for (const Line& line : lines) {
     for (std::size_t column = 0; column < last; ++column) {
-      if (widths[column] > 0) out += fmt::format("{:>{}}  ", line[column], widths[column]);
+      if (widths[column] > 0) out += Format("{:>{}}  ", line[column], widths[column]);
     }
     out += line[last] + '\n';
   }
@@ -96,8 +98,8 @@ std::vector<Line> TreeLines(const std::vector<PassTiming>& passes, std::int64_t 
 
 /// What stands above and below either table.
 std::string Framed(const CompileMetrics& metrics, const std::vector<Line>& lines) {
-  std::string out = fmt::format("{}: {}, {} ms", Printable(metrics.name), ToString(metrics.status),
-                                Milliseconds(metrics.duration_ns));
+  std::string out = Format("{}: {}, {} ms", Printable(metrics.name), ToString(metrics.status),
+                           Milliseconds(metrics.duration_ns));
   if (!metrics.op.empty()) out += ", op " + metrics.op.ToString();
   if (metrics.plan_hash) out.append(", plan ").append(internal::HashText(metrics.plan_hash).view());
   out += '\n' + Render(lines);
@@ -105,12 +107,12 @@ std::string Framed(const CompileMetrics& metrics, const std::vector<Line>& lines
     const auto [least, most] = std::minmax_element(
         metrics.participants.begin(), metrics.participants.end(),
         [](const Participant& a, const Participant& b) { return a.instructions < b.instructions; });
-    out += fmt::format("participants: {}, instructions: {} ({} to {} each)\n",
-                       metrics.participants.size(), Count(metrics.instructions),
-                       least->instructions, most->instructions);
+    out +=
+        Format("participants: {}, instructions: {} ({} to {} each)\n", metrics.participants.size(),
+               Count(metrics.instructions), least->instructions, most->instructions);
   }
   if (metrics.dropped_runs > 0) {
-    out += fmt::format("runs past the limits, counted in their parent: {}\n", metrics.dropped_runs);
+    out += Format("runs past the limits, counted in their parent: {}\n", metrics.dropped_runs);
   }
   return out;
 }

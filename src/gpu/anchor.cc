@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace rankscope::internal::gpu {
 namespace {

@@ -5,10 +5,10 @@
 #include <functional>
 #include <list>
 
-#include "core/rows.h"
 #include "gpu/device.h"
 #include "gpu/slot.h"
 #include "gpu/work.h"
+#include "wire/rows.h"
 
 namespace rankscope::internal::gpu {
 

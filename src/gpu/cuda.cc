@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <exception>
 
-#include "core/clock.h"
-#include "core/comm_state.h"
-#include "core/nvtx.h"
-#include "core/publish.h"
+#include "base/clock.h"
 #include "gpu/registry.h"
 #include "gpu/timer.h"
 #include "gpu/work.h"
+#include "record/comm_state.h"
+#include "record/nvtx.h"
+#include "record/publish.h"
 
 namespace rankscope::cuda {
 namespace {

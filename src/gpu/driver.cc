@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <new>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace rankscope::internal::gpu {
 namespace {

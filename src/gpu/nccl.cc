@@ -1,19 +1,20 @@
 #include "rankscope/nccl.h"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <limits>
 #include <optional>
 #include <utility>
 
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/format.h"
 #include "gpu/nccl_calls.h"
 #include "gpu/registry.h"
 #include "rankscope/config.h"
 
 namespace rankscope::nccl {
 namespace {
+
+using internal::Format;
 
 using internal::gpu::NcclState;
 using Kind = CollectiveKind;
@@ -86,7 +87,7 @@ Comm::Comm(ncclComm_t comm, std::string_view label, std::uint64_t id,
   if (result == ncclSuccess) result = ncclCommUserRank(comm, &rank);
   if (result == ncclSuccess) result = ncclCommCuDevice(comm, &ordinal);
   if (result != ncclSuccess) {
-    throw ConfigError(fmt::format(
+    throw ConfigError(Format(
         "nccl::Comm \"{}\": NCCL cannot describe the communicator: {}. It must not be null, and a "
         "nonblocking one must have finished initialising",
         label, ncclGetErrorString(result)));

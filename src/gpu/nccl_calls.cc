@@ -4,13 +4,13 @@
 #include <new>
 #include <utility>
 
-#include "core/comm_state.h"
-#include "core/nvtx.h"
-#include "core/publish.h"
 #include "gpu/pool.h"
 #include "gpu/problems.h"
 #include "gpu/timer.h"
 #include "gpu/work.h"
+#include "record/comm_state.h"
+#include "record/nvtx.h"
+#include "record/publish.h"
 
 namespace rankscope::internal::gpu {
 namespace {

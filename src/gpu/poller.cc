@@ -6,10 +6,10 @@
 #include <limits>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/publish.h"
-#include "core/thread.h"
+#include "base/clock.h"
+#include "base/thread.h"
 #include "gpu/problems.h"
+#include "record/publish.h"
 
 namespace rankscope::internal::gpu {
 namespace {

@@ -9,11 +9,11 @@
 #include <optional>
 #include <thread>
 
-#include "core/drops.h"
-#include "core/rows.h"
 #include "gpu/anchor.h"
 #include "gpu/backlog.h"
 #include "gpu/device.h"
+#include "record/drops.h"
+#include "wire/rows.h"
 
 namespace rankscope::internal::gpu {
 

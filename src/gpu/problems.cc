@@ -5,7 +5,7 @@
 #include <exception>
 #include <string>
 
-#include "core/notices.h"
+#include "base/notices.h"
 
 namespace rankscope::internal::gpu {
 namespace {

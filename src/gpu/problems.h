@@ -3,9 +3,9 @@
 // Says why GPU timers are dropped, on stderr and in heartbeats. Only the first time that a reason
 // comes up costs more than an atomic load.
 
-#include "core/drops.h"
 #include "gpu/driver.h"
 #include "rankscope/export.h"
+#include "record/drops.h"
 
 namespace rankscope::internal::gpu {
 

@@ -9,11 +9,11 @@
 #include <new>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/extension.h"
-#include "core/notices.h"
+#include "base/clock.h"
+#include "base/notices.h"
 #include "gpu/problems.h"
 #include "gpu/work.h"
+#include "record/extension.h"
 
 namespace rankscope::internal::gpu {
 namespace {

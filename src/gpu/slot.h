@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/drops.h"
 #include "gpu/driver.h"
 #include "gpu/work.h"
 #include "rankscope/status.h"
+#include "record/drops.h"
 
 namespace rankscope::internal::gpu {
 

@@ -1,9 +1,9 @@
 #include "gpu/timer.h"
 
-#include "core/publish.h"
 #include "gpu/device.h"
 #include "gpu/problems.h"
 #include "gpu/registry.h"
+#include "record/publish.h"
 
 namespace rankscope::internal::gpu {
 namespace {

@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/drops.h"
 #include "gpu/driver.h"
 #include "gpu/slot.h"
 #include "gpu/work.h"
 #include "rankscope/export.h"
 #include "rankscope/status.h"
+#include "record/drops.h"
 
 namespace rankscope::internal::gpu {
 

@@ -6,9 +6,9 @@
 #include <new>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/publish.h"
+#include "base/clock.h"
 #include "gpu/pool.h"
+#include "record/publish.h"
 
 namespace rankscope::internal::gpu {
 namespace {

@@ -8,14 +8,14 @@
 #include <optional>
 #include <string_view>
 
-#include "core/comm_state.h"
-#include "core/drops.h"
-#include "core/rows.h"
 #include "rankscope/collective.h"
 #include "rankscope/context.h"
 #include "rankscope/export.h"
 #include "rankscope/name.h"
 #include "rankscope/status.h"
+#include "record/comm_state.h"
+#include "record/drops.h"
+#include "wire/rows.h"
 
 namespace rankscope::internal::gpu {
 

@@ -1,7 +1,27 @@
 add_library(rankscope_monitor_objects OBJECT
-  amdgpu_source.cc child.cc csv_file.cc file.cc folder_output.cc monitor.cc nic_source.cc
-  node_lock.cc node_sampling.cc nvidia_smi.cc nvidia_source.cc nvml_api.cc nvml_device.cc options.cc ports.cc
-  printer.cc sample.cc sampler.cc signals.cc smi_table.cc summary.cc text.cc)
+  child.cc
+  file.cc
+  monitor.cc
+  node_lock.cc
+  node_sampling.cc
+  options.cc
+  ports.cc
+  sample.cc
+  sampler.cc
+  signals.cc
+  text.cc
+  outputs/csv_file.cc
+  outputs/folder_output.cc
+  outputs/printer.cc
+  outputs/summary.cc
+  sources/amdgpu_source.cc
+  sources/nic_source.cc
+  sources/nvidia_smi.cc
+  sources/nvidia_source.cc
+  sources/nvml_api.cc
+  sources/nvml_device.cc
+  sources/smi_table.cc
+)
 rankscope_private_code(rankscope_monitor_objects)
 
 add_executable(rankscope-monitor main.cc)
@@ -17,7 +37,7 @@ endif()
 
 # The library is linked in, so that the folder still works when copied into nsys's own.
 set(plugin_folder nsys-plugins/rankscope)
-add_executable(rankscope-nsys-plugin nsys_main.cc nvtx_output.cc)
+add_executable(rankscope-nsys-plugin nsys_main.cc outputs/nvtx_output.cc)
 rankscope_private_code(rankscope-nsys-plugin)
 target_include_directories(rankscope-nsys-plugin SYSTEM PRIVATE ${RANKSCOPE_NVTX_INCLUDE_DIR})
 target_link_libraries(rankscope-nsys-plugin PRIVATE rankscope_monitor_objects rankscope_objects

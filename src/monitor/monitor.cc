@@ -1,6 +1,5 @@
 #include "monitor/monitor.h"
 
-#include <fmt/core.h>
 #include <sys/wait.h>
 
 #include <cstdlib>
@@ -8,7 +7,8 @@
 #include <optional>
 #include <system_error>
 
-#include "core/notices.h"
+#include "base/format.h"
+#include "base/notices.h"
 #include "monitor/child.h"
 #include "monitor/node_lock.h"
 #include "monitor/node_sampling.h"
@@ -19,13 +19,15 @@
 namespace rankscope::monitor {
 namespace {
 
+using internal::Format;
+
 using namespace std::chrono_literals;
 
 // A job's ranks end at about the same time. Waiting keeps them from taking over one by one.
 constexpr Clock::duration kTakeOverAfter = 1s;
 
 void Complain(std::string_view text) {
-  WriteAll(STDERR_FILENO, fmt::format("rankscope-monitor: {}\n", Printable(text)));
+  WriteAll(STDERR_FILENO, Format("rankscope-monitor: {}\n", Printable(text)));
 }
 
 Config MonitorConfig() {
@@ -48,8 +50,7 @@ std::string RunKey(const Options& options, const Config& config) {
     place = std::to_string(getppid());
   }
   if (place.empty()) return {};
-  return fmt::format("{}\n{}\n{}\n{}", place, HostName(), options.sysfs,
-                     options.interfaces.pattern);
+  return Format("{}\n{}\n{}\n{}", place, HostName(), options.sysfs, options.interfaces.pattern);
 }
 
 class Monitor {
@@ -113,7 +114,7 @@ class Monitor {
     try {
       command = StartCommand(options_.command, signals_.original_mask());
     } catch (const std::system_error& error) {
-      Complain(fmt::format("cannot run \"{}\": {}", options_.command[0], error.code().message()));
+      Complain(Format("cannot run \"{}\": {}", options_.command[0], error.code().message()));
       return W_EXITCODE(error.code() == std::errc::no_such_file_or_directory ? 127 : 126, 0);
     }
     int status = 0;
@@ -147,7 +148,7 @@ int Main(int argc, char** argv, MakeOutput profiler) {
     }
     return Monitor(std::move(options), profiler).Run();
   } catch (const UsageError& error) {
-    Complain(fmt::format("{}. See --help.", error.what()));
+    Complain(Format("{}. See --help.", error.what()));
     return 2;
   } catch (const std::exception& error) {
     Complain(error.what());

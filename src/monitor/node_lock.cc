@@ -1,17 +1,19 @@
 #include "monitor/node_lock.h"
 
-#include <fmt/core.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <cerrno>
 #include <cstddef>
 #include <functional>
+#include "base/format.h"
 
 namespace rankscope::monitor {
 
+using internal::Format;
+
 NodeLock::NodeLock(const std::string& key)
-    : name_(fmt::format("rankscope-monitor/{}/{:x}", getuid(), std::hash<std::string>()(key))) {}
+    : name_(Format("rankscope-monitor/{}/{:x}", getuid(), std::hash<std::string>()(key))) {}
 
 // The lock is a name in the abstract socket namespace. Nothing ever listens on it.
 bool NodeLock::TryAcquire() {

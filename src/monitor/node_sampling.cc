@@ -1,20 +1,22 @@
 #include "monitor/node_sampling.h"
 
-#include <fmt/core.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
 
-#include "core/notices.h"
-#include "core/publish.h"
-#include "monitor/amdgpu_source.h"
-#include "monitor/folder_output.h"
-#include "monitor/nic_source.h"
-#include "monitor/nvidia_source.h"
-#include "monitor/printer.h"
+#include "base/format.h"
+#include "base/notices.h"
+#include "monitor/outputs/folder_output.h"
+#include "monitor/outputs/printer.h"
+#include "monitor/sources/amdgpu_source.h"
+#include "monitor/sources/nic_source.h"
+#include "monitor/sources/nvidia_source.h"
+#include "record/publish.h"
 
 namespace rankscope::monitor {
 namespace {
+
+using internal::Format;
 
 using namespace std::chrono_literals;
 
@@ -39,7 +41,7 @@ std::vector<std::unique_ptr<Output>> Outputs(const Options& options, const Recor
       outputs.push_back(std::make_unique<FolderOutput>(options.out, HostName(), recorder.source()));
     } catch (const std::runtime_error& error) {
       if (options.command.empty()) throw;
-      internal::Warn(fmt::format("{}; the command runs without --out", error.what()));
+      internal::Warn(Format("{}; the command runs without --out", error.what()));
     }
   } else if (outputs.empty()) {
     const int fd = options.command.empty() ? STDOUT_FILENO : STDERR_FILENO;
@@ -52,8 +54,8 @@ std::vector<Port> InterfacesOrComplaint(const std::string& sysfs, const Interfac
   std::vector<Port> ports = FindInterfaces(sysfs, filter);
   if (!ports.empty() || !FindRdmaPorts(sysfs, filter).empty()) return ports;
   if (!filter.matches) throw std::runtime_error("none is up in " + sysfs + "/class/net");
-  throw std::runtime_error(fmt::format("--interfaces \"{}\" matches no interface in {}/class/net",
-                                       filter.pattern, sysfs));
+  throw std::runtime_error(
+      Format("--interfaces \"{}\" matches no interface in {}/class/net", filter.pattern, sysfs));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 #include "monitor/monitor.h"
-#include "monitor/nvtx_output.h"
+#include "monitor/outputs/nvtx_output.h"
 
 int main(int argc, char** argv) {
   return rankscope::monitor::Main(argc, argv, rankscope::monitor::MakeNvtxOutput);

@@ -1,17 +1,19 @@
 #include "monitor/options.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 
 #include <cmath>
 #include <map>
 #include <regex>
 
+#include "base/format.h"
 #include "monitor/file.h"
 #include "monitor/text.h"
 
 namespace rankscope::monitor {
 namespace {
+
+using internal::Format;
 
 constexpr std::size_t kLongestPattern = 4096;  // std::regex compiles by recursion.
 
@@ -35,7 +37,7 @@ void SetInterfaces(Options& options, const std::string& value) {
                             return std::regex_match(name, pattern);
                           }};
   } catch (const std::regex_error& error) {
-    throw UsageError(fmt::format("not a regular expression such as 'eth.*': {}", error.what()));
+    throw UsageError(Format("not a regular expression such as 'eth.*': {}", error.what()));
   }
 }
 
@@ -110,12 +112,12 @@ Options ParseOptions(const std::vector<std::string>& arguments) {
       try {
         setter->second(options, value);
       } catch (const UsageError& error) {
-        throw UsageError(fmt::format("{} \"{}\": {}", name, value, error.what()));
+        throw UsageError(Format("{} \"{}\": {}", name, value, error.what()));
       }
     } else if (StartsWith(word, "-")) {
-      throw UsageError(fmt::format("unknown option \"{}\"", name));
+      throw UsageError(Format("unknown option \"{}\"", name));
     } else {
-      throw UsageError(fmt::format("unexpected \"{}\": put -- before a command", word));
+      throw UsageError(Format("unexpected \"{}\": put -- before a command", word));
     }
   }
   return options;

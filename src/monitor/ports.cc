@@ -1,13 +1,15 @@
 #include "monitor/ports.h"
 
-#include <fmt/core.h>
 #include <net/if_arp.h>
 
+#include "base/format.h"
 #include "monitor/file.h"
 #include "monitor/text.h"
 
 namespace rankscope::monitor {
 namespace {
+
+using internal::Format;
 
 std::string_view KindOf(const std::string& name, const std::string& folder) {
   const std::optional<std::int64_t> type = Attribute(folder + "/type").Count();
@@ -26,7 +28,7 @@ std::vector<Port> FindInterfaces(const std::string& sysfs, const InterfaceFilter
   std::vector<Port> ports;
   for (const std::string& name : ListFolder(sysfs + "/class/net")) {
     if (filter.matches && !filter.matches(name)) continue;
-    const std::string folder = fmt::format("{}/class/net/{}", sysfs, name);
+    const std::string folder = Format("{}/class/net/{}", sysfs, name);
     if (!Exists(folder + "/statistics")) continue;
     Port port;
     port.kind = KindOf(name, folder);
@@ -50,11 +52,11 @@ std::vector<Port> FindInterfaces(const std::string& sysfs, const InterfaceFilter
 std::vector<Port> FindRdmaPorts(const std::string& sysfs, const InterfaceFilter& filter) {
   std::vector<Port> ports;
   for (const std::string& device : ListFolder(sysfs + "/class/infiniband")) {
-    const std::string parent = fmt::format("{}/class/infiniband/{}/ports", sysfs, device);
+    const std::string parent = Format("{}/class/infiniband/{}/ports", sysfs, device);
     for (const std::string& number : ListFolder(parent)) {
-      const std::string folder = fmt::format("{}/{}", parent, number);
+      const std::string folder = Format("{}/{}", parent, number);
       Port port;
-      port.name = fmt::format("{}:{}", device, number);
+      port.name = Format("{}:{}", device, number);
       if (filter.matches ? !filter.matches(port.name) && !filter.matches(device)
                          : Attribute(folder + "/state").text.find("DOWN") != std::string::npos) {
         continue;

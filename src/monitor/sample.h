@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/rows.h"
+#include "wire/rows.h"
 
 namespace rankscope::monitor {
 

@@ -4,8 +4,8 @@
 #include <exception>
 #include <utility>
 
-#include "core/notices.h"
-#include "core/thread.h"
+#include "base/notices.h"
+#include "base/thread.h"
 
 namespace rankscope::monitor {
 namespace {

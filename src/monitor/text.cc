@@ -1,12 +1,13 @@
 #include "monitor/text.h"
 
-#include <fmt/format.h>
-
 #include <cmath>
 #include <cstdlib>
 #include <system_error>
+#include "base/format.h"
 
 namespace rankscope::monitor {
+
+using internal::Format;
 
 std::string_view Trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
@@ -31,7 +32,7 @@ std::string Printable(std::string_view text) {
     if (c >= ' ' && c <= '~') {
       result += c;
     } else {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+      result += Format("\\x{:02x}", static_cast<unsigned char>(c));
     }
   }
   return result;

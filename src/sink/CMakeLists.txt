@@ -4,5 +4,6 @@ target_sources(rankscope_objects PRIVATE
   file_sink.cc
   memory_sink.cc
   publisher.cc
+  sink.cc
   zmq_sink.cc
 )

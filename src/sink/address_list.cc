@@ -1,7 +1,6 @@
 #include "sink/address_list.h"
 
 #include <arpa/inet.h>
-#include <fmt/format.h>
 #include <netdb.h>
 #include <sys/un.h>
 
@@ -11,8 +10,9 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "core/clock.h"
-#include "core/thread.h"
+#include "base/clock.h"
+#include "base/format.h"
+#include "base/thread.h"
 
 namespace rankscope::internal {
 namespace {
@@ -68,9 +68,8 @@ AddressList::AddressList(Endpoint endpoint, Resolver resolver)
 }
 
 std::string AddressList::ToZmq(const std::string& address) const {
-  return address.find(':') == std::string::npos
-             ? fmt::format("tcp://{}:{}", address, endpoint_.port)
-             : fmt::format("tcp://[{}]:{}", address, endpoint_.port);
+  return address.find(':') == std::string::npos ? Format("tcp://{}:{}", address, endpoint_.port)
+                                                : Format("tcp://[{}]:{}", address, endpoint_.port);
 }
 
 std::optional<std::string> AddressList::Next() {
@@ -92,7 +91,7 @@ std::optional<std::string> AddressList::Next() {
         try {
           lookup->addresses = resolver(host);
         } catch (const std::exception& error) {
-          lookup->problem = fmt::format("cannot resolve \"{}\": {}", host, error.what());
+          lookup->problem = Format("cannot resolve \"{}\": {}", host, error.what());
         }
         lookup->done.store(true, std::memory_order_release);
       }).detach();

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace rankscope::internal {
 

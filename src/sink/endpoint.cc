@@ -1,6 +1,5 @@
 #include "sink/endpoint.h"
 
-#include <fmt/format.h>
 #include <sys/un.h>
 #include <zmq.h>
 
@@ -8,6 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/format.h"
 #include "rankscope/config.h"
 
 namespace rankscope::internal {
@@ -30,12 +30,12 @@ Endpoint ParseTcp(std::string_view address) {
   Endpoint endpoint;
   const auto result = std::from_chars(port.data(), port.data() + port.size(), endpoint.port);
   if (result.ptr != port.data() + port.size() || endpoint.port < 1 || endpoint.port > 65535) {
-    throw ConfigError(fmt::format("the port \"{}\" is not a number from 1 to 65535", port));
+    throw ConfigError(Format("the port \"{}\" is not a number from 1 to 65535", port));
   }
   const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
   if (bracketed) host = host.substr(1, host.size() - 2);
   if (host.empty() || !Only(host, bracketed ? ":.%-_" : ".-_")) {
-    throw ConfigError(fmt::format(
+    throw ConfigError(Format(
         "\"{}\" is not a host; give the collector's name or address (IPv6 in brackets)", host));
   }
   endpoint.target = host;
@@ -51,12 +51,12 @@ Endpoint Endpoint::Parse(const std::string& text) {
   const std::string rest = text.substr(mark + 3);
   if (scheme == "tcp") return ParseTcp(rest);
   if (scheme != "ipc" && scheme != "file") {
-    throw ConfigError(fmt::format("unknown scheme \"{}\"; use tcp://, ipc:// or file://", scheme));
+    throw ConfigError(Format("unknown scheme \"{}\"; use tcp://, ipc:// or file://", scheme));
   }
-  if (rest.empty()) throw ConfigError(fmt::format("no path after {}://", scheme));
+  if (rest.empty()) throw ConfigError(Format("no path after {}://", scheme));
   constexpr std::size_t kLongestSocketPath = sizeof(sockaddr_un::sun_path) - 1;
   if (scheme == "ipc" && rest.size() > kLongestSocketPath) {
-    throw ConfigError(fmt::format("a socket's path has at most {} bytes", kLongestSocketPath));
+    throw ConfigError(Format("a socket's path has at most {} bytes", kLongestSocketPath));
   }
   return {scheme == "ipc" ? Scheme::kIpc : Scheme::kFile, rest, 0};
 }

@@ -6,8 +6,8 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "core/json.h"
-#include "core/rows.h"
+#include "base/json.h"
+#include "wire/rows.h"
 
 namespace rankscope {
 namespace {

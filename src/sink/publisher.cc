@@ -1,10 +1,9 @@
 #include "sink/publisher.h"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <charconv>
 #include <cstring>
+#include "base/format.h"
 
 namespace rankscope::internal {
 namespace {
@@ -99,10 +98,10 @@ void Publisher::ReadEvents() {
       const bool final = event != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
       failed_handshakes_ += final ? 2 : 1;
       if (failed_handshakes_ >= 2) {
-        state_.problem = fmt::format(
-            "{} refused the connection: {}", address_,
-            has_key_ ? "RANKSCOPE_KEY is not the collector's key, or the collector has none"
-                     : "it needs a key (set RANKSCOPE_KEY), or it is not a collector");
+        state_.problem =
+            Format("{} refused the connection: {}", address_,
+                   has_key_ ? "RANKSCOPE_KEY is not the collector's key, or the collector has none"
+                            : "it needs a key (set RANKSCOPE_KEY), or it is not a collector");
       }
       if (final) redial_at_ns_ = NowNs() + kSecondNs;  // libzmq does not try again after these.
     } else if (event == ZMQ_EVENT_DISCONNECTED) {

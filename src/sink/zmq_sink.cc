@@ -1,15 +1,16 @@
 #include "rankscope/zmq_sink.h"
 
-#include <fmt/format.h>
-
 #include <optional>
 
-#include "core/fork.h"
-#include "core/resources.h"
+#include "base/fork.h"
+#include "base/format.h"
+#include "base/resources.h"
 #include "rankscope/config.h"
 #include "sink/publisher.h"
 
 namespace rankscope {
+
+using internal::Format;
 
 class ZmqSink::Impl {
  public:
@@ -22,7 +23,7 @@ class ZmqSink::Impl {
 
 ZmqSink::ZmqSink(const std::string& endpoint, const std::string& key)
     : impl_(std::make_unique<Impl>()) {
-  std::string setting = fmt::format("endpoint \"{}\"", endpoint);
+  std::string setting = Format("endpoint \"{}\"", endpoint);
   try {
     impl_->endpoint = internal::Endpoint::Parse(endpoint);
     if (impl_->endpoint.scheme == internal::Endpoint::Scheme::kFile) {
@@ -31,7 +32,7 @@ ZmqSink::ZmqSink(const std::string& endpoint, const std::string& key)
     setting = "key";
     if (!key.empty()) impl_->key = internal::DecodeKey(key);
   } catch (const ConfigError& error) {
-    throw ConfigError(fmt::format("{}: {}", setting, error.what()));
+    throw ConfigError(Format("{}: {}", setting, error.what()));
   }
 }
 
@@ -53,7 +54,7 @@ void ZmqSink::Open(const std::string& source) {
                              impl_->key);
   } catch (const std::exception& error) {
     impl_->context.reset();
-    throw ConfigError(fmt::format("endpoint: cannot open a socket: {}", error.what()));
+    throw ConfigError(Format("endpoint: cannot open a socket: {}", error.what()));
   }
 }
 

@@ -126,9 +126,12 @@ def plugin_cost(scratch, clang, which, compiles, rounds):
     row(what, f"{more:+.1f} %", "at most 3% more", more.median <= 3, delivered)
 
 
+LIBRARY_FOLDERS = ("base", "c", "compile", "record", "session", "ship", "sink", "wire")
+
+
 def whole_library():
-    flags = [*llvm.OWN_FLAGS, "-DFMT_HEADER_ONLY", '-DRANKSCOPE_VERSION_TEXT="0"']
-    folders = [ROOT / "src" / name for name in ("", "collective", "compile", "core", "sink")]
+    flags = [*llvm.OWN_FLAGS, f"-I{BUILD}/src", '-DRANKSCOPE_VERSION_TEXT="0"']
+    folders = [ROOT / "src" / name for name in LIBRARY_FOLDERS]
     return [[*flags, source] for folder in folders for source in sorted(folder.glob("*.cc"))]
 
 

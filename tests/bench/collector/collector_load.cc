@@ -16,6 +16,7 @@
 #include <iostream>
 #include <thread>
 
+#include "base/format.h"
 #include "simulated_rank.h"
 
 namespace load {
@@ -141,7 +142,7 @@ void SendJson(int sources, std::int64_t duration_ns, const std::string& endpoint
   std::int64_t rows = 0;
   for (const std::int64_t start_ns = NowNs(); NowNs() < start_ns + duration_ns; ++rows) {
     const auto row = MakeSpan(static_cast<int>(rows % sources), rows, start_ns + rows * 1013);
-    const std::string text = fmt::format(
+    const std::string text = rankscope::internal::Format(
         R"({{"source":"9f3c0a51d27e44b8","rank":{},"op":null,"step":{},"thread":{},"name":"{}",)"
         R"("depth":{},"start_ns":{},"duration_ns":{},"timer":"host","device":null,"stream":null,)"
         R"("status":"ok"}})",

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>
@@ -9,10 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "core/batcher.h"
-#include "core/clock.h"
-#include "core/json.h"
-#include "core/random.h"
+#include "base/clock.h"
+#include "base/format.h"
+#include "base/json.h"
+#include "base/random.h"
+#include "ship/batcher.h"
 #include "sink/publisher.h"
 
 namespace load {
@@ -43,7 +43,8 @@ inline rankscope::internal::SpanRow MakeSpan(int rank, std::int64_t index, std::
 class SimulatedRank {
  public:
   SimulatedRank(zmq::context_t& context, const std::string& endpoint, int rank, int size)
-      : batcher_(fmt::format("{:016x}", rankscope::internal::RandomBits()), kBufferBytes),
+      : batcher_(rankscope::internal::Format("{:016x}", rankscope::internal::RandomBits()),
+                 kBufferBytes),
         publisher_(
             context, batcher_.source(),
             {rankscope::internal::Endpoint::Parse(endpoint), rankscope::internal::ResolveHost}, ""),
@@ -149,7 +150,7 @@ class SimulatedRank {
     header["dropped"] = totals.dropped_by_reason;
     if (sink_.clock_max_ns) header["clock_max_ns"] = *sink_.clock_max_ns;
     rankscope::internal::Json& process = header["process"];
-    process["host"] = fmt::format("simulated-{}", rank_ / 8);
+    process["host"] = rankscope::internal::Format("simulated-{}", rank_ / 8);
     process["pid"] = getpid();
     process["program"] = "collector_load";
     process["role"] = "worker";

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "cpp/compile/fake_clock.h"
 #include "cpp/compile/outline.h"
 #include "cpp/support/recording.h"

@@ -7,9 +7,9 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "core/pacer.h"
 #include "cpp/support/recording.h"
 #include "rankscope/rankscope.h"
+#include "ship/pacer.h"
 
 namespace rankscope {
 namespace {

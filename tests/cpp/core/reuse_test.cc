@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/outbox.h"
+#include "ship/outbox.h"
 #include "sink/send_buffers.h"
 
 namespace rankscope::internal {

@@ -7,11 +7,11 @@
 #include <stdexcept>
 #include <thread>
 
-#include "core/clock.h"
-#include "core/publish.h"
+#include "base/clock.h"
 #include "cpp/core/inline_step.h"
 #include "cpp/support/recording.h"
 #include "rankscope/rankscope.h"
+#include "record/publish.h"
 
 namespace rankscope {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <type_traits>
 
-#include "core/publish.h"
 #include "rankscope/rankscope.h"
+#include "record/publish.h"
 
 namespace {
 

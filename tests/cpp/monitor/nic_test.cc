@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "cpp/monitor/scratch_folder.h"
-#include "monitor/nic_source.h"
+#include "monitor/sources/nic_source.h"
 
 namespace rankscope::monitor {
 namespace {

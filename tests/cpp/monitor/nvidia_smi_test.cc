@@ -1,10 +1,10 @@
-#include "monitor/nvidia_smi.h"
+#include "monitor/sources/nvidia_smi.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 
 #include "cpp/monitor/scratch_folder.h"
-#include "monitor/throttle.h"
+#include "monitor/sources/throttle.h"
 
 namespace rankscope::monitor {
 namespace {

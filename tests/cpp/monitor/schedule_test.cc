@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "monitor/backoff.h"
 #include "monitor/sampler.h"
+#include "monitor/sources/backoff.h"
 
 namespace rankscope::monitor {
 namespace {

@@ -13,7 +13,7 @@
 #include <random>
 #include <string>
 
-#include "core/publish.h"
+#include "record/publish.h"
 
 namespace {
 

@@ -84,7 +84,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_reason_for_a_drop_has_its_remedy():
-    reasons = re.findall(r"X\(k\w+, (\w+)\)", (ROOT / "src/core/drops.h").read_text())
+    reasons = re.findall(r"X\(k\w+, (\w+)\)", (ROOT / "src/record/drops.h").read_text())
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/data-loss.md").read_text(), re.M)
     assert "ring_full" in reasons
     assert set(reasons) <= set(listed)

@@ -235,7 +235,7 @@ def test_the_libraries_export_only_their_own_symbols_and_need_little(build_dir):
     assert libraries
     for library in libraries:
         symbols = execute("nm", "-DC", "--defined-only", "-j", library).stdout.splitlines()
-        ours = r"((vtable|typeinfo|typeinfo name) for |bool )?rankscope::"
+        ours = r"((vtable|typeinfo|typeinfo name) for |bool )?rankscope(::|_)"
         assert symbols
         assert [symbol for symbol in symbols if not re.match(ours, symbol)] == []
         needed = re.findall(r"NEEDED +([\w+-]+)", execute("objdump", "-p", library).stdout)

@@ -49,7 +49,7 @@ def test_a_header_compiles_alone(build_dir, header):
 def test_rankscope_h_gathers_all_but_the_vendors():
     gathered = (INCLUDE / "rankscope/rankscope.h").read_text()
     left_out = {header for header in HEADERS if f'"rankscope/{header}"' not in gathered}
-    assert left_out == {"cuda.h", "export.h", "llvm.h", "mlir.h", "nccl.h", "rankscope.h"}
+    assert left_out == {"c.h", "cuda.h", "export.h", "llvm.h", "mlir.h", "nccl.h", "rankscope.h"}
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])

@@ -110,7 +110,7 @@ def test_dcgm_since_4_9(read):
 
 
 def test_throttle_reasons_are_named_as_the_monitor_names_them(read):
-    header = Path(__file__).parents[3] / "src/monitor/throttle.h"
+    header = Path(__file__).parents[3] / "src/monitor/sources/throttle.h"
     names = re.findall(r'"(\w+)"', header.read_text().partition("kFromBit1")[2].partition("}")[0])
     (row,) = read(dcgm(DEV_CLOCKS_EVENT_REASONS=2 ** (len(names) + 2) - 1))
     assert row["throttle"].split("|") == [*names, "other"]

@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 
 # Real code of several kinds: containers, locks, formatting templates.
-OWN_SOURCES = ["src/compile/pass_tree.cc", "src/compile/compile_timer.cc", "src/compile/table.cc"]
+OWN_SOURCES = ["src/compile/pass_tree.cc", "src/base/notices.cc", "src/base/format.cc"]
 OWN_FLAGS = ["-std=c++17", "-O2", f"-I{ROOT}/include", f"-I{ROOT}/src"]
 
 

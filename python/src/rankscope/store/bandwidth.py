@@ -21,6 +21,8 @@ _BUS_TRAFFIC = {
     "recv": (1.0, 0.0),
     "copy": (1.0, 0.0),
     "group": (1.0, 0.0),
+    "scan": (1.0, 0.0),
+    "neighbor": (1.0, 0.0),
 }
 _DIGITS = 9  # One byte a second.
 

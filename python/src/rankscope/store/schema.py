@@ -1,4 +1,4 @@
-"""The columns of every table in a run folder. The C++ side declares its own in src/core/rows.h."""
+"""The columns of every table in a run folder. The C++ side declares its own in src/wire/rows.h."""
 
 from __future__ import annotations
 
@@ -52,9 +52,9 @@ TABLES: dict[str, Table] = {
             "compiles",
             "record",
             "op:t compile name:t start_ns duration_ns participants instructions plan_hash:t"
-            " status:t",
+            " status:t reason:t",
         ),
-        _table("participants", "record", "op:t compile participant instructions"),
+        _table("participants", "record", "op:t compile participant instructions label:t"),
         _table(
             "passes",
             "record",
@@ -66,7 +66,7 @@ TABLES: dict[str, Table] = {
             "record",
             "op:t step origin:t comm:t comm_id:t comm_rank comm_size seq kind:t peer dtype:t group"
             " num_ops bytes enqueue_ns start_ns duration_ns timer:t device:t stream"
-            " algbw_gb_per_s:f busbw_gb_per_s:f status:t",
+            " algbw_gb_per_s:f busbw_gb_per_s:f status:t tag blocked_ns",
         ),
         _table("group_calls", "record", "group origin:t comm_id:t seq kind:t peer bytes"),
         _table(
@@ -104,7 +104,8 @@ TABLES: dict[str, Table] = {
             "pending",
             "state",
             "rank what:t name:t op:t step origin:t thread depth order start_ns progress_ns started"
-            " device:t stream comm:t comm_id:t comm_rank comm_size seq kind:t peer bytes group",
+            " device:t stream comm:t comm_id:t comm_rank comm_size seq kind:t peer bytes group"
+            " tag blocked",
         ),
         _table("clocks", "state", "host:t time_ns offset_ns bound_ns"),
     )

@@ -10,7 +10,7 @@ from rankscope.analysis.stats import exact_sum_sql
 from rankscope.store.run import Run
 
 # Counters and the clock are not read at one instant, so a full link may read a little over.
-# As in src/monitor/nic_source.cc. The speed that a veth or a bridge states limits nothing.
+# As in src/monitor/sources/nic_source.cc. The speed that a veth or a bridge states limits nothing.
 _ABOVE_LINK = 1.1
 
 

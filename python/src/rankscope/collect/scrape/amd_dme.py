@@ -75,7 +75,7 @@ def _entry(labels: Mapping[str, str], host: str) -> _Entry:
 def _devices(entries: set[_Entry]) -> dict[_Entry, Device]:
     """Puts each partition on its card, and gives each card an id that no other has.
 
-    Where the labels allow, it is the id that src/monitor/amdgpu_source.cc gives the card.
+    Where the labels allow, it is the id that src/monitor/sources/amdgpu_source.cc gives the card.
     """
     cards = {(one.host, one.gpu_id): one for one in entries if not one.partition}
     serials = Counter(card.serial for card in cards.values())

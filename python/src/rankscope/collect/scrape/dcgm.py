@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rankscope.collect.scrape.exporter import MIB, Device, Exporter, Rule, label, rule, small_number
 from rankscope.collect.scrape.exposition import Series
 
-# From bit 1 up, as in src/monitor/throttle.h. Bit 0 is "idle", which is not throttling.
+# From bit 1 up, as in src/monitor/sources/throttle.h. Bit 0 is "idle", which is not throttling.
 _THROTTLE_REASONS = (
     "applications_clocks_setting",
     "sw_power_cap",

@@ -1,0 +1,10 @@
+target_sources(rankscope_objects PRIVATE
+  clock.cc
+  fork.cc
+  format.cc
+  notices.cc
+  random.cc
+  resources.cc
+  thread.cc
+  ticks.cc
+)

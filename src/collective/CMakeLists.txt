@@ -1,1 +1,0 @@
-target_sources(rankscope_objects PRIVATE collective.cc)

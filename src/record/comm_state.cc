@@ -1,0 +1,172 @@
+#include "record/comm_state.h"
+
+#include <array>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "base/fork.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "record/names.h"
+
+namespace rankscope {
+
+std::string_view ToString(CollectiveKind kind) noexcept {
+  static constexpr std::array<std::string_view, 17> kWords = {
+      "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce",
+      "gather",     "scatter",    "barrier",        "send",       "recv",      "copy",
+      "group",      "scan",       "neighbor",       "setup",      "teardown"};
+  const auto index = static_cast<std::size_t>(kind);
+  return index < kWords.size() ? kWords[index] : "";
+}
+
+namespace internal {
+namespace {
+
+constexpr std::size_t kClosedKept = 256;
+constexpr std::size_t kIdsRemembered = 4096;
+
+// Heartbeats repeat the members, so in a large communicator only the first few ranks list them.
+constexpr int kAllListMembersUpTo = 64;
+constexpr int kRanksThatListMembers = 4;
+
+struct Registry {
+  /// The latest communicator that this process has made under an id.
+  struct Life {
+    int number = 0;
+    int size = 0;
+    std::set<int> ranks;  // Those made here.
+  };
+
+  /// Which communicator of this id a new member belongs to, from 1.
+  int LifeOf(std::uint64_t id, int rank, int size) {
+    if (lives.count(id) == 0) id_order.push_back(id);
+    Life& life = lives[id];
+    if (life.number == 0 || life.size != size || life.ranks.count(rank) != 0) {
+      life = {life.number + 1, size, {}};
+    }
+    life.ranks.insert(rank);
+    const int number = life.number;
+    if (id_order.size() > kIdsRemembered) {
+      lives.erase(id_order.front());
+      id_order.pop_front();
+    }
+    return number;
+  }
+
+  std::mutex mutex;
+  std::uint64_t created = 0;
+  std::map<std::uint64_t, CommState*> open;
+  std::deque<CommState*> closed;
+  std::map<std::uint64_t, Life> lives;
+  std::deque<std::uint64_t> id_order;
+};
+ProcessLocal<Registry> registry;
+
+bool IsCollective(CollectiveKind kind) noexcept {
+  return kind < CollectiveKind::kSend || kind > CollectiveKind::kGroup;
+}
+
+}  // namespace
+
+CommState* CommState::Create(std::string_view label, std::uint64_t id, int rank, int size,
+                             const std::vector<int>& members) {
+  const auto release = [](CommState* state) { state->Release(); };
+  std::unique_ptr<CommState, decltype(release)> state(new CommState, release);
+  std::array<char, kMaxNameBytes> cut;
+  state->label_.assign(cut.data(), CopyCut(label, cut.data(), cut.size()));
+  state->rank_ = rank;
+  state->size_ = size;
+  if (!members.empty()) {
+    state->member_rank_ = members[rank];
+    if (size <= kAllListMembersUpTo || rank < kRanksThatListMembers) {
+      state->members_ = Format("[{}]", Join(members, ","));
+    }
+  }
+  state->context_rank_ = OrNull<I32>(CurrentContext().rank);
+  state->peer_seq_ = std::make_unique<std::atomic<std::int64_t>[]>(2 * std::size_t(size));
+
+  Registry& all = registry.Get();
+  const std::lock_guard lock(all.mutex);
+  // A communicator that is made again under its old id starts at 1 again, so it gets a new text.
+  const int life = all.LifeOf(id, rank, size);
+  state->id_ = life == 1 ? std::to_string(id) : Format("{}#{}", id, life);
+  state->number_ = ++all.created;
+  all.open.emplace(state->number_, state.get());
+  return state.release();
+}
+
+void CommState::Close() noexcept try {
+  Registry& all = registry.Get();
+  const std::lock_guard lock(all.mutex);
+  const auto found = all.open.find(number_);
+  if (found == all.open.end() || found->second != this) return;  // Made before a fork.
+  all.closed.push_back(this);
+  all.open.erase(found);
+  if (all.closed.size() > kClosedKept) {
+    all.closed.front()->Release();
+    all.closed.pop_front();
+  }
+} catch (const std::bad_alloc&) {
+  return;  // It stays listed as open.
+}
+
+std::int64_t CommState::Enqueue(CollectiveKind kind, std::optional<int> peer) noexcept {
+  if (member_rank_ == kNull<I32>) {
+    if (const auto rank = CurrentContext().rank) {
+      context_rank_.store(*rank, std::memory_order_relaxed);
+    }
+  }
+  std::atomic<std::int64_t>* last = Sequence(kind, peer);
+  return last == nullptr ? kNull<I64> : last->fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+void CommState::Retract(CollectiveKind kind, std::optional<int> peer) noexcept {
+  if (auto* last = Sequence(kind, peer)) last->fetch_sub(1, std::memory_order_relaxed);
+}
+
+std::atomic<std::int64_t>* CommState::Sequence(CollectiveKind kind,
+                                               std::optional<int> peer) noexcept {
+  if (IsCollective(kind)) return &enqueued_;
+  if (!peer || *peer < 0 || *peer >= size_) return nullptr;
+  if (kind == CollectiveKind::kSend) return &peer_seq_[*peer];
+  return kind == CollectiveKind::kRecv ? &peer_seq_[size_ + *peer] : nullptr;
+}
+
+void CommState::Finish(CollectiveKind kind, std::int64_t seq) noexcept {
+  if (!IsCollective(kind)) return;
+  std::int64_t last = finished_.load(std::memory_order_relaxed);
+  while (seq > last && !finished_.compare_exchange_weak(last, seq, std::memory_order_release)) {
+  }
+}
+
+void CommState::List(const std::function<void(const CommunicatorRow&)>& add) {
+  const auto describe = [&](const CommState& state, const char* word) {
+    CommunicatorRow row;
+    state.Describe({}, row);
+    if (row.rank == kNull<I32>) row.rank = state.context_rank_.load(std::memory_order_relaxed);
+    row.members = state.members_;
+    row.finished_seq = state.finished_.load(std::memory_order_acquire);  // First: never the larger.
+    row.enqueued_seq = state.enqueued_.load(std::memory_order_relaxed);
+    row.state = state.aborted() ? "aborted" : word;
+    add(row);
+  };
+  Registry& all = registry.Get();
+  const std::lock_guard lock(all.mutex);
+  for (const auto& entry : all.open) describe(*entry.second, "open");
+  for (const CommState* state : all.closed) describe(*state, "closed");
+}
+
+void CommState::ForgetClosed() noexcept {
+  Registry& all = registry.Get();
+  const std::lock_guard lock(all.mutex);
+  for (CommState* state : all.closed) state->Release();
+  all.closed.clear();
+  all.lives.clear();
+  all.id_order.clear();
+}
+
+}  // namespace internal
+}  // namespace rankscope

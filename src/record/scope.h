@@ -1,0 +1,11 @@
+#pragma once
+
+#include "record/ring.h"
+
+namespace rankscope::internal {
+
+/// Begins a host collective, and takes a reference to its communicator if it was recorded.
+/// Call it only if detail::Recording(). detail::EndScope ends it.
+detail::Ticket BeginCall(CollectiveKind kind, const CallBody& call) noexcept;
+
+}  // namespace rankscope::internal

@@ -1,0 +1,44 @@
+#include "record/switches.h"
+
+#include <pthread.h>
+
+#include "rankscope/scope.h"
+#include "record/cells.h"
+#include "record/extension.h"
+#include "record/operation_table.h"
+#include "record/ring_pool.h"
+
+namespace rankscope {
+
+bool detail::recording = false;
+
+namespace internal {
+namespace {
+
+// Nothing is locked before the fork, so the parent never waits. The child lets go of all that is
+// the parent's without touching its threads, sockets or locks.
+void InChild() {
+  SwitchAllOff();
+  ForgetRings();
+  ForgetOpenOperations();
+  ResetCounts();
+  ForEachExtension([](Extension& extension) { extension.AfterFork(); });
+}
+
+// It is in this file because whatever records links it, also from the static library.
+__attribute__((constructor(102))) void WatchForks() { pthread_atfork(nullptr, nullptr, InChild); }
+
+}  // namespace
+
+Switches switches;
+
+void SetRecording(bool on) noexcept { __atomic_store_n(&detail::recording, on, __ATOMIC_SEQ_CST); }
+
+void SwitchAllOff() noexcept {
+  SetRecording(false);
+  switches.shipping.store(false);
+  switches.nvtx.store(false);
+}
+
+}  // namespace internal
+}  // namespace rankscope

@@ -1,0 +1,189 @@
+#include "ship/ring_reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "record/comm_state.h"
+#include "record/ring_pool.h"
+
+namespace rankscope::internal {
+namespace {
+
+/// Room is handed back in steps, so that a busy thread need not wait for a whole drain.
+constexpr std::uint64_t kSlotsPerStep = 2048;
+
+Status Outcome(std::uint16_t exceptions_at_begin, const Slot& end) noexcept {
+  const bool threw = end.exceptions() > exceptions_at_begin;
+  return threw && end.status() != Status::kAborted ? Status::kThrew : end.status();
+}
+
+std::int16_t Depth(int open_scopes) noexcept {
+  return static_cast<std::int16_t>(std::min(open_scopes, kMaxDepth));
+}
+
+const char* What(Record record) noexcept {
+  switch (record) {
+    case Record::kCompile:
+      return "compile";
+    case Record::kPass:
+      return "pass";
+    case Record::kWait:
+      return "wait";
+    case Record::kCall:
+      return "call";
+    default:
+      return "scope";
+  }
+}
+
+template <typename Body>
+const Body& BodyOf(const Slot* slot) noexcept {
+  return *static_cast<const Body*>(static_cast<const void*>(slot + 1));
+}
+
+}  // namespace
+
+double RingReader::Drain() {
+  // These were read in the last drain, so after this one their begins have been read too.
+  const std::vector<ForeignEnd> foreign_ends = std::exchange(foreign_ends_, {});
+  threads_.resize(std::max<std::size_t>(threads_.size(), RingCount()));
+  double fullest = 0;
+  bool refreshed = false;
+  for (std::uint32_t index = 0; index < threads_.size(); ++index) {
+    Ring* ring = RingAt(index);
+    if (ring == nullptr) continue;
+    const std::uint64_t head = ring->head.load(std::memory_order_acquire);
+    const std::uint64_t waiting = head - ring->tail.load(std::memory_order_relaxed);
+    if (waiting == 0) continue;
+    if (!std::exchange(refreshed, true)) clock_.Refresh();
+    fullest = std::max(fullest, static_cast<double>(waiting) /
+                                    static_cast<double>(ring->readers_slots.capacity()));
+    Read(*ring, head, threads_[index]);
+    PopulateIfBusy(*ring, head);
+    progress_ns_ = std::max(progress_ns_, threads_[index].last_ns);
+  }
+  for (const ForeignEnd& end : foreign_ends) {
+    if (end.ring < threads_.size()) End(threads_[end.ring], end.slot, end.end_ns);
+  }
+  if (std::exchange(published_, false)) progress_ns_ = NowNs();
+  return fullest;
+}
+
+std::int64_t RingReader::TimeOf(const Slot& slot, Thread& thread) const noexcept {
+  // A new reference point may move time back by nanoseconds. On one thread it must not go back.
+  return thread.last_ns = std::max(thread.last_ns, clock_.ToNs(slot.ticks));
+}
+
+void RingReader::Read(Ring& ring, std::uint64_t head, Thread& thread) {
+  std::uint64_t position = ring.tail.load(std::memory_order_relaxed);
+  const SlotArray slots = ring.readers_slots;
+  // Also when an allocation fails, so that no record is read twice.
+  const auto hand_back = [&](void*) { ring.tail.store(position, std::memory_order_release); };
+  while (position < head) {
+    const std::unique_ptr<void, decltype(hand_back)> step(&ring, hand_back);
+    const std::uint64_t stop = std::min(head, position + kSlotsPerStep);
+    while (position < stop) {
+      const Slot* slot = slots.At(position);
+      const Slot* next = slots.At(position + 1);
+      if (slot->record() == Record::kScope && position + 1 < head &&
+          next->record() == Record::kEnd && next->value() == static_cast<std::uint32_t>(position)) {
+        // A scope with nothing inside it never needs the stack.
+        const std::int64_t start_ns = TimeOf(*slot, thread);
+        writer_.AddSpan(thread.context, thread.id, slot->value(), Depth(thread.open_scopes),
+                        start_ns, TimeOf(*next, thread) - start_ns,
+                        Outcome(slot->exceptions(), *next));
+        position += 2;
+      } else {
+        position += ReadRecord(slot, position, thread);
+      }
+    }
+  }
+}
+
+std::uint64_t RingReader::ReadRecord(const Slot* slot, std::uint64_t position, Thread& thread) {
+  switch (slot->record()) {
+    case Record::kEnd:
+      End(thread, *slot, TimeOf(*slot, thread));
+      return 1;
+    case Record::kForeignEnd:
+      foreign_ends_.push_back({BodyOf<Ring*>(slot)->index, *slot, TimeOf(*slot, thread)});
+      return SlotsFor(sizeof(void*));
+    case Record::kContext:
+      thread.context = BodyOf<Context>(slot);
+      thread.id = static_cast<std::int32_t>(slot->value());
+      return SlotsFor(sizeof(Context));
+    case Record::kRow: {
+      const auto table = static_cast<TableId>(slot->ticks);
+      writer_.AddPublished(table, slot + 1);
+      published_ |= table != TableId::kGpuRow && table != TableId::kNicRow;
+      return slot->value();
+    }
+    case Record::kThreadExit:
+      Abandon(thread);
+      return 1;
+    default: {
+      const bool call = slot->record() == Record::kCall;
+      thread.open.push_back({slot->record(), slot->exceptions(), Depth(thread.open_scopes),
+                             slot->value(), thread.id, position, TimeOf(*slot, thread),
+                             thread.context, call ? BodyOf<CallBody>(slot) : CallBody()});
+      if (slot->record() == Record::kScope) ++thread.open_scopes;
+      return call ? SlotsFor(sizeof(CallBody)) : 1;
+    }
+  }
+}
+
+void RingReader::End(Thread& thread, const Slot& slot, std::int64_t end_ns) {
+  const auto found = std::find_if(thread.open.rbegin(), thread.open.rend(), [&](const Begun& b) {
+    return static_cast<std::uint32_t>(b.position) == slot.value();
+  });
+  if (found == thread.open.rend()) return;  // It began under an earlier Recorder.
+  writer_.AddEnded(*found, std::max<std::int64_t>(0, end_ns - found->start_ns),
+                   Outcome(found->exceptions, slot));
+  if (found->record == Record::kScope) --thread.open_scopes;
+  thread.open.erase(std::next(found).base());
+}
+
+void RingReader::Abandon(Thread& thread) {
+  for (; !thread.open.empty(); thread.open.pop_back()) {
+    writer_.AddEnded(thread.open.back(), kNull<I64>, Status::kUnfinished);
+  }
+  thread.open_scopes = 0;
+}
+
+void RingReader::AbandonOpen() {
+  for (Thread& thread : threads_) Abandon(thread);
+}
+
+void RingReader::ListPending(const std::function<void(const PendingRow&)>& add) const {
+  for (const Thread& thread : threads_) {
+    for (const Begun& begun : thread.open) {
+      if (begun.record == Record::kScope && begun.depth >= kMaxDepth) continue;
+      OpId::TextBuffer op;
+      PendingRow row;
+      row.rank = OrNull<I32>(begun.context.rank);
+      row.what = What(begun.record);
+      row.op = begun.context.op.Format(op);
+      row.step = OrNull<I64>(begun.context.step);
+      row.origin = begun.context.origin.text();
+      row.thread = begun.thread;
+      row.depth = static_cast<I16>(std::min<std::ptrdiff_t>(&begun - thread.open.data(), 32767));
+      row.order = static_cast<I64>(begun.position);
+      row.start_ns = begun.start_ns;
+      row.progress_ns = thread.last_ns;
+      row.started = 1;
+      if (begun.record == Record::kCall) {
+        begun.call.comm->Describe(begun.context, row);
+        row.name = row.kind = ToString(static_cast<CollectiveKind>(begun.value));
+        row.seq = begun.call.seq;
+        row.peer = begun.call.peer;
+        row.bytes = begun.call.bytes;
+        row.blocked = 1;
+      } else {
+        row.name = NameText(begun.value);
+      }
+      add(row);
+    }
+  }
+}
+
+}  // namespace rankscope::internal

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "base/ticks.h"
+#include "record/ring.h"
+#include "ship/row_writer.h"
+
+namespace rankscope::internal {
+
+/// Drains every ring and pairs begins with ends, and so knows what each thread has open.
+class RingReader {
+ public:
+  explicit RingReader(RowWriter& writer) : writer_(writer), progress_ns_(NowNs()) {}
+
+  /// Reads all that is there now. Returns how full the fullest ring was, from 0 to 1.
+  double Drain();
+
+  void ListPending(const std::function<void(const PendingRow&)>& add) const;
+
+  /// Ends all that is still open, as `unfinished` rows.
+  void AbandonOpen();
+
+  /// When any thread last began or finished something.
+  std::int64_t progress_ns() const noexcept { return progress_ns_; }
+
+ private:
+  struct Thread {
+    std::vector<Begun> open;
+    Context context;
+    std::int32_t id = kNull<I32>;
+    int open_scopes = 0;
+    std::int64_t last_ns = 0;
+  };
+
+  struct ForeignEnd {
+    std::uint32_t ring;
+    Slot slot;
+    std::int64_t end_ns;
+  };
+
+  void Read(Ring& ring, std::uint64_t head, Thread& thread);
+  std::uint64_t ReadRecord(const Slot* slot, std::uint64_t position, Thread& thread);
+  std::int64_t TimeOf(const Slot& slot, Thread& thread) const noexcept;
+  void End(Thread& thread, const Slot& slot, std::int64_t end_ns);
+  void Abandon(Thread& thread);
+
+  RowWriter& writer_;
+  TickConverter clock_;
+  std::vector<Thread> threads_;  // By ring.
+  std::vector<ForeignEnd> foreign_ends_;
+  std::int64_t progress_ns_;
+  bool published_ = false;
+};
+
+}  // namespace rankscope::internal
