@@ -14,7 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from rankscope._version import __version__
-from rankscope.cli import collect, diff, doctor, export, import_, report, serve, status, why
+from rankscope.cli import collect, diff, doctor, env, export, import_, report, serve, status, why
 from rankscope.cli import run as run_command
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import warn
@@ -32,6 +32,7 @@ app = typer.Typer(
 
 app.command("run", context_settings={"allow_interspersed_args": False})(run_command.run)
 app.command("collect")(collect.collect)
+app.command("env")(env.env)
 app.command("status")(status.status)
 app.command("why")(why.why)
 app.command("report")(report.report)

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from rankscope.launch.capture import CAPTURES
+
 _NS = {
     "ns": 1,
     "us": 10**3,
@@ -52,6 +54,16 @@ def parse_op(text: str) -> str:
     return text.lower() if re.fullmatch("[0-9A-Fa-f-]{36}", text) else text
 
 
+def parse_capture(lists: list[str] | None) -> list[str]:
+    """The names in each `--capture`."""
+    names = [name.strip().lower() for text in lists or () for name in text.split(",")]
+    for name in names:
+        if name not in (*CAPTURES, "all"):
+            message = f"{name!r} is not one of {', '.join(CAPTURES)} and all"
+            raise typer.BadParameter(message, param_hint="--capture")
+    return names
+
+
 def duration_option(flag: str, help: str, show_default: bool | str = False) -> Any:
     """For `Annotated[int, ...]`, in nanoseconds. A default may be nanoseconds or text."""
     return typer.Option(
@@ -71,6 +83,15 @@ def size_option(flag: str, help: str) -> Any:
 Runs = Annotated[
     list[Path],
     typer.Argument(metavar="RUN", help="A run folder, or several to read as one run."),
+]
+CaptureList = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--capture",
+        metavar="LIST",
+        help="Record an unmodified job's calls: mpi or torch, several with commas, or all that"
+        " are installed.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Last = Annotated[int | None, duration_option("--last", "Only the end of the run, such as 5m.")]

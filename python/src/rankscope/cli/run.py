@@ -9,7 +9,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +28,10 @@ from rankscope.cli.collecting import (
     StalledAfter,
     key_from_environment,
 )
+from rankscope.cli.options import CaptureList, parse_capture
 from rankscope.collect.endpoint import advertised, parse_endpoint
+from rankscope.errors import RankscopeError
+from rankscope.launch.capture import capture_for, variables_of
 from rankscope.launch.collector_process import CollectorProcess
 from rankscope.launch.job import signals_held, start_job, wait_for_job
 from rankscope.launch.node_monitor import NodeMonitor
@@ -37,6 +40,13 @@ from rankscope.views.terminal import warn
 # As a shell has them.
 _EXIT_NOT_EXECUTABLE = 126
 _EXIT_NOT_FOUND = 127
+
+_SILENT_IF = {
+    "mpi": "A program records MPI only if it reaches MPI_Init, in a shared MPI library that"
+    " rankscope was built for.",
+    "torch": "A Python records only if it imports torch, keeps PYTHONPATH, and is started without"
+    " -I, -E and -S.",
+}
 
 
 def run(
@@ -47,6 +57,7 @@ def run(
             "--out", metavar="RUN", help="The run folder. Default: a new one in rankscope-runs/."
         ),
     ] = None,
+    capture: CaptureList = None,
     monitor: Annotated[
         bool, typer.Option("--monitor", help="Also sample this node's GPUs and NICs.")
     ] = False,
@@ -76,10 +87,13 @@ def run(
     \b
     Examples:
       rankscope run --out my-run -- ./my_job
+      rankscope run --capture mpi -- mpirun -n 4 ./my_job
+      rankscope run --capture torch -- torchrun --nproc-per-node 2 train.py
       rankscope run --advertise head-node -- srun ./my_job
     """
     address = parse_endpoint(_default_listen(advertise) if listen is None else listen)
     advertised(address, advertise)  # Refuses a bad one before anything is created.
+    captures = capture_for(parse_capture(capture), os.environ)
     key = key_from_environment()
     if key is None and not address.is_local and not insecure:
         key = secrets.token_hex(32)
@@ -100,9 +114,14 @@ def run(
             scrape_interval_ns,
             scrape_fields or [],
         )
-        status = _collect_while_running(command, settings, advertise, monitor)
+        earlier = _job_sources(folder)
+        status = _collect_while_running(
+            command, variables_of(captures), settings, advertise, monitor
+        )
     with _never_fatal("print the report"):
         _print_report(folder)
+        if not _job_sources(folder) - earlier:
+            _warn(_why_nothing_recorded(list(captures)))
     raise typer.Exit(status)
 
 
@@ -133,7 +152,11 @@ def _folder(out: Path | None) -> Iterator[Path]:
 
 
 def _collect_while_running(
-    command: list[str], settings: Settings, advertise: str | None, with_monitor: bool
+    command: list[str],
+    capturing: Mapping[str, str],
+    settings: Settings,
+    advertise: str | None,
+    with_monitor: bool,
 ) -> int:
     folder = Path(settings.out)
     spool = Path(os.environ.get("RANKSCOPE_SPOOL") or folder / "spool").absolute()
@@ -163,7 +186,7 @@ def _collect_while_running(
                 monitor.start(environment)
             held.enter_context(signals_held())
             try:
-                job = start_job(command, environment)
+                job = start_job(command, {**environment, **capturing})
             except OSError as error:
                 _warn(f"{command[0]}: cannot be run: {error.strerror}")
                 raise typer.Exit(_EXIT_NOT_EXECUTABLE) from None
@@ -220,6 +243,31 @@ def _print_report(folder: Path) -> None:
     with open_run(folder) as finished:
         print_report(console(stderr=True), build_report(finished))
     _warn(f"the CSV files are in {folder}")
+
+
+def _job_sources(folder: Path) -> set[str]:
+    """Leaves out monitors and exporters, which record whatever the job does."""
+    from rankscope.store.manifest import read_manifest
+
+    try:
+        sources = read_manifest(folder)[1]
+    except RankscopeError:
+        return set()  # No run yet; or a damaged one, which the collector reports.
+    return {each.source for each in sources if each.kind == "process" and each.role != "monitor"}
+
+
+def _why_nothing_recorded(captured: list[str]) -> str:
+    if not captured:
+        return (
+            "no process of the job recorded anything. If it does not embed rankscope, add"
+            " `--capture mpi` or `--capture torch`"
+        )
+    causes = [_SILENT_IF[name] for name in captured]
+    return (
+        f"no process of the job recorded anything, though it had --capture {','.join(captured)}."
+        f" {' '.join(causes)} Ranks on other machines or in containers need the variables, the"
+        " files that they name, and --advertise. `rankscope doctor` checks a host"
+    )
 
 
 @contextlib.contextmanager

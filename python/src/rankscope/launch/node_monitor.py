@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import select
-import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from typing import BinaryIO
 
 from rankscope.launch.job import describe_exit
+from rankscope.launch.native import MONITOR, find_monitor
 
-_PROGRAM = "rankscope-monitor"
 _READY_SECONDS = 3
 _STOP_SECONDS = 5
 
@@ -25,9 +23,7 @@ class NodeMonitor:
         self._ready: BinaryIO | None = None
 
     def start(self, environment: Mapping[str, str]) -> None:
-        path = shutil.which(_PROGRAM) or shutil.which(
-            _PROGRAM, path=os.path.dirname(sys.executable)
-        )
+        path = find_monitor()
         if path is None:
             self._went_without("is not on the PATH")
             return
@@ -64,8 +60,8 @@ class NodeMonitor:
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
-            self._warn(f"{_PROGRAM} did not stop within {_STOP_SECONDS} s, and was killed")
+            self._warn(f"{MONITOR} did not stop within {_STOP_SECONDS} s, and was killed")
             os.killpg(self._process.pid, signal.SIGKILL)  # No wait: a sick driver can hold it.
 
     def _went_without(self, why: str) -> None:
-        self._warn(f"{_PROGRAM} {why}; the job goes on without this node's GPU and NIC readings")
+        self._warn(f"{MONITOR} {why}; the job goes on without this node's GPU and NIC readings")
