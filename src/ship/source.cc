@@ -44,6 +44,7 @@ Source::Source(const Config& config)
       writer_(batcher_, config.rank),
       reader_(writer_),
       host_(HostName()),
+      clock_id_(MonotonicClockId()),
       role_(config.role),
       attempt_(config.attempt) {}
 
@@ -121,6 +122,8 @@ Json Source::Header(const char* type, State& state, std::optional<std::int64_t> 
   process["ranks"] = writer_.ranks();
   process["attempt"] = attempt_;
   process["started_ns"] = started_ns_;
+  process["clock_id"] = clock_id_;
+  process["clock_base_ns"] = UnixOffsetNs();
   process["version"] = RANKSCOPE_VERSION_TEXT;
   header["time_ns"] = NowNs();
   return header;

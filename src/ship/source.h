@@ -57,6 +57,7 @@ class Source {
   State heartbeat_state_;
   State goodbye_state_;
   std::string host_;
+  std::string clock_id_;
   std::string role_;
   int attempt_;
   std::int64_t started_ns_ = NowNs();

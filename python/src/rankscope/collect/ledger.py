@@ -54,6 +54,7 @@ def describe(source: Source, vitals: Vitals) -> None:
     process = vitals.process
     source.host, source.pid, source.program = process.host, process.pid, process.program
     source.role, source.ranks, source.attempt = process.role, process.ranks, process.attempt or 0
+    source.clock_id, source.clock_base_ns = process.clock_id, process.clock_base_ns
     source.started_ns, source.notes = process.started_ns, vitals.notes
     source.heartbeat_ns, source.progress_ns = vitals.time_ns, vitals.progress_ns
     source.recorded = max(source.recorded, vitals.recorded)

@@ -59,6 +59,8 @@ class Source:
     heartbeat_ns: int | None = None
     progress_ns: int | None = None
     last_heard_ns: int | None = None
+    clock_id: str | None = None  # Of the monotonic clock that it reads.
+    clock_base_ns: int | None = None  # What it adds to that clock.
     recorded: int = 0  # As the source last said; see `total`.
     stored: int = 0  # Counted by the writer.
     elsewhere: int = 0

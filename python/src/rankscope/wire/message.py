@@ -36,6 +36,8 @@ class Process:
     ranks: list[int]
     attempt: int | None
     started_ns: int | None
+    clock_id: str | None
+    clock_base_ns: int | None
 
 
 @dataclass(slots=True)
@@ -93,6 +95,8 @@ class Message:
                 ranks=ranks,
                 attempt=_integer(process, "attempt"),
                 started_ns=_integer(process, "started_ns"),
+                clock_id=_text(process, "clock_id"),
+                clock_base_ns=_integer(process, "clock_base_ns"),
             ),
             notes=notes,
         )
