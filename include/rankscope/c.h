@@ -147,7 +147,8 @@ RANKSCOPE_API void rankscope_compile_set_name(rankscope_compile* compile, ranksc
 /** Why the compile was needed, such as the guard that failed. */
 RANKSCOPE_API void rankscope_compile_set_reason(rankscope_compile* compile, const char* reason);
 
-/** `label`, which may be null, names the participant for people. */
+/** `participant` is a world rank, or RANKSCOPE_NONE. `label`, which may be null, names it for
+ * people. Several labels may share a rank. */
 RANKSCOPE_API void rankscope_compile_set_instructions(rankscope_compile* compile,
                                                       int64_t participant, const char* label,
                                                       int64_t instructions);

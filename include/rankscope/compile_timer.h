@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "rankscope/compile_metrics.h"
 #include "rankscope/export.h"
@@ -13,10 +14,15 @@ namespace rankscope {
 
 class CompileTimer;
 
+namespace detail {
+struct PassHandle;
+}
+
 /// Stands for one run of a pass. It may be copied to other threads.
 class PassRun {
  private:
   friend class CompileTimer;
+  friend struct detail::PassHandle;
 
   std::uint64_t serial_ = 0;  // 0 if the run is not timed.
   std::uint32_t node_ = 0;
@@ -108,8 +114,22 @@ class RANKSCOPE_API CompileTimer {
   /// The run may have ended, so that measuring the IR is not charged to it.
   void RecordIr(PassRun run, const IrChange& change) noexcept;
 
+  /// `participant` is the world rank that will execute them.
   void SetInstructions(std::int64_t participant, std::int64_t instructions);
+
+  /// The same for a participant that is no integer, such as a node's device. `label` is its name
+  /// for people, and several labels may share a `rank`. Without a rank, reports cannot tell whether
+  /// it has done its part, and its Participant::id is -1.
+  void SetParticipant(std::string_view label, std::int64_t instructions,
+                      std::optional<std::int64_t> rank = std::nullopt);
+
   void SetPlanHash(std::uint64_t hash) noexcept;
+
+  /// Renames the compile in its metrics and its row. Heartbeats keep the name that it began with.
+  void SetName(Name name) noexcept;
+
+  /// Why the compile was needed, such as the guard that failed. It goes into the row only.
+  void SetReason(std::string_view reason);
 
   /// Gives the compile the status `failed`. Otherwise it has that of its last top-level pass.
   void Fail() noexcept;

@@ -1,1 +1,1 @@
-target_sources(rankscope_objects PRIVATE)
+target_sources(rankscope_objects PRIVATE compile.cc)

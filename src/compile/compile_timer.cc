@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <map>
 #include <mutex>
 #include <new>
 #include <stdexcept>
@@ -82,14 +81,14 @@ struct CompileTimer::State {
     metrics.dropped_runs = dropped_runs;
     metrics.plan_hash = plan_hash;
     tree.Report(metrics);
-    for (const auto& [participant, count] : instructions) {
-      metrics.participants.push_back({participant, count});
+    for (const auto& [participant, count] : details.instructions) {
+      metrics.participants.push_back({participant.first, count});
       metrics.instructions = metrics.instructions.value_or(0) + count;
     }
     return metrics;
   }
 
-  const Name name;
+  Name name;  ///< Guarded by `mutex`.
   const Context context = CurrentContext();
   const std::int64_t number = ++compiles_begun;
   const bool publishing = internal::Publishing();
@@ -106,7 +105,7 @@ struct CompileTimer::State {
   std::int64_t latest_ns = 0;
   std::uint64_t runs_begun = 0;
   std::int64_t dropped_runs = 0;
-  std::map<std::int64_t, std::int64_t> instructions{};
+  internal::CompileDetails details{};
   std::optional<std::uint64_t> plan_hash{};
   Status status = Status::kOk;
   Status last_top_status = Status::kOk;
@@ -127,7 +126,7 @@ CompileTimer::~CompileTimer() {
     try {
       Finish();
     } catch (const std::bad_alloc&) {
-      state_->Drop(internal::Drop::kTooManyPasses);
+      // Finish has counted the loss.
     }
   }
   delete state_;
@@ -138,7 +137,7 @@ PassRun CompileTimer::Begin(Name name, PassKind kind, std::uint64_t place, const
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
   PassRun run;
-  if (state.finished) return run;
+  if (state.finished || (parent != nullptr && !state.tree.Has(parent->node_))) return run;
   run.node_ = parent != nullptr ? parent->node_ : state.InnermostOfThisThread();
   try {
     const PassTree::Index node = state.tree.Child(run.node_, name, kind, place);
@@ -188,15 +187,32 @@ void CompileTimer::RecordIr(PassRun run, const IrChange& change) noexcept {
   if (run.serial_ == 0) return;
   const std::lock_guard lock(state_->mutex);
   try {
-    if (!state_->finished) state_->tree.Record(run.node_, change);
+    if (!state_->finished && state_->tree.Has(run.node_)) state_->tree.Record(run.node_, change);
   } catch (const std::bad_alloc&) {
     // The sizes stay unknown.
   }
 }
 
 void CompileTimer::SetInstructions(std::int64_t participant, std::int64_t instructions) {
+  SetParticipant({}, instructions, participant);
+}
+
+void CompileTimer::SetParticipant(std::string_view label, std::int64_t instructions,
+                                  std::optional<std::int64_t> rank) {
+  std::pair participant(rank.value_or(internal::kNoRank), std::string(label));
   const std::lock_guard lock(state_->mutex);
-  if (!state_->finished) state_->instructions[participant] = instructions;
+  if (!state_->finished) state_->details.instructions[std::move(participant)] = instructions;
+}
+
+void CompileTimer::SetName(Name name) noexcept {
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->finished) state_->name = name;
+}
+
+void CompileTimer::SetReason(std::string_view reason) {
+  std::string copy(reason);
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->finished) state_->details.reason.swap(copy);
 }
 
 void CompileTimer::SetPlanHash(std::uint64_t hash) noexcept {
@@ -213,9 +229,16 @@ CompileMetrics CompileTimer::Finish() {
   const std::lock_guard lock(state_->mutex);
   const bool first = !state_->finished;
   if (first) state_->Close();
-  CompileMetrics metrics = state_->Report();
-  if (first && state_->publishing) internal::PublishCompile(metrics, state_->context.rank);
-  return metrics;
+  try {
+    CompileMetrics metrics = state_->Report();
+    if (first && state_->publishing) {
+      internal::PublishCompile(metrics, state_->details, state_->context.rank);
+    }
+    return metrics;
+  } catch (const std::bad_alloc&) {
+    if (first) state_->Drop(internal::Drop::kTooManyPasses);
+    throw;
+  }
 }
 
 PassTimer::PassTimer(CompileTimer* compile, Name name, PassKind kind, std::uint64_t place,

@@ -28,6 +28,7 @@ class PassTree {
   /// Finds or adds a place. Gives kRoot if that would pass a limit.
   Index Child(Index parent, Name name, PassKind kind, std::uint64_t key);
 
+  bool Has(Index index) const { return index < nodes_.size(); }
   bool AtDepthLimit(Index index) const { return nodes_[index].depth == kMaxDepth; }
   bool AtTop(Index index) const { return nodes_[index].parent == kRoot; }
 

@@ -15,7 +15,8 @@ void PrefetchRing() noexcept {
 
 }  // namespace
 
-void PublishCompile(const CompileMetrics& metrics, std::optional<int> rank) noexcept {
+void PublishCompile(const CompileMetrics& metrics, const CompileDetails& details,
+                    std::optional<int> rank) noexcept {
   OpId::TextBuffer op_buffer;
   const std::string_view op = metrics.op.Format(op_buffer);
   const auto stamped = [&](auto row) {
@@ -34,6 +35,7 @@ void PublishCompile(const CompileMetrics& metrics, std::optional<int> rank) noex
   compile.instructions = OrNull<I64>(metrics.instructions);
   compile.plan_hash = plan_hash.view();
   compile.status = ToString(metrics.status);
+  compile.reason = details.reason;
   Publish(compile);
 
   PassRow row = stamped(PassRow());
@@ -59,9 +61,11 @@ void PublishCompile(const CompileMetrics& metrics, std::optional<int> rank) noex
   }
 
   ParticipantRow member = stamped(ParticipantRow());
-  for (const Participant& participant : metrics.participants) {
-    member.participant = participant.id;
-    member.instructions = participant.instructions;
+  for (const auto& [participant, instructions] : details.instructions) {
+    const auto& [id, label] = participant;
+    member.participant = id == kNoRank && !label.empty() ? kNull<I64> : id;
+    member.label = label;
+    member.instructions = instructions;
     Publish(member);
   }
 }

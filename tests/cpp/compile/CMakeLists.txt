@@ -1,4 +1,5 @@
-rankscope_unit_test(compile_test compile_timer_test.cc pass_manager_test.cc output_test.cc)
+rankscope_unit_test(compile_test c_compile_test.cc compile_timer_test.cc output_test.cc
+                    pass_manager_test.cc)
 target_link_libraries(compile_test PRIVATE rankscope_internal)
 
 rankscope_unit_test(no_exceptions_test no_exceptions_test.cc)
