@@ -76,7 +76,7 @@ class Timeline:
     op: str
     lanes: list[Lane]
     all_lanes: int
-    hosts: int
+    hosts: int  # Containers that share a clock count as one.
     bound_ns: int | None  # How far any host may be misplaced. None if a clock was never measured.
 
 
@@ -131,7 +131,7 @@ def timeline(run: Run, op: str, culprits: Collection[Party]) -> Timeline | None:
             for index, lane in enumerate(shown)
         ],
         len(lanes),
-        len({lane["host"] for lane in shown}),
+        len({shift[lane["source"]].clock or lane["host"] for lane in shown}),
         None if None in bounds else max(bound or 0 for bound in bounds),
     )
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rankscope.analysis.clocks import load_readers, typical_bounds
 from rankscope.analysis.why.lateness import MAX_MISSING, Lateness
 from rankscope.analysis.why.matching import MIN_PERIODS, Matching
 from rankscope.analysis.why.own_time import OwnTime
@@ -94,17 +95,18 @@ def _add_clocks(
     minimum: MinLateness,
     unproven: Collection[Party],
 ) -> None:
-    sources: dict[int, set[str | None]] = {}
+    readers = load_readers(matching.run)
+    clocks: dict[int, set[str]] = {}
     for seat in matching.seats:
         if not seat.synchronising:
-            sources.setdefault(seat.channel, set()).add(seat.party.source)
-    if not any(len(found) > 1 for found in sources.values()):
+            clocks.setdefault(seat.channel, set()).add(readers[seat.party.source or ""].clock)
+    if not any(len(found) > 1 for found in clocks.values()):
         return
-    bounds = _typical_bounds(matching)
+    bounds = typical_bounds(matching.scratch, readers)
     loose: dict[Party, float] = {}
     for seat, walls in zip(matching.seats, time.wall, strict=True):
-        if seat.periods and len(sources.get(seat.channel, ())) > 1 and not np.isnan(walls).all():
-            bound_ns = bounds.get(seat.party.source, np.inf)
+        if seat.periods and len(clocks.get(seat.channel, ())) > 1 and not np.isnan(walls).all():
+            bound_ns = bounds.get(readers[seat.party.source or ""].clock, np.inf)
             if 2 * bound_ns > minimum.of(np.nanmax(walls) / seat.stride, 1):
                 loose[seat.party] = bound_ns
     if not loose:
@@ -117,8 +119,3 @@ def _add_clocks(
     )
     synchronised = {seat.party for seat in matching.seats if seat.synchronising and seat.periods}
     doubts.add("clocks", words, loose, bool(unproven) or not synchronised.issuperset(loose))
-
-
-def _typical_bounds(matching: Matching) -> dict[str | None, float]:
-    query = "SELECT source, median(bound_ns) AS ns FROM clocks WHERE bound_ns >= 0 GROUP BY source"
-    return {row["source"]: row["ns"] for row in matching.run.sql(query).to_pylist()}

@@ -71,7 +71,8 @@ def _late_evidence(
         f" {name_communicator(comm, comm_id)}, longest in {worst.kind} #{worst.seq}"
     )
     if worst.by_clock:
-        awaited += f" (by arrival times, good to {format_ns(worst.bound_ns)})"
+        how = f"good to {format_ns(worst.bound_ns)}" if worst.bound_ns else "on one clock"
+        awaited += f" (by arrival times, {how})"
     if op is not None:
         awaited += f"; affected: op {op}"
         awaited += f" and {worst.operations - 1:,} more" * (worst.operations > 1)

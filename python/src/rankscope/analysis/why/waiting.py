@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from rankscope.analysis.clocks import MAX_DRIFT
+from rankscope.analysis.clocks import with_arrivals
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.job import load_job
 from rankscope.analysis.why.matching import Matching
@@ -42,34 +42,21 @@ class CausedWait:
 def _waits_by_clock(matching: Matching, where: str) -> str:
     """A row for each leg of a call that does not synchronise, with its `wait_ns` on the last.
 
-    Only waiting that is certain counts: the clocks' bounds are taken off, a source with no
-    measured clock is compared only with itself, and a leg that was over before the last member
+    Only waiting that is certain counts: the clocks' bounds are taken off, a clock that was
+    not measured is compared only with itself, and a leg that was over before the last member
     arrived (a buffered send, a leaf of a reduction) did not wait.
     """
+    legs = f"""(FROM {matching.legs} WHERE NOT synchronising AND start_ns IS NOT NULL
+                AND {where} AND NOT {matching.imported})"""
     return matching.scratch.table(
-        f"""WITH clock AS (
-                SELECT hash(source) AS source_key, offset_ns, bound_ns,
-                       time_ns + offset_ns AS measured_ns,
-                       if(time_ns = min(time_ns) OVER (PARTITION BY source), -(1::BIGINT << 62),
-                          measured_ns) AS from_ns
-                FROM clocks WHERE offset_ns + bound_ns + time_ns IS NOT NULL
-                -- In DuckDB 1.4 and 1.5, an ASOF LEFT JOIN with no rows can give no rows.
-                UNION ALL SELECT 0::UBIGINT, NULL, NULL, NULL, 0
-            ), leg AS (
-                SELECT l.*, start_ns - coalesce(offset_ns, 0) AS arrive_ns,
-                       (bound_ns + abs(start_ns - measured_ns) * {MAX_DRIFT})::BIGINT AS doubt_ns
-                FROM (FROM {matching.legs}
-                      WHERE NOT synchronising AND start_ns IS NOT NULL AND {where}
-                        AND NOT {matching.imported}) l
-                ASOF LEFT JOIN clock c ON l.source_key = c.source_key AND l.start_ns >= c.from_ns
-            ), latest AS (
-                SELECT channel, seq, arg_max(struct_pack(party, source_key, rank, start_ns,
+        f"""WITH leg AS {with_arrivals(matching.scratch, legs)}, latest AS (
+                SELECT channel, seq, arg_max(struct_pack(party, clock_key, rank, start_ns, local_ns,
                                              arrive_ns, doubt_ns), arrive_ns) AS late
                 FROM leg GROUP BY channel, seq
             ), pair AS (
-                SELECT *, source_key = late.source_key AS one_clock,
+                SELECT *, clock_key = late.clock_key AS one_clock,
                        if(one_clock, 0, doubt_ns + late.doubt_ns) AS bound_ns,
-                       if(one_clock, late.start_ns - start_ns, late.arrive_ns - arrive_ns) AS gap_ns
+                       if(one_clock, late.local_ns - local_ns, late.arrive_ns - arrive_ns) AS gap_ns
                 FROM leg JOIN latest USING (channel, seq)
             )
             SELECT late.party AS late_party, late.rank AS late_rank, late.start_ns AS late_ns,

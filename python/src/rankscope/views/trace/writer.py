@@ -83,7 +83,7 @@ class Trace:
         """One for each rank of each attempt, and one for what a source did with no rank."""
         sources = {row["source"]: row for row in records(self._run, f"FROM {SOURCES_SQL}")}
         owners = self._run.sql(events.OWNERS).to_pylist()
-        hosts = {sources[owner["source"]]["host"] for owner in owners}
+        hosts = {self._shifts[o["source"]].clock or sources[o["source"]]["host"] for o in owners}
         attempts = {sources[owner["source"]]["attempt"] for owner in owners}
         found: dict[tuple[Any, ...], _Process] = {}
         for owner in owners:
