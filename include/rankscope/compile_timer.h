@@ -35,11 +35,11 @@ struct IrChange {
   std::optional<std::uint64_t> hash;
 };
 
-template <typename Ir>
+template <typename Ir, typename... Extras>
 class PassManager;
 
 namespace detail {
-template <typename Ir>
+template <typename Ir, typename... Extras>
 class PassRunner;
 }
 
@@ -61,7 +61,7 @@ class RANKSCOPE_API PassTimer : detail::StackOnly {
 
  private:
   friend class CompileTimer;
-  template <typename Ir>
+  template <typename Ir, typename... Extras>
   friend class detail::PassRunner;
 
   /// Times nothing if `compile` is null.
@@ -140,7 +140,7 @@ class RANKSCOPE_API CompileTimer {
 
  private:
   friend class PassTimer;
-  template <typename Ir>
+  template <typename Ir, typename... Extras>
   friend class PassManager;
   friend class LlvmTiming;
   friend class MlirTiming;
