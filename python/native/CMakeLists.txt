@@ -1,0 +1,17 @@
+# The wheel holds an ordinary installed prefix.
+cmake_minimum_required(VERSION 3.22)
+project(rankscope_native LANGUAGES NONE)
+
+set(RANKSCOPE_PREBUILT "" CACHE PATH "A finished build folder, to pack without compiling again")
+
+if(RANKSCOPE_PREBUILT)
+  install(SCRIPT ${RANKSCOPE_PREBUILT}/cmake_install.cmake)
+else()
+  enable_language(CXX)
+  set(CMAKE_CXX_STANDARD 17)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  set(CMAKE_INSTALL_LIBDIR lib)
+  set(RANKSCOPE_LLVM ON CACHE BOOL "Build the pass plugin where LLVM is found")
+  add_subdirectory(../.. rankscope)
+endif()
+install(SCRIPT RemoveLinks.cmake)

@@ -1,0 +1,5 @@
+"""Prints the prefix."""
+
+from rankscope_native import prefix
+
+print(prefix())

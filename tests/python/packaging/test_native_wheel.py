@@ -1,0 +1,85 @@
+"""Both wheels in a new virtual environment, outside the checkout, with no compiler on the PATH.
+
+The native wheel packs the tests' own build, so that nothing is compiled again.
+"""
+
+import json
+import re
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import rankscope
+from support.toolchain import ROOT, call
+
+PIP = (sys.executable, "-m", "pip", "--quiet")
+CONSUMER = ROOT / "tests/fixtures/consumer"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, build_dir):
+    folder = tmp_path_factory.mktemp("wheel")
+    how = ["--no-build-isolation", f"--config-settings=cmake.define.RANKSCOPE_PREBUILT={build_dir}"]
+    call(*PIP, "wheel", *how, "--wheel-dir", folder / "plain", ROOT / "python/native")
+    call(sys.executable, ROOT / "python/native/bundle.py", *folder.glob("plain/*.whl"), folder)
+    (bundled,) = folder.glob(f"rankscope_native-{rankscope.__version__}-py3-none-manylinux*.whl")
+    return bundled
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory, wheel):
+    venv = tmp_path_factory.mktemp("venv")
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    call(*PIP, "--python", venv / "bin/python", "install", "--no-deps", wheel, ROOT / "python")
+    (site,) = venv.glob("lib/*/site-packages")
+    ours = [folder for folder in sys.path if folder.endswith("site-packages")]
+    (site / "dependencies.pth").write_text("\n".join(ours))
+    return venv
+
+
+@pytest.fixture(scope="module")
+def prefix(venv):
+    return Path(call(venv / "bin/python", "-m", "rankscope_native").strip())
+
+
+@pytest.fixture
+def installed(venv, tmp_path):
+    """Runs the installed `rankscope`, with nothing else on the PATH."""
+    return lambda *words, **env: call(
+        venv / "bin/rankscope", *words, cwd=tmp_path, env={"PATH": venv / "bin", **env}
+    )
+
+
+def test_it_has_each_library_once_and_bundles_only_libzmq(wheel, build_dir):
+    files = [Path(name) for name in zipfile.ZipFile(wheel).namelist() if ".so" in name]
+    assert {file.parent for file in files} == {Path("rankscope_native/lib")}
+    ours = {file.name for file in files if "rankscope" in file.name}
+    built = {path.name for path in build_dir.glob("lib/*rankscope*.so*")}
+    assert ours == {name for name in built if not name.endswith(rankscope.__version__)}
+    bundled = {re.match(r"\w+", file.name)[0] for file in files if file.name not in ours}
+    (zmq,) = re.findall(r"libzmq\S* => (\S+)", call("ldd", build_dir / "lib/librankscope.so.0"))
+    assert {"libzmq"} <= bundled <= {"libzmq", *re.findall(r"(lib\w+)\S* =>", call("ldd", zmq))}
+
+
+def test_doctor_and_the_monitor_use_the_wheel(installed, prefix, tmp_path):
+    assert f"=> {prefix}/lib/libzmq-" in call("ldd", prefix / "lib/librankscope.so.0")
+    checks = {each["subject"]: each for each in json.loads(installed("doctor", "--json"))["checks"]}
+    assert checks["library"]["detail"] == f"{prefix}/lib/librankscope.so.0"
+    installed("run", "--out", "run", "--monitor", "--", "python", "-c", "")
+    sources = rankscope.open_run(tmp_path / "run").status().sources
+    assert [(each.role, each.state) for each in sources] == [("monitor", "closed")]
+
+
+def test_cmake_and_pkg_config_link_against_it(installed, prefix, tmp_path):
+    found = ["-DWAY=find_package", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    call("cmake", "-S", CONSUMER, "-B", tmp_path, "-GNinja", *found)
+    call("cmake", "--build", tmp_path, "--target", "consumer")
+    flags = call("pkg-config", "--libs", prefix / "lib/pkgconfig/rankscope.pc").split()
+    compiled = tmp_path / "CMakeFiles/consumer.dir/main.cc.o"
+    call("g++", compiled, *flags, f"-Wl,-rpath,{prefix}/lib", "-o", tmp_path / "by_flags")
+    for program in "consumer", "by_flags":
+        installed("run", "--out", f"{program}-run", "--", tmp_path / program)
+        spans = rankscope.open_run(tmp_path / f"{program}-run").table("spans")
+        assert spans["name"].to_pylist() == ["consumer"]
