@@ -12,31 +12,6 @@ import pytest
 import rankscope
 
 STARTUP = Path(rankscope.__file__).parent / "record/startup"
-MPI_FILES = ["librankscope_mpi.so", "librankscope_mpi_for_libmpi.so.40"]
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Lays out a prefix of empty files, puts it on the PATH, and gives its library folder."""
-    for name in "LD_PRELOAD", "PYTHONPATH", "RANKSCOPE_LIBRARY":
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setitem(sys.modules, "rankscope_native", None)
-
-    def lay_out(name="prefix", lib="lib", files=MPI_FILES):
-        prefix = tmp_path / name
-        (prefix / lib).mkdir(parents=True)
-        for file in "librankscope.so.0", *files:
-            (prefix / lib / file).touch()
-        (prefix / "bin").mkdir()
-        (prefix / "bin/rankscope-monitor").touch(0o755)
-        link = tmp_path / "bin/rankscope-monitor"
-        if not link.exists():
-            link.parent.mkdir()
-            link.symlink_to(prefix / "bin/rankscope-monitor")
-        monkeypatch.setenv("PATH", f"{link.parent}:/usr/bin:/bin")
-        return prefix / lib
-
-    return lay_out
 
 
 @pytest.fixture
@@ -84,7 +59,9 @@ def test_the_users_values_are_kept_and_nesting_adds_nothing(install, variables, 
     assert variables("all") == outer
 
 
-@pytest.mark.parametrize("files", [[], MPI_FILES[:1], MPI_FILES[1:]])
+@pytest.mark.parametrize(
+    "files", [[], ["librankscope_mpi.so"], ["librankscope_mpi_for_libmpi.so.40"]]
+)
 def test_all_leaves_out_what_a_name_insists_on(install, variables, cli, files):
     install(files=files)
     assert set(variables("all")) == {"PYTHONPATH", "RANKSCOPE_LIBRARY"}

@@ -35,6 +35,7 @@ from rankscope.launch.capture import capture_for, variables_of
 from rankscope.launch.collector_process import CollectorProcess
 from rankscope.launch.job import signals_held, start_job, wait_for_job
 from rankscope.launch.node_monitor import NodeMonitor
+from rankscope.launch.open_mpi import forwarding
 from rankscope.views.terminal import warn
 
 # As a shell has them.
@@ -184,9 +185,16 @@ def _collect_while_running(
                 _warn(f"{folder} already holds a run; adding to it")
             if with_monitor:
                 monitor.start(environment)
+            environment |= capturing
+            if capturing and (advertise or not parse_endpoint(settings.listen).is_local):
+                ours = {
+                    *capturing,
+                    *(name for name in environment if name.startswith("RANKSCOPE_")),
+                }
+                environment |= forwarding(ours, command, environment, _warn)
             held.enter_context(signals_held())
             try:
-                job = start_job(command, {**environment, **capturing})
+                job = start_job(command, environment)
             except OSError as error:
                 _warn(f"{command[0]}: cannot be run: {error.strerror}")
                 raise typer.Exit(_EXIT_NOT_EXECUTABLE) from None
