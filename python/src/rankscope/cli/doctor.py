@@ -38,6 +38,7 @@ def doctor(
       rankscope doctor --endpoint tcp://head-node:5555
     """
     from rankscope.doctor import gpu, host
+    from rankscope.doctor.capture import check_capture
     from rankscope.doctor.endpoint import check_endpoint
     from rankscope.views.doctor import render
     from rankscope.views.terminal import console, print_json
@@ -55,6 +56,7 @@ def doctor(
         host.check_nics(sysfs),
         host.check_rdma(sysfs),
         host.check_monitor(),
+        *check_capture(timeout_s),
         check_endpoint(endpoint, key_from_environment(), timeout_s),
     ]
     if as_json:

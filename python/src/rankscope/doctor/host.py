@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 
 from rankscope.doctor.check import Check
+from rankscope.launch.native import find_monitor
 
 _SLOW_CLOCKS = ("hpet", "acpi_pm", "jiffies", "refined-jiffies")
 _NAMES_SHOWN = 8
@@ -43,9 +43,9 @@ def check_rdma(sysfs: Path) -> Check:
 
 
 def check_monitor() -> Check:
-    if found := shutil.which("rankscope-monitor"):
+    if found := find_monitor():
         return Check("monitor", "ok", found)
-    advice = "For `run --monitor`, add the C++ build's or installation's bin folder to PATH."
+    advice = "Install the rankscope-native wheel, or add a build's bin folder to PATH."
     return Check("monitor", "absent", "rankscope-monitor is not on PATH", advice)
 
 

@@ -18,7 +18,13 @@ _STARTUP = Path(__file__).absolute().parents[1] / "record" / "startup"
 _SANITIZER = re.compile(r"lib(asan|clang_rt\.asan)\b")
 
 
-class NotInstalledError(RankscopeError):
+class CaptureError(RankscopeError):
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(f"{cause}. {advice}")
+        self.cause, self.advice = cause, advice
+
+
+class NotInstalledError(CaptureError):
     """A part that `all` leaves out."""
 
 
@@ -27,7 +33,7 @@ class Capture:
     """What one name of `--capture` needs."""
 
     variables: dict[str, str]
-    folders: tuple[Path, ...]  # Which the job must see, at these paths.
+    folders: tuple[Path, ...]  # Which the job must see, at these paths. The library's is first.
 
 
 def capture_for(names: Sequence[str], environment: Mapping[str, str]) -> dict[str, Capture]:
@@ -42,7 +48,7 @@ def capture_for(names: Sequence[str], environment: Mapping[str, str]) -> dict[st
             continue
         try:
             captures[name] = prepare({**environment, **variables_of(captures)})
-        except RankscopeError as error:
+        except CaptureError as error:
             if name in names or not isinstance(error, NotInstalledError):
                 raise RankscopeError(f"cannot capture {name}: {error}") from None
             left_out.append(error)
@@ -65,8 +71,8 @@ def _mpi(environment: Mapping[str, str]) -> Capture:
     preload = folder / _MPI_PRELOAD
     if not preload.is_file() or not supported_mpis(folder):
         raise NotInstalledError(
-            f"the libraries in {folder} were built without MPI. Build them again where your"
-            " MPI's mpicc is on the PATH."
+            f"the libraries in {folder} were built without MPI",
+            "Build them again where your MPI's mpicc is on the PATH.",
         )
     # The loader splits at these, or expands them, and has no way to escape them.
     _refuse(r"[ :]|\$\{?(ORIGIN|LIB|PLATFORM)\b", preload, "LD_PRELOAD")
@@ -79,7 +85,7 @@ def _mpi(environment: Mapping[str, str]) -> Capture:
 def _torch(environment: Mapping[str, str]) -> Capture:
     library = Path(environment.get("RANKSCOPE_LIBRARY") or _library_folder() / LIBRARY).absolute()
     if not os.path.isfile(library):
-        raise RankscopeError(f"RANKSCOPE_LIBRARY={library}: no such file. Correct it, or unset it.")
+        raise CaptureError(f"RANKSCOPE_LIBRARY={library}: no such file", "Correct it, or unset it.")
     _refuse(":", _STARTUP, "PYTHONPATH")
     # An empty entry means the working folder, so none is added, and none is taken away.
     theirs = environment["PYTHONPATH"].split(":") if environment.get("PYTHONPATH") else []
@@ -90,8 +96,8 @@ def _torch(environment: Mapping[str, str]) -> Capture:
 
 def _nccl(environment: Mapping[str, str]) -> Capture:
     raise NotInstalledError(
-        "this release has no NCCL plugin. Wrap the calls with <rankscope/nccl.h>, or"
-        " `rankscope import` the logs of NCCL Inspector."
+        "this release has no NCCL plugin",
+        "Wrap the calls with <rankscope/nccl.h>, or `rankscope import` NCCL Inspector's logs.",
     )
 
 
@@ -106,14 +112,15 @@ def _library_folder() -> Path:
     if folder := find_library_folder():
         return folder
     raise NotInstalledError(
-        f"{LIBRARY} is not found. Install the rankscope-native wheel beside this package, or put"
-        f" the {MONITOR} of a shared build on the PATH."
+        f"{LIBRARY} is not found",
+        f"Install the rankscope-native wheel beside this package, or put the {MONITOR} of a"
+        " shared build on the PATH.",
     )
 
 
 def _refuse(pattern: str, path: Path, variable: str) -> None:
     if found := re.search(pattern, str(path)):
-        raise RankscopeError(
-            f"{variable} cannot hold {path}, because of its {found[0]!r}. Install rankscope under"
-            " another path."
+        raise CaptureError(
+            f"{variable} cannot hold {path}, because of its {found[0]!r}",
+            "Install rankscope under another path.",
         )

@@ -26,11 +26,16 @@ def find_library_folder() -> Path | None:
     if monitor := find_monitor():
         prefixes.append(Path(monitor).resolve().parent.parent)
     for prefix in prefixes:
-        multiarch = sorted(prefix.glob(f"lib/{os.uname().machine}-linux-*"))
-        for folder in (prefix / "lib", prefix / "lib64", *multiarch):
+        for folder in library_folders(prefix):
             if os.path.isfile(folder / LIBRARY):
                 return folder
     return None
+
+
+def library_folders(prefix: Path) -> list[Path]:
+    """Where a prefix may keep its libraries."""
+    multiarch = sorted(prefix.glob(f"lib/{os.uname().machine}-linux-*"))
+    return [prefix / "lib", prefix / "lib64", *multiarch]
 
 
 def _wheel_prefix() -> Path | None:
