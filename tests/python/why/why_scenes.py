@@ -1,6 +1,9 @@
 """Small jobs, described in a line or two, for the tests of `why`."""
 
 import time
+from collections import Counter
+from heapq import heappop, heappush
+from itertools import product
 
 from rankscope import open_run
 from rankscope.analysis.why import diagnose
@@ -143,3 +146,87 @@ def clocks(offsets, bound_ns):
         {"source": source_of(rank), "time_ns": START, "offset_ns": offset, "bound_ns": bound_ns}
         for rank, offset in enumerate(offsets)
     ]
+
+
+class Mpi:
+    """Plays out a job's sends and receives, and keeps their rows. Times are in milliseconds.
+
+    A send is buffered, and its message is there 10 us later.
+    """
+
+    def __init__(self, size):
+        self.now = [0.0] * size
+        self.rows = []
+        self.seqs = Counter()
+
+    def row(self, rank, kind, start, end, blocked=None, peer=None, tag=None, **fields):
+        series = (rank, kind, peer, tag % 31) if tag is not None else (rank,)
+        self.seqs[series] += 1
+        start_ns, end_ns = round(start * MS), round(end * MS)
+        blocked_ns = end_ns - (start_ns if blocked is None else round((end - blocked) * MS))
+        self.rows.append(
+            {
+                **{"rank": rank, "comm": "world", "comm_id": "1", "comm_rank": rank},
+                **{"comm_size": len(self.now), "seq": self.seqs[series], "status": "ok"},
+                **{"kind": kind, "peer": peer, "tag": tag, "start_ns": START + start_ns},
+                **{"duration_ns": end_ns - start_ns, "blocked_ns": blocked_ns, **fields},
+            }
+        )
+        self.now[rank] = end
+
+    def send(self, rank, peer, tag):
+        self.row(rank, "send", self.now[rank], self.now[rank] + 0.001, peer=peer, tag=tag)
+        return self.now[rank] + 0.01
+
+    def recv(self, rank, peer, tag, arrival):
+        end = max(self.now[rank] + 0.001, arrival)
+        self.row(rank, "recv", self.now[rank], end, peer=peer, tag=tag)
+
+    def meet(self, kind):
+        end = max(self.now) + 0.05
+        for rank, start in enumerate(self.now):
+            self.row(rank, kind, start, end)
+
+    def tables(self):
+        return {"collectives": self.rows, "clocks": clocks([0] * len(self.now), 1000)}
+
+
+def halo(work, size=4, steps=60, tag=lambda step: 0, reduce=False, rendezvous=False, job=None):
+    """A ring that posts to both neighbours, works for `work(rank, step)`, and waits for all."""
+    job = job or Mpi(size)
+    for step in range(steps):
+        posted = list(job.now)
+        ready = [start + work(rank, step) for rank, start in enumerate(posted)]
+        for rank in range(size):
+            peers = [(rank - 1) % size, (rank + 1) % size]
+            end = max(ready[rank], *((ready if rendezvous else posted)[p] for p in peers)) + 0.01
+            for kind, peer in product(("recv", "send"), peers):
+                job.row(rank, kind, posted[rank], end, end - ready[rank], peer, tag(step))
+        if reduce:
+            job.meet("all_reduce")
+    return job
+
+
+def work_queue(work, size=4, tasks=180, dynamic=True, master=0.1, tag=lambda task: 1):
+    """Rank 0 gives a task to each worker that is done, or to all once all are done."""
+    job, results, numbers = Mpi(size), [], iter(range(tasks))
+
+    def deal(worker):
+        if (task := next(numbers, None)) is not None:
+            job.recv(worker, 0, tag(task), job.send(0, worker, tag(task)))
+            job.now[worker] += work(worker, task)
+            heappush(results, (job.send(worker, 0, tag(task)), worker, task))
+
+    idle = list(range(1, size))
+    while True:
+        if dynamic or not results:
+            while idle:
+                deal(idle.pop())
+        if not results:
+            break
+        arrival, worker, task = heappop(results)
+        job.recv(0, worker, tag(task), arrival)
+        job.now[0] += master
+        idle.append(worker)
+    job.meet("teardown")
+    return job

@@ -14,15 +14,20 @@ from rankscope.store.run import Run
 
 # `flow` sorts the kinds once, since comparing text in every later query is slow. In a
 # synchronising call no member can finish before the last has arrived.
-OTHER, SYNCHRONISING, SEND, RECV = range(4)
+SETUP, OTHER, SYNCHRONISING, SEND, RECV = range(5)
 _SYNCHRONISING_KINDS = "'all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier'"
 FLOW = f"""CASE WHEN kind IN ({_SYNCHRONISING_KINDS}) THEN {SYNCHRONISING}
                 WHEN kind = 'send' THEN {SEND} WHEN kind = 'recv' THEN {RECV}
-                ELSE {OTHER} END::TINYINT"""
+                WHEN kind IN ('setup', 'teardown') THEN {SETUP} ELSE {OTHER} END::TINYINT"""
+
+# The part of a call in which a thread waited for it. It lies at the call's end.
+BLOCKED_SQL = "if(blocked_ns BETWEEN 0 AND duration_ns, blocked_ns, duration_ns)"
+# A pair's sends are numbered apart for each remainder of their tag.
+TAG_CLASSES = 31
 
 _KIND = f"""ENUM ({_SYNCHRONISING_KINDS}, 'send', 'recv', 'broadcast', 'reduce', 'gather',
-                  'scatter', 'copy', 'group')"""
-_STATUS = "ENUM ('ok', 'failed', 'threw', 'aborted', 'unfinished')"
+                  'scatter', 'copy', 'group', 'scan', 'neighbor', 'setup', 'teardown')"""
+_STATUS = "ENUM ('ok', 'failed', 'threw', 'aborted', 'unfinished', 'cancelled')"
 
 
 @contextmanager
@@ -45,6 +50,7 @@ def _calls(run: Run, kind: str, status: str) -> str:
             comm_rank::INTEGER AS comm_rank, comm_size::INTEGER AS comm_size, seq,
             kind::{kind} AS kind, peer::INTEGER AS peer, {group} AS "group", bytes, {FLOW} AS flow,
             coalesce(start_ns, enqueue_ns) AS start_ns, duration_ns,
+            {BLOCKED_SQL} AS blocked_ns, tag::INTEGER AS tag,
             if(status = 'ok', 'ok'::{status}, status::{status}) AS status, origin,
             if(op IS NULL, NULL, hash(op)) AS op_key,
             if(device IS NULL, NULL, hash(device)) AS device_key,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from rankscope.analysis.calls import BLOCKED_SQL
 from rankscope.analysis.diff.compare import (
     MATERIAL,
     MIN_SAMPLES,
@@ -22,13 +23,13 @@ from rankscope.analysis.stats import size_class_sql
 from rankscope.store.run import Run
 
 _TOTALS: dict[Metric, str] = {
-    "time_ns": "sum(duration_ns)",
+    "time_ns": "sum(blocked_ns)",
     "calls": "count(*)",
     "bytes": "sum(bytes)",
 }
 
 _CALLS = f"""
-    SELECT concat_ws(': ', origin, kind) AS key, bytes, duration_ns,
+    SELECT concat_ws(': ', origin, kind) AS key, bytes, {BLOCKED_SQL} AS blocked_ns,
         hash(hash(comm_size, {size_class_sql("bytes")})) AS stratum,
         CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key, hash(source) AS source_key, rank
     FROM collectives WHERE {OK_SQL}
@@ -91,7 +92,7 @@ def _side(run: Run) -> _Side:
             for metric, total in _TOTALS.items()
             for per, group in (("operation", "key, op_key, nth"), ("run", "key"))
         }
-        each = f"SELECT key, stratum, duration_ns AS value FROM {calls}"
+        each = f"SELECT key, stratum, blocked_ns AS value FROM {calls}"
         measured["time_ns", "call"] = measure(run, each)
         rows = records(
             run,

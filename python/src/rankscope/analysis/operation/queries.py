@@ -1,5 +1,6 @@
 """What each table holds of the operations in `$ops`. Every row has `op` and `attempt`."""
 
+from rankscope.analysis.calls import BLOCKED_SQL
 from rankscope.analysis.query import RANK_SQL, SOURCES_SQL
 from rankscope.analysis.stats import FAILED_SQL
 
@@ -36,13 +37,13 @@ _WORK = f"""
     WITH steps AS MATERIALIZED (
         SELECT op, source, rank, step, min(start_ns) AS start_ns,
             max(start_ns + duration_ns) AS end_ns,
-            sum(duration_ns) FILTER (is_call)::BIGINT AS collective_ns,
+            sum(waited_ns)::BIGINT AS collective_ns,
             count(*) FILTER (is_call) AS calls, sum(bytes)::BIGINT AS bytes,
             count(*) FILTER ({FAILED_SQL} OR status = 'unfinished') AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished,
             list(DISTINCT comm_id) FILTER (everyone) AS comm_ids
         FROM (
-            SELECT {_WORK_COLUMNS}, true AS is_call, bytes, comm_id,
+            SELECT {_WORK_COLUMNS}, true AS is_call, {BLOCKED_SQL} AS waited_ns, bytes, comm_id,
                 collectives.kind NOT IN ('send', 'recv', 'copy', 'group') AS everyone
             FROM collectives JOIN {SOURCES_SQL} USING (source) WHERE {_CHOSEN}
             UNION ALL BY NAME

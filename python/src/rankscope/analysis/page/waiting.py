@@ -58,9 +58,10 @@ def _still_waiting(run: Run, axis: Axis, why: Verdict) -> list[CausedWait]:
     """The time so far in the calls that a stall blocks, shared equally among its culprits."""
     waits = records(
         run,
-        """SELECT min(start_ns) AS since, max(heartbeat_ns) AS until
+        """SELECT coalesce(max(pending.progress_ns) FILTER (blocked = 1), min(start_ns)) AS since,
+                  max(heartbeat_ns) AS until
            FROM pending JOIN sources USING (source)
-           WHERE what IN ('call', 'wait') AND start_ns < heartbeat_ns
+           WHERE what IN ('call', 'wait') AND start_ns < heartbeat_ns AND blocked IS DISTINCT FROM 0
                AND source IN (SELECT unnest($sources::TEXT[]))
                AND rank IN (SELECT unnest($ranks::BIGINT[]))
            GROUP BY source, rank""",

@@ -19,8 +19,8 @@ class CollectiveSummary:
     max_bytes: int | None
     total_bytes: int | None
     count: int  # With those that have no duration, as in some imports.
-    time: Times
-    busbw_gb_per_s: float | None  # The median call's.
+    time: Times  # In which a thread was blocked.
+    busbw_gb_per_s: float | None  # The median blocking call's.
     failed: int
     unfinished: int
 
@@ -31,12 +31,13 @@ def summarise_collectives(run: Run, calls: str) -> list[CollectiveSummary]:
         run,
         f"""
         SELECT kind::TEXT AS kind, comm_size, min(bytes) AS min_bytes, max(bytes) AS max_bytes,
-            sum(bytes) AS total_bytes, count(*) AS count, {times_sql("duration_ns")} AS time,
-            quantile_disc(busbw_gb_per_s, 0.5) FILTER (isfinite(busbw_gb_per_s)) AS busbw,
+            sum(bytes) AS total_bytes, count(*) AS count, {times_sql("blocked_ns")} AS time,
+            quantile_disc(busbw_gb_per_s, 0.5)
+                FILTER (isfinite(busbw_gb_per_s) AND blocked_ns = duration_ns) AS busbw,
             count(*) FILTER ({FAILED_SQL}) AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished
         FROM {calls} AS calls GROUP BY calls.kind, comm_size, {size_class_sql("bytes")}
-        ORDER BY sum(duration_ns) DESC NULLS LAST, 1, 2, 3
+        ORDER BY sum(blocked_ns) DESC NULLS LAST, 1, 2, 3
         """,
     )
     return [

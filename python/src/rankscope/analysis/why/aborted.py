@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rankscope.analysis.calls import BLOCKED_SQL
 from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.pending import Open, open_item
 from rankscope.store.run import Run
@@ -14,7 +15,7 @@ def load_aborted(run: Run, job: Job, calls: str, stalled_after_ns: float) -> lis
     """
     bad = "status IN ('aborted', 'failed', 'threw')"
     limit = {"limit": stalled_after_ns}
-    if not run.sql(f"FROM {calls} WHERE {bad} AND duration_ns >= $limit LIMIT 1", limit):
+    if not run.sql(f"FROM {calls} WHERE {bad} AND blocked_ns >= $limit LIMIT 1", limit):
         return []
     rows = run.sql(
         f"""WITH good AS (
@@ -29,7 +30,8 @@ def load_aborted(run: Run, job: Job, calls: str, stalled_after_ns: float) -> lis
                                 coalesce(g.peer, e.peer) AS peer,
                                 coalesce(g.bytes, e.bytes) AS bytes),
                    'call' AS what, NULL AS name, NULL AS thread, e.enqueue_ns AS "order",
-                   NULL AS progress_ns, coalesce(duration_ns >= $limit, false) AS started
+                   NULL AS progress_ns, NULL AS blocked,
+                   coalesce({BLOCKED_SQL} >= $limit, false) AS started
             FROM ended e LEFT JOIN group_calls g USING (source, comm_id, "group")""",
         limit,
     ).to_pylist()

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rankscope.analysis.why.graph import next_hops
-from rankscope.analysis.why.lateness import Excess, Lateness
-from rankscope.analysis.why.matching import Matching
+from rankscope.analysis.why.lateness import AS_BUSY, Excess, Lateness
+from rankscope.analysis.why.matching import WHOLE, Matching
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import (
     Party,
@@ -42,7 +42,9 @@ def confirm(matching: Matching, lateness: Lateness, minimum: MinLateness) -> dic
         if excess.overlapped and behind * excess.wall_ns > excess.minimum_ns / 2:
             continue
         rows = awaited[excess.seat.party_key]
-        if rows and sum(row.total_ns for row in rows) >= excess.minimum_ns / 2:
+        # A master's waiting is spread over all its workers.
+        least_ns = excess.minimum_ns / 2 / max(1, excess.workers)
+        if rows and sum(row.total_ns for row in rows) >= least_ns:
             # Of the channels with much of the waiting, that with the fewest calls is nearest to
             # one call a step.
             much_ns = rows[0].total_ns / 2
@@ -56,9 +58,12 @@ def waiters(matching: Matching, lateness: Lateness, culprits: dict[Party, Culpri
     """Those who share a channel with a culprit, or with one who does, and are less busy."""
     edges: dict[Party | int, list[Party | int]] = defaultdict(list)
     for seat in matching.seats:
-        edges[seat.party].append(seat.channel)
-        edges[seat.channel].append(seat.party)
+        if seat.channel != WHOLE:
+            edges[seat.party].append(seat.channel)
+            edges[seat.channel].append(seat.party)
     busiest = max(lateness.own_share[party] for party in culprits)
+    if all(culprit.excess.workers for culprit in culprits.values()):
+        busiest -= AS_BUSY  # Workers that take over its tasks do not wait.
     return {
         node
         for node in next_hops(edges, list(culprits))

@@ -15,6 +15,7 @@ from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.slow import explain_slowness
 from rankscope.analysis.why.stall import explain_stall
 from rankscope.analysis.why.stall_text import unknown_since
+from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
 from rankscope.store.run import Run
@@ -25,7 +26,7 @@ _NO_CALLS = "Nothing is stalled, and there are no timed calls between ranks to c
 def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict | None:
     """The `stalled` verdict, or None. Cheap enough to poll: until then it reads only state."""
     job = load_job(run)
-    stall = explain_stall(run, job, load_pending(run, job), stalled_after_ns)
+    stall = explain_stall(run, job, load_pending(run, job, stalled_after_ns), stalled_after_ns)
     return stall and _with_remarks(stall, job)
 
 
@@ -43,7 +44,7 @@ def diagnose(
     A caller that has parsed the files already may name `load_calls`' table, and its `spans`.
     """
     job = load_job(run, attempt)
-    pending = load_pending(run, job)
+    pending = load_pending(run, job, stalled_after_ns)
     verdict = explain_stall(run, job, pending, stalled_after_ns)
     if verdict is None and run.row_count("collectives"):
         with ExitStack() as stack:
@@ -76,7 +77,8 @@ def _at_rest(job: Job, pending: Pending, calls: Verdict | None, limit_ns: float)
         item = min(stuck, key=lambda item: item.age_ns or 0)
         words = f"{job.name(item.party)} has been in {item}{item.since()}, but no call or operation"
         return Verdict("inconclusive", reason=sentence(f"{words} waits on it"), evidence=evidence)
-    if not any(item.what in ("call", "operation", "compile") for item in pending.items):
+    active = [item for item in pending.items if not item.posted]
+    if not any(item.what in ("call", "operation", "compile") for item in active):
         running = [process for process in processes if process.state == "running"]
         quiet_ns = min((process.quiet_ns for process in running), default=0)
         if running and quiet_ns >= limit_ns:
@@ -113,6 +115,7 @@ def _silence(job: Job) -> list[Evidence]:
 
 def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
     """Adds what limits any verdict."""
+    verdict = allow_for_unseen(verdict, job)
     remarks = [] if verdict.verdict == "inconclusive" else _silence(job)
     for note, finding, words in (
         ("gpu_polling", "polling_paused", "GPU polling is paused on {}: its calls show no hang"),

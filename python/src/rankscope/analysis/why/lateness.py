@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rankscope.analysis.why.matching import MIN_PERIODS, Seat
+from rankscope.analysis.why.matching import MIN_PERIODS, WHOLE, Seat
 from rankscope.analysis.why.own_time import Floats, OwnTime
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import Party
@@ -23,6 +23,8 @@ _SIGNIFICANCE = 4.0
 _UNLIKE_FACTOR = 5
 # Less than this over a whole run matters to no one.
 _LEAST_TOTAL_NS = 2e6
+# A slow worker is as busy as the others, to within this share of the time, or busier.
+AS_BUSY = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,8 @@ class Excess:
     late_periods: int
     recent_only: bool
     overlapped: bool
-
-    @property
-    def calls(self) -> int:
-        return self.periods * self.seat.stride
+    calls: float
+    workers: int  # How many share its master, if they were compared task for task. Else 0.
 
 
 @dataclass
@@ -63,6 +63,7 @@ class _Block:
     excess: Floats
     deviation: Floats  # From the mean of the other members: signed, to measure jitter.
     wall: Floats
+    calls: Floats
 
 
 def find_lateness(seats: list[Seat], time: OwnTime, minimum: MinLateness) -> Lateness:
@@ -101,10 +102,15 @@ class _Comparison:
         self._result.missing = {p: max(0.0, 1 - got / due) for p, (got, due) in counts.items()}
         missing = np.array([self._result.missing[seat.party] for seat in seats])[:, None]
         self._own = np.where(missing > MAX_MISSING, np.nan, time.own)
+        self._tasks = time.calls / (1 - missing)
+        self._sliced = any(seat.channel == WHOLE for seat in seats)
+        if self._sliced:
+            self._own[[seat.channel != WHOLE for seat in seats]] = np.nan
         # A call whose row was dropped looks like own time, so each rank is allowed as much.
         in_calls = np.where(time.own < 0, -time.own, time.wall - time.own)
         self._allowance = in_calls * missing / (1 - missing)
-        self._has_like: set[Party] = set()
+        # Those that are expected to differ from other kinds of rank.
+        self._apart = {seat.party for seat in seats if seat.duty == "master"}
         self._usual: dict[Hashable, float] = {}
 
     def run(self) -> Lateness:
@@ -141,32 +147,56 @@ class _Comparison:
         """A cohort is the members of a channel, or those of them that do the same work."""
         cohorts: dict[Hashable, list[int]] = defaultdict(list)
         for index, seat in enumerate(self._seats):
-            if seat.periods and (seat.synchronising or not alike):
+            if (
+                seat.channel == WHOLE
+                if self._sliced
+                else seat.periods and (seat.synchronising or not alike)
+            ):
                 cohorts[seat.channel, self._kind_of(seat) if alike else None].append(index)
         shapes: dict[Hashable, list[list[int]]] = defaultdict(list)
         for members in cohorts.values():
             if len(members) > 1:
                 seat = self._seats[members[0]]
-                shapes[len(members), seat.periods, seat.synchronising].append(members)
+                shapes[len(members), seat.periods, seat.synchronising, seat.duty].append(members)
                 if alike:
-                    self._has_like.update(self._seats[index].party for index in members)
+                    self._apart.update(self._seats[index].party for index in members)
         for same_shape in shapes.values():
             seats = np.array(same_shape)
             periods = self._seats[seats[0, 0]].periods
-            own = self._own[seats][..., -periods:]
-            present = np.sum(~np.isnan(own), axis=1, keepdims=True)
-            deviation = (own - np.nanmean(own, axis=1, keepdims=True)) * present / (present - 1)
-            wall = np.nanmax(self._time.wall[seats][..., -periods:], axis=1, keepdims=True)
-            excess = own - self._allowance[seats][..., -periods:] - _lower_median(own)
-            yield _Block(seats, alike, excess, deviation, np.where(np.isnan(excess), np.nan, wall))
+            own, wall, calls, tasks, allowance = (
+                values[seats, -periods:]
+                for values in (
+                    self._own,
+                    self._time.wall,
+                    self._time.calls,
+                    self._tasks,
+                    self._allowance,
+                )
+            )
+            # Slices hold different calls on each member. So workers are compared by their own time
+            # for a task, since a slow one may just be given fewer, and others by their share.
+            size: Floats | float = 1.0
+            if not self._sliced:
+                wall = np.nanmax(wall, axis=1, keepdims=True)
+            else:
+                size = tasks if self._by_task(self._seats[seats[0, 0]], alike) else wall
+            rate = own / size
+            present = np.sum(~np.isnan(rate), axis=1, keepdims=True)
+            deviation = (rate - np.nanmean(rate, axis=1, keepdims=True)) * present / (present - 1)
+            excess = own - allowance - size * _lower_median(rate)
+            wall = np.where(np.isnan(excess), np.nan, wall)
+            yield _Block(seats, alike, excess, deviation * size, wall, calls)
+
+    @staticmethod
+    def _by_task(seat: Seat, alike: bool) -> bool:
+        return alike and seat.duty == "worker"
 
     def _judge(self, block: _Block, undelayed: float) -> None:
         periods = block.excess.shape[-1]
         known = np.sum(~np.isnan(block.excess), axis=-1)
-        enough = known >= max(MIN_PERIODS - 1, periods // 2)
+        enough = known >= (MIN_PERIODS if self._sliced else max(MIN_PERIODS - 1, periods // 2))
         self._result.judged.update(self._seats[index].party for index in block.seats[enough])
-        strides = np.array([self._seats[index].stride for index in block.seats[:, 0]])
-        least = self._minimum.of(block.wall * undelayed, strides[:, None, None])
+        least = self._minimum.of(block.wall * undelayed, block.calls)
         least = np.maximum(least, _LEAST_TOTAL_NS / periods)
 
         # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
@@ -221,15 +251,17 @@ class _Comparison:
             late_periods=int(np.sum(excess >= least[stretch])),
             recent_only=start > 0,
             overlapped=bool(overlap > 0.25 * np.nansum(excess)),
+            calls=float(block.calls[stretch][known].sum()),
+            workers=len(seats) if self._by_task(seat, block.alike) else 0,
         )
         # Beside a partner with little to do, everyone looks late.
         usual = self._usual.get(self._kind_of(seat) if block.alike else None, 0.0)
         above_usual = self._result.own_share.get(seat.party, 0.0) - usual
         share = found.total_ns / np.nansum(block.wall[cohort, member])
-        if above_usual < 0.4 * share:
+        if above_usual < (-AS_BUSY if found.workers else 0.4 * share):
             return
         result = self._result
-        unlike = not block.alike and seat.party in self._has_like
+        unlike = not block.alike and seat.party in self._apart
         if start < 0:
             into = result.passing
         elif unlike and found.total_ns < _UNLIKE_FACTOR * found.minimum_ns:
@@ -240,7 +272,13 @@ class _Comparison:
             into[seat.party] = found
 
 
-def _preference(excess: Excess) -> tuple[bool, bool, bool, int]:
+def _preference(excess: Excess) -> tuple[int, ...]:
     """The soundest of a party's comparisons."""
     seat = excess.seat
-    return not excess.overlapped, seat.synchronising, not excess.recent_only, -seat.calls
+    return (
+        not excess.overlapped,
+        seat.synchronising,
+        not excess.recent_only,
+        -seat.calls,
+        excess.workers,
+    )

@@ -1,8 +1,9 @@
-"""Each rank's *own time*: its time outside of calls, period by period.
+"""Each rank's *own time*: the time in which it is blocked in no call, period by period.
 
 Waiting happens inside calls. So a rank that is late only because it waited elsewhere has no more
 own time than its peers, however long the chain, and the root of the chain has. Members cut their
-periods at the same calls, and each uses only its own clock.
+periods at the same calls, and each uses only its own clock. Tags leave calls in no one order, so a
+job that has them is cut into slices of time instead.
 """
 
 from __future__ import annotations
@@ -15,12 +16,15 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from rankscope.analysis.why.matching import PERIODS, Matching, Seat
+from rankscope.analysis.calls import RECV, SEND, SETUP
+from rankscope.analysis.why.matching import PERIODS, WHOLE, Matching, Seat
 
 Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int64]
 
 _BATCH_ROWS = 3_000_000
+# A receive during whose wait its party made this many calls is a listener thread's.
+_BESIDE_A_LISTENER = 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class OwnTime:
     own: Floats
     wall: Floats
     overlap: Floats  # Time in calls that ran beside an earlier one.
+    calls: Floats  # Not nanoseconds. A worker's are its sends, which stand for its tasks.
 
 
 def measure_own_time(matching: Matching) -> OwnTime:
@@ -37,7 +42,8 @@ def measure_own_time(matching: Matching) -> OwnTime:
     seats = matching.seats
     points = _Columns(
         matching.run.sql(
-            f"""SELECT who, seat, (last_seq - seq) // stride AS back, start_ns,
+            f"""SELECT who, seat, (last_seq - seq) // stride AS back,
+                       start_ns + duration_ns - blocked_ns AS from_ns,
                        start_ns + duration_ns AS end_ns
                 FROM {matching.legs} JOIN {matching.seat_table} USING (party, channel)
                 WHERE periods > 0 AND (last_seq - seq) % stride = 0 AND back BETWEEN 0 AND periods
@@ -45,11 +51,15 @@ def measure_own_time(matching: Matching) -> OwnTime:
         )
     )
     imported = {s.who for s in seats if (p := matching.job.process(s.party)) and p.imported}
-    totals = np.full((3, len(seats), 2 * PERIODS), np.nan)
+    whole = {seat.who: index for index, seat in enumerate(seats) if seat.channel == WHOLE}
+    totals = np.full((4, len(seats), 2 * PERIODS), np.nan)
+    strides = np.array([seat.stride for seat in seats])
     for batch in _batches(seats):
         rows = _Columns(
             matching.run.sql(
-                f"""SELECT who, start_ns, duration_ns FROM {matching.rows}
+                f"""SELECT who, start_ns + duration_ns - blocked_ns AS from_ns, blocked_ns, flow,
+                           (blocked_ns < duration_ns OR tag IS NOT NULL)::TINYINT AS shared
+                    FROM {matching.rows}
                     JOIN (SELECT DISTINCT party, who FROM {matching.seat_table}
                           WHERE who >= {batch.start} AND who < {batch.stop}) USING (party)
                     WHERE start_ns IS NOT NULL"""
@@ -57,29 +67,58 @@ def measure_own_time(matching: Matching) -> OwnTime:
         )
         for who in batch:
             seat, back, point_ns, end_ns = points.of(who)
+            if not seat.size and who not in whole:
+                continue
+            waits = _Waits(*rows.of(who), imported=who in imported)
             if seat.size:
-                start_ns, duration_ns = rows.of(who)
-                start_ns, own_ns, overlap_ns = _running_totals(
-                    start_ns, duration_ns, who in imported
-                )
-                at = np.searchsorted(start_ns, point_ns)
-                totals[:, seat, -1 - back] = own_ns[at], end_ns - start_ns[0], overlap_ns[at]
-    own, wall, overlap = np.diff(totals, axis=-1)
-    return OwnTime(own, np.maximum(wall, np.abs(own)), overlap)
+                at = np.searchsorted(waits.from_ns[:-1], point_ns)
+                calls = -back * strides[seat]
+                wall_ns = end_ns - waits.from_ns[0]
+                totals[:, seat, -1 - back] = waits.own_ns[at], wall_ns, waits.overlap_ns[at], calls
+            if who in whole:
+                totals[:, whole[who], -1 - PERIODS :] = waits.slices(seats[whole[who]])
+    periods = np.diff(totals, axis=-1)
+    own, wall, overlap, counts = np.where(periods[3] > 0, periods, np.nan)
+    return OwnTime(own, np.maximum(wall, np.abs(own)), overlap, counts)
 
 
-def _running_totals(start_ns: Ints, duration_ns: Ints, imported: bool) -> tuple[Ints, Ints, Ints]:
-    """One party's calls in order: their starts, and its own time and overlap up to each."""
-    order = np.argsort(start_ns, kind="stable")
-    start_ns, duration_ns = start_ns[order], duration_ns[order]
-    if imported:
-        # Other tools' logs have no reliable start. Less time in calls then stands for own time.
-        return start_ns, -np.cumsum(duration_ns), np.zeros_like(start_ns)
-    end_ns = start_ns + duration_ns
-    busy_until = np.concatenate([start_ns[:1], np.maximum.accumulate(end_ns)[:-1]])
-    own_ns = np.maximum(start_ns - busy_until, 0)
-    overlap_ns = np.maximum(np.minimum(end_ns, busy_until) - start_ns, 0)
-    return start_ns, np.cumsum(own_ns), np.cumsum(overlap_ns)
+class _Waits:
+    """One party's waits in order, with its own time and its overlap up to the start of each.
+
+    A wait is `shared` if a thread may spend it on several calls, which then hide no work.
+    """
+
+    def __init__(self, *columns: Ints, imported: bool) -> None:
+        order = np.argsort(columns[0], kind="stable")
+        self.from_ns, blocked_ns, self._flow, shared = (column[order] for column in columns)
+        self._end_ns = end_ns = self.from_ns + blocked_ns
+        if imported:
+            # Other tools' logs have no reliable start. Less time in calls then stands for own time.
+            self.own_ns, self.overlap_ns = -np.cumsum(blocked_ns), np.zeros_like(end_ns)
+            return
+        if shared.any():
+            after = np.searchsorted(self.from_ns, self.from_ns, side="right")
+            beside = np.searchsorted(self.from_ns, end_ns) - after
+            listens = (self._flow == RECV) & (shared > 0) & (beside >= _BESIDE_A_LISTENER)
+            self._end_ns = end_ns = np.where(listens, self.from_ns, end_ns)
+        busy_until = np.concatenate([self.from_ns[:1], np.maximum.accumulate(end_ns)[:-1]])
+        overlap_ns = np.maximum(np.minimum(end_ns, busy_until) - self.from_ns, 0)
+        self.own_ns = np.cumsum(np.maximum(self.from_ns - busy_until, 0))
+        self.overlap_ns = np.cumsum(np.where(shared, 0, overlap_ns))
+
+    def slices(self, seat: Seat) -> Floats:
+        """Own time, wall time, overlap and calls, up to the ends of equal slices of time.
+
+        A slice runs on to the end of a call, so one long pause or wait fills only one of them.
+        """
+        marks = np.flatnonzero(self._flow == SEND if seat.duty == "worker" else self._flow != SETUP)
+        if not marks.size:
+            return np.full((4, PERIODS + 1), np.nan)
+        wall_ns = np.maximum.accumulate(self._end_ns)[marks] - self.from_ns[0]
+        cuts = np.searchsorted(wall_ns, np.linspace(wall_ns[0], wall_ns[-1], PERIODS + 1))
+        cuts = np.minimum(cuts, marks.size - 1)
+        at, calls = marks[cuts], cuts * seat.calls / marks.size
+        return np.stack([self.own_ns[at], wall_ns[cuts], self.overlap_ns[at], calls])
 
 
 def _batches(seats: list[Seat]) -> Iterator[range]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rankscope.analysis.why.job import Job
@@ -12,6 +12,8 @@ from rankscope.analysis.words import format_ns
 from rankscope.store.run import Run
 
 POINT_TO_POINT = ("send", "recv")
+# A process's last progress is noted some time after it was made.
+_PROGRESS_LAG_NS = 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +28,10 @@ class Open:
     thread: int | None
     lane: tuple[Any, ...]  # Calls on one lane run in order: a stream, or else a thread.
     order: int
-    age_ns: int | None  # Since it was opened.
+    age_ns: int | None  # Since it was opened, or a thread began to wait for it.
     stuck_ns: int | None  # Since it was opened or its lane made progress. None in a dump.
     started: bool | None
+    blocked: bool | None  # Whether a thread waits for the call. None where that cannot be seen.
     unwatched: bool  # A GPU call while polling is paused, which may have finished long ago.
     comm: str | None
     comm_id: str | None
@@ -39,9 +42,27 @@ class Open:
     peer: int | None
     bytes: int | None
     group: int | None
+    tag: int | None
 
     def stuck_for(self, limit_ns: float) -> bool:
-        return not self.unwatched and (self.stuck_ns is None or self.stuck_ns >= limit_ns)
+        if self.unwatched or self.posted:
+            return False
+        return self.stuck_ns is None or self.stuck_ns >= limit_ns
+
+    @property
+    def posted(self) -> bool:
+        """It has arrived, and no thread waits for it."""
+        return self.blocked is False
+
+    @property
+    def wildcard(self) -> bool:
+        """A receive from any source or with any tag."""
+        return self.kind == "recv" and self.blocked is not None and self.seq is None
+
+    @property
+    def listens(self) -> bool:
+        """A receive that may well be made long before there is anything to send."""
+        return self.wildcard or (self.kind == "recv" and self.tag is not None)
 
     @property
     def call(self) -> BlockingCall:
@@ -50,7 +71,9 @@ class Open:
     def __str__(self) -> str:
         if self.what != "call":
             return f"{self.what} `{self.name}`"
-        return str(self.call)
+        notes = ["from any source"] * (self.wildcard and self.peer is None)
+        notes += [f"with tag {self.tag}"] * (self.tag is not None)
+        return " ".join([str(self.call), *notes])
 
     @property
     def on(self) -> str:
@@ -78,7 +101,7 @@ class Pending:
         for call in self.calls:
             head = first.setdefault((call.party, call.lane), call)
             leads = call is head or (call.group is not None and call.group == head.group)
-            if call.started or (call.started is None and leads):
+            if call.started or (call.started is None and (leads or call.blocked is not None)):
                 entered.append(call)
         return entered
 
@@ -106,9 +129,36 @@ class Pending:
         return sorted(stack, key=lambda item: (-(item.age_ns or 0), item.order))
 
 
-def load_pending(run: Run, job: Job) -> Pending:
+def load_pending(run: Run, job: Job, stalled_after_ns: float) -> Pending:
     rows = run.sql('SELECT * FROM pending ORDER BY "order", start_ns, depth').to_pylist()
-    return Pending([open_item(job, row) for row in rows if row["source"] in job.processes])
+    items = [open_item(job, row) for row in rows if row["source"] in job.processes]
+    parked = _parked(run, job, items, stalled_after_ns)
+    return Pending([replace(item, blocked=False) if item in parked else item for item in items])
+
+
+def _parked(run: Run, job: Job, items: list[Open], stalled_after_ns: float) -> set[Open]:
+    """The receives of listener threads: not the main thread, and the process went on beside them.
+
+    They count as only posted. Rows are read only for one that would otherwise be a stall.
+    """
+    parked, doubtful = set(), {}
+    for item in items:
+        process = job.process(item.party)
+        if process and item.blocked and item.listens and item.thread != process.pid:
+            if (item.stuck_ns or 0) - process.quiet_ns > _PROGRESS_LAG_NS:
+                parked.add(item)
+            else:
+                doubtful[item] = (process.heartbeat_ns or 0) - (item.stuck_ns or 0)
+    if any(item.stuck_for(stalled_after_ns) for item in doubtful):
+        query = """SELECT source, max(start_ns) AS ns FROM (
+                       SELECT source, start_ns FROM collectives
+                       UNION ALL SELECT source, start_ns FROM pending WHERE what = 'call')
+                   GROUP BY source"""
+        latest = {row["source"]: row["ns"] or 0 for row in run.sql(query).to_pylist()}
+        parked |= {
+            item for item, since in doubtful.items() if latest.get(item.party.source, 0) > since
+        }
+    return parked
 
 
 def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Open:
@@ -118,6 +168,8 @@ def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Ope
     if not process.imported and now_ns is not None and start_ns is not None:
         age_ns = max(0, now_ns - start_ns)
         stuck_ns = max(0, now_ns - max(start_ns, row["progress_ns"] or start_ns))
+        if row["blocked"]:
+            age_ns = stuck_ns
     on_gpu = row["stream"] is not None
     return Open(
         party=job.party(row["source"], row["rank"]),
@@ -126,6 +178,7 @@ def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Ope
         age_ns=age_ns,
         stuck_ns=stuck_ns,
         started=None if row["started"] is None else bool(row["started"]),
+        blocked=None if row["blocked"] is None else bool(row["blocked"]),
         unwatched=on_gpu and process.notes.get("gpu_polling") == "paused",
         **{name: row[name] for name in _COPIED},
     )
@@ -133,5 +186,5 @@ def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Ope
 
 _COPIED = (
     *("what", "name", "op", "origin", "comm", "comm_id", "comm_rank", "comm_size"),
-    *("seq", "kind", "peer", "bytes", "group", "thread"),
+    *("seq", "kind", "peer", "bytes", "group", "thread", "tag"),
 )

@@ -48,7 +48,8 @@ def explain_slowness(matching: Matching, minimum: MinLateness, spans: str) -> Ve
             " or more, and transfer has not slowed down"
         )
         if lateness.uneven:
-            reason += f", though {job.names(lateness.uneven)} have more work than the rest"
+            verb = "has" if len(lateness.uneven) == 1 else "have"
+            reason += f", though {job.names(lateness.uneven)} {verb} more work than the rest"
         return Verdict("healthy", reason=f"{reason}.", evidence=context + doubts.all)
 
     headlines, blocking, waiting = [], [], set()

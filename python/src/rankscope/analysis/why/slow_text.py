@@ -52,8 +52,9 @@ def _late_evidence(
     excess, worst = culprit.excess, culprit.awaited[0]
     ranks = ranks_of([excess.seat.party])
     share = excess.total_ns / excess.wall_ns
+    peers = "the other workers for as many tasks" if excess.workers else "its peers between calls"
     late = (
-        f"{name} took {format_ns(excess.total_ns)} longer than its peers between calls:"
+        f"{name} took {format_ns(excess.total_ns)} longer than {peers}:"
         f" {share:.0%} of the {'last ' * excess.recent_only}{format_ns(excess.wall_ns)} compared,"
         f" and above the minimum in {excess.late_periods} of {plural(excess.periods, 'period')}"
     )
@@ -114,7 +115,7 @@ def asides(
     """Lateness that is worth knowing of, and is no ground for blame."""
     evidence = []
     for finding, found, remark in (
-        ("uneven_work", lateness.uneven, "as do all ranks with the same work"),
+        ("uneven_work", lateness.uneven, "as ranks with other work may"),
         ("passing_lateness", {} if culprits else lateness.passing, "but not persistently"),
     ):
         if found:

@@ -32,23 +32,46 @@ class _Roots:
 
 def explain_stall(run: Run, job: Job, pending: Pending, stalled_after_ns: float) -> Verdict | None:
     """None unless a call or an operation has been stuck for `stalled_after_ns`."""
-    stuck = [item for item in pending.items if item.stuck_for(stalled_after_ns)]
-    compiling = {item.op for item in stuck if item.what in ("compile", "pass")} - {None}
     text = StallText(job, pending, stalled_after_ns)
+    moving = _moving(job, text.lost, stalled_after_ns)
+    stuck = [item for item in pending.items if _is_stuck(item, stalled_after_ns, moving)]
+    compiling = {item.op for item in stuck if item.what in ("compile", "pass")} - {None}
     if compiling or any(item.what == "call" for item in stuck):
         graph = WaitGraph(run, job, pending, stalled_after_ns)
-        stalled = [m for m in graph.meetings if _is_stalled(m, stalled_after_ns, compiling)]
+        stalled = [m for m in graph.meetings if _is_stalled(m, stalled_after_ns, compiling, moving)]
         # A call that is only queued stalls the job if no started call explains it.
-        stalled = [meeting for meeting in stalled if meeting.present] or stalled
+        stalled = [meeting for meeting in stalled if meeting.waiters] or stalled
         if stalled:
             return _from_graph(job, graph, stalled, text, stalled_after_ns)
     return _from_operations(job, pending, text, stalled_after_ns)
 
 
-def _is_stalled(meeting: Meeting, limit_ns: float, compiling: set[str | None]) -> bool:
+def _moving(job: Job, lost: set[str], limit_ns: float) -> set[str | None]:
+    """The communicators in which some member makes progress."""
+    busy = {
+        process.source
+        for process in job.processes.values()
+        if process.state != "closed" and process.source not in lost and process.quiet_ns < limit_ns
+    }
+    return {
+        comm.comm_id
+        for comm in job.communicators.values()
+        if any(member.party.source in busy for member in comm.members.values())
+    }
+
+
+def _is_stuck(item: Open, limit_ns: float, moving: set[str | None]) -> bool:
+    """One that listens for a message, or has finished, may wait for as long as others work."""
+    patient = item.listens or item.kind == "teardown"
+    return item.stuck_for(limit_ns) and not (patient and item.comm_id in moving)
+
+
+def _is_stalled(
+    meeting: Meeting, limit_ns: float, compiling: set[str | None], moving: set[str | None]
+) -> bool:
     if meeting.first.what == "wait":
         return meeting.first.op in compiling
-    return any(call.stuck_for(limit_ns) for call in meeting.present or meeting.queued)
+    return any(_is_stuck(call, limit_ns, moving) for call in meeting.waiters or meeting.queued)
 
 
 def _from_graph(
@@ -56,20 +79,20 @@ def _from_graph(
 ) -> Verdict | None:
     awaited: dict[Party, list[Meeting]] = defaultdict(list)
     for meeting in graph.meetings:
-        for party in meeting.missing if meeting.present else ():
+        for party in meeting.missing if meeting.waiters else ():
             awaited[party].append(meeting)
     roots = _Roots()
     ends: list[Party | Meeting] = []
 
     for meeting in graph.meetings:
         odd = meeting.mismatched()
-        if odd and meeting.present and meeting.first.stuck_for(graph.settled_ns):
+        if odd and meeting.waiters and meeting.first.stuck_for(graph.settled_ns):
             roots.add(text.mismatch(meeting), odd)
             roots.blocking.append(meeting)
             graph.edges[meeting] = []
             ends.append(meeting)
 
-    for component in sinks(graph.edges, [meeting for meeting in stalled if meeting.present]):
+    for component in sinks(graph.edges, [meeting for meeting in stalled if meeting.waiters]):
         parties = in_order(node for node in component if isinstance(node, Party))
         meetings = [node for node in component if isinstance(node, Meeting)]
         if parties and meetings:
@@ -108,6 +131,7 @@ def _from_graph(
         text.reason(roots.headlines, culprits, waiting),
         [
             *roots.findings,
+            *text.other_tags(roots.blocking),
             *text.chain(hops, set(culprits)),
             *text.bystanders({*culprits, *waiting}),
             *text.progress(roots.blocking),
@@ -123,7 +147,7 @@ def _due_first(graph: WaitGraph, meetings: list[Meeting]) -> list[Meeting]:
     """
 
     def rank(meeting: Meeting) -> tuple[bool, int]:
-        return meeting in graph.due, len(meeting.present)
+        return meeting in graph.due, len(meeting.waiters)
 
     best = max(map(rank, meetings))
     return [meeting for meeting in meetings if rank(meeting) == best]
@@ -150,7 +174,8 @@ def _from_operations(
     all_quiet = all(process.quiet_ns >= limit_ns for process in job.processes.values())
     by_op: dict[str | None, list[Open]] = defaultdict(list)
     for item in pending.items:
-        by_op[item.op].append(item)
+        if not item.posted:
+            by_op[item.op].append(item)
     for operation in pending.items:
         is_goal = operation.what == "operation" or (operation.what == "compile" and operation.op)
         if not is_goal or not operation.stuck_for(limit_ns):

@@ -30,6 +30,10 @@ def _describe(item: Open) -> dict[str, Any]:
     return {"what": item.what, "name": item.name, "op": item.op, "open_ns": item.age_ns}
 
 
+def _stayed_away(call: Open) -> str:
+    return "has not come to" if call.kind == "setup" else "never enqueued"
+
+
 def _parties(items: list[Open]) -> list[Party]:
     return [item.party for item in items]
 
@@ -62,6 +66,11 @@ class StallText:
         name, process = self._job.name(party), self._job.process(party)
         inside = self._pending.inside(party)
         call = self._awaited(meetings[0], party) if meetings else "its next call"
+        setup = bool(meetings) and meetings[0].first.kind == "setup"
+        if process is None and setup:
+            return f"{name} has not come to {call}" + ", and has never reported" * (
+                party.rank is not None
+            )
         if process is None:
             return f"{name} has never reported"
         if absence == "silent":
@@ -70,10 +79,13 @@ class StallText:
         if absence == "not_started":
             return f"{name} enqueued {call}, but it has not started"
         if inside:
-            return f"{name} has been in {inside[-1]}{inside[-1].since()}"
+            words = f"{name} has been in {inside[-1]}{inside[-1].since()}"
+            return words + f" and has not come to {call}" * setup
+        if absence == "only_posted":
+            return f"{name} posted {call}, but neither waits for it nor tests it"
         if process.state == "closed" and not process.imported:
             return f"{name} exited without enqueuing {call}"
-        return f"{name} never enqueued {call}"
+        return f"{name} {_stayed_away(meetings[0].first) if meetings else 'never enqueued'} {call}"
 
     def _state(self, party: Party) -> dict[str, Any]:
         process = self._job.process(party)
@@ -98,7 +110,9 @@ class StallText:
         name, first = self._job.name(party), meetings[0].first
         calls = join_words([self._awaited(meeting, party) for meeting in meetings], limit=3)
         words = {
-            "never_enqueued": f"{name} never enqueued {calls}",
+            "never_enqueued": f"{name} {_stayed_away(first)} {calls}",
+            "only_posted": f"{name} posted {calls}, but neither waits for it nor tests it, and"
+            " MPI may move no data until it does",
             "not_started": f"{name} enqueued {calls}, but it has not started: earlier work holds"
             " up its stream",
             "silent": f"{self.doing(party, absence, meetings)}, and is awaited for {calls}",
@@ -114,6 +128,8 @@ class StallText:
         call = meeting.first
         if call.what == "wait":
             return f"the compile of op {call.op}"
+        if call.kind == "setup":
+            return f"the set-up of a communicator, {call}"
         if call.kind in ("send", "recv") and call.party != party:
             return f"its side of {self._job.name(call.party)}'s {call}"
         return str(call)
@@ -133,15 +149,31 @@ class StallText:
 
     def cycle(self, parties: list[Party], meetings: list[Meeting]) -> Evidence:
         steps = [
-            f"{self._job.names(_parties(m.present))} in {m.first} for {self._job.names(m.missing)}"
-            for m in sorted(meetings, key=lambda meeting: ranks_of(_parties(meeting.present)))
+            f"{self._job.names(_parties(m.waiters))} in {m.first} for {self._job.names(m.missing)}"
+            for m in sorted(meetings, key=lambda meeting: ranks_of(_parties(meeting.waiters)))
         ]
         words = f"{self._job.names(parties)} wait in a cycle: {join_words(steps, _CYCLE_STEPS)}"
         data = {"calls": [asdict(meeting.first.call) for meeting in meetings]}
         return Evidence("cycle", words, ranks_of(parties), data)
 
+    def other_tags(self, meetings: list[Meeting]) -> list[Evidence]:
+        """Messages that lie unreceived while a receive waits for another tag."""
+        evidence = []
+        for meeting in meetings:
+            call = meeting.first
+            for sender, tags in meeting.other_tags.items():
+                words = (
+                    f"{self._job.name(call.party)} waits for tag {call.tag} on {call.on}, and has"
+                    f" made no receive for what {self._job.name(sender)} sent it with tag"
+                    f" {join_words([str(tag) for tag in tags], limit=4)}"
+                )
+                data = {**asdict(call.call), "tag": call.tag, "sent_tags": tags}
+                ranks = ranks_of([call.party, sender])
+                evidence.append(Evidence("other_tags", sentence(words), ranks, data))
+        return evidence
+
     def all_entered(self, meeting: Meeting) -> Evidence:
-        call, parties = _longest(meeting.present), _parties(meeting.present)
+        call, parties = _longest(meeting.waiters), _parties(meeting.waiters)
         if call.comm_size is None:
             words = (
                 f"{self._job.names(parties)} did not finish {call}, and who is missing from it"
@@ -190,7 +222,7 @@ class StallText:
                 links[meeting].add(party)
         evidence = []
         for meeting, parties in links.items():
-            items = [item for item in meeting.present if item.party in parties]
+            items = [item for item in meeting.waiters if item.party in parties]
             if not meeting.missing or not items:
                 continue
             item, parties = _longest(items), set(_parties(items))
@@ -205,7 +237,7 @@ class StallText:
 
     def bystanders(self, involved: set[Party]) -> list[Evidence]:
         """Ranks that have stopped too. One of them may hang, unseen behind the culprits."""
-        busy = involved | {call.party for call in self._pending.calls}
+        busy = involved | {call.party for call in self._pending.calls if not call.posted}
         parties = [
             party
             for process in self._job.processes.values()

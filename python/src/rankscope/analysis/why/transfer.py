@@ -1,4 +1,4 @@
-"""Whether the transfer itself, a call's shortest duration on any member, has slowed down."""
+"""Whether the transfer, a blocking call's shortest duration on any member, has slowed down."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ def find_slow_transfers(
                        periods, (last_seq - seq) // stride AS back, count(*) AS calls,
                        median(transfer_ns) AS ns
                 FROM {matching.meetings} JOIN channel USING (channel)
-                WHERE present >= 0.9 * size AND seq <= last_seq AND back < periods GROUP BY ALL
+                WHERE blocking AND present >= 0.9 * size AND seq <= last_seq AND back < periods
+                GROUP BY ALL
             ), quarter AS (
                 SELECT channel, size, kind_key, scale, back * 4 // periods AS back, median(ns) AS ns
                 FROM period GROUP BY ALL

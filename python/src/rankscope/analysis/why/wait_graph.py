@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rankscope.analysis.why.job import Job, Member
+from rankscope.analysis.why.messages import Messages, Route, route_of
 from rankscope.analysis.why.pending import POINT_TO_POINT, Open, Pending
-from rankscope.analysis.why.verdict import Party
+from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.store.run import Run
 
-Absence = Literal["never_enqueued", "not_started", "silent", "compiling"]
+Absence = Literal["never_enqueued", "not_started", "only_posted", "silent", "compiling"]
 
 # These calls may move a different number of bytes on each member.
-_UNEVEN_KINDS = ("all_to_all", "gather", "scatter")
+_UNEVEN_KINDS = ("all_to_all", "gather", "scatter", "neighbor")
+_UNKNOWN = Party(None, None, None)
 
 
 @dataclass(eq=False)
@@ -25,16 +27,24 @@ class Meeting:
     present: list[Open] = field(default_factory=list)
     queued: list[Open] = field(default_factory=list)
     missing: dict[Party, Absence] = field(default_factory=dict)
+    # For a receive, the tags of what a missing sender has sent instead.
+    other_tags: dict[Party, list[int]] = field(default_factory=dict)
+
+    @property
+    def waiters(self) -> list[Open]:
+        return [item for item in self.present if not item.posted]
 
     @property
     def first(self) -> Open:
-        return (self.present or self.queued)[0]
+        return (self.waiters or self.present or self.queued)[0]
 
     def variants(self) -> dict[tuple[str | None, int | None, int | None], list[Open]]:
         """The members' calls by (kind, bytes, root), most common first. Several is a mismatch."""
         calls = self.present + self.queued
         paired = self.first.kind in POINT_TO_POINT
         sized = all(call.bytes is not None and call.kind not in _UNEVEN_KINDS for call in calls)
+        # A receive that is matched by tag may offer more room than the message needs.
+        sized = sized and not any(call.listens for call in calls)
         rooted = not paired and all(call.peer is not None for call in calls)
         groups = defaultdict(list)
         for call in calls:
@@ -62,7 +72,14 @@ class WaitGraph:
         # A call that began a moment ago says nothing: its peers' heartbeats may be older than it.
         self.settled_ns = min(1e9, stalled_after_ns / 4)
         self._lost = job.lost_sources(stalled_after_ns)
-        self.meetings = self._collectives() + self._transfers(run) + self._compiles()
+        self._alive = any(process.state == "running" for process in job.processes.values())
+        self._waits: dict[Party, list[Open]] = defaultdict(list)
+        for call in pending.calls:
+            if not call.posted:
+                self._waits[call.party].append(call)
+        self.meetings = self._collectives() + self._transfers(run)
+        self._drop_finished_parts()
+        self.meetings = [m for m in self.meetings if m.waiters or m.queued] + self._compiles()
         self.edges: dict[Party | Meeting, list[Party | Meeting]] = defaultdict(list)
         for meeting in self.meetings:
             self.edges[meeting] = list(meeting.missing)
@@ -101,7 +118,7 @@ class WaitGraph:
     def _member(self, call: Open, comm_rank: int) -> Member:
         comm = self._job.communicators.get(call.comm_id or "")
         known = comm.members.get(comm_rank) if comm else None
-        return known or Member(Party(None, None, None))
+        return known or Member(_UNKNOWN)
 
     def _collectives(self) -> list[Meeting]:
         meetings: dict[tuple[str | None, int | None], Meeting] = defaultdict(Meeting)
@@ -110,45 +127,114 @@ class WaitGraph:
                 self._join(meetings[call.comm_id, call.seq], call)
         for (_, seq), meeting in meetings.items():
             there = {call.comm_rank for call in meeting.present + meeting.queued}
-            for comm_rank in range(meeting.first.comm_size or 0) if meeting.present else ():
+            for comm_rank in range(meeting.first.comm_size or 0) if meeting.waiters else ():
                 if comm_rank not in there:
                     member = self._member(meeting.first, comm_rank)
-                    if (member.enqueued_seq or 0) < (seq or 0):
+                    if (member.enqueued_seq or 0) < (seq or int(meeting.first.kind == "setup")):
                         self._miss(meeting, member)
+            if _UNKNOWN in meeting.missing:
+                self._eliminate(meeting)
         return list(meetings.values())
 
+    def _eliminate(self, meeting: Meeting) -> None:
+        """Names the members that are not listed, if the communicator has every rank of the job."""
+        job, call = self._job, meeting.first
+        parties = [p for process in job.processes.values() for p in job.parties_of(process)]
+        parties = [party for party in parties if party.rank is not None]
+        if len(parties) == call.comm_size and ranks_of(parties) == list(range(len(parties))):
+            known = {self._member(call, comm_rank).party for comm_rank in range(len(parties))}
+            known |= {other.party for other in meeting.present + meeting.queued}
+            del meeting.missing[_UNKNOWN]
+            for party in parties:
+                if party not in known:
+                    self._miss(meeting, Member(party))
+
     def _transfers(self, run: Run) -> list[Meeting]:
-        """Sends and receives pair off in order, so the oldest open ones of a pair meet."""
-        ends: dict[tuple[str | None, int | None, int | None, str | None], Open] = {}
-        for call in self._pending.calls:
-            if call.kind in POINT_TO_POINT and call.peer is not None:
-                ends.setdefault((call.comm_id, call.comm_rank, call.peer, call.kind), call)
-        meetings, unmet = [], []
-        for (comm_id, comm_rank, peer, kind), call in ends.items():
-            other = ends.get((comm_id, peer, comm_rank, _opposite(kind)))
-            if other is not None and not _numbered_apart(call, other):
-                if kind == "send":
-                    meetings.append(Meeting())
-                    self._join(meetings[-1], call)
-                    self._join(meetings[-1], other)
-                continue
-            meetings.append(Meeting())
-            self._join(meetings[-1], call)
-            if meetings[-1].present and call.comm_size is not None:
-                unmet.append(meetings[-1])
-        finished = _last_finished(run, self._job, [meeting.first for meeting in unmet])
+        """A send meets the receive with its tag and `seq`. In a dump, the oldest of a pair meet."""
+        calls = [call for call in self._pending.calls if call.kind in POINT_TO_POINT]
+        meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
+        wildcards: dict[Route, list[Open]] = defaultdict(list)
+        for call in calls:
+            route = route_of(call.comm_id, call.comm_rank, call.peer, call.kind)
+            if call.wildcard:
+                wildcards[route].append(call)
+                self._join(meetings[call], call)
+            elif call.peer is not None:
+                meeting = meetings[route, call.tag, None if call.stuck_ns is None else call.seq]
+                if all(other.kind != call.kind for other in meeting.present + meeting.queued):
+                    self._join(meeting, call)
+        unmet = [
+            meeting
+            for meeting in meetings.values()
+            if len(meeting.waiters) == len(meeting.present + meeting.queued) == 1
+            and meeting.first.comm_size is not None
+        ]
+        messages = Messages(run, self._job, calls if unmet else [])
         for meeting in unmet:
             call = meeting.first
-            member = self._member(call, call.peer or 0)
-            theirs = (member.party, call.comm_id, call.comm_rank, _opposite(call.kind))
-            other = ends.get((call.comm_id, call.peer, call.comm_rank, _opposite(call.kind)))
-            reached = (other.seq or 0) - 1 if other else finished.get(theirs, 0)
-            if call.seq is None or reached < call.seq:
-                self._miss(meeting, member)
-            elif call.group is not None:
-                # This part of the group is done: the group is open for the sake of another.
-                meeting.present.clear()
-        return [meeting for meeting in meetings if meeting.present or meeting.queued]
+            route = route_of(call.comm_id, call.comm_rank, call.peer, call.kind)
+            if messages.is_answered(call):
+                if call.group is not None:
+                    # This part of the group is done: the group is open for the sake of another.
+                    meeting.present.clear()
+            elif call.kind == "recv":
+                for sender in self._senders(call):
+                    member = self._member(call, sender)
+                    self._miss(meeting, member)
+                    tags = messages.unreceived_tags(route._replace(sender=sender))
+                    if call.tag is not None and (others := [t for t in tags if t != call.tag]):
+                        meeting.other_tags[member.party] = others
+            else:
+                takers = wildcards[route] + wildcards[route._replace(sender=None)]
+                if taker := next((t for t in takers if t.tag in (None, call.tag)), None):
+                    meeting.present.append(replace(taker, blocked=False))
+                else:
+                    self._miss(meeting, self._member(call, call.peer or 0))
+        return list(meetings.values())
+
+    def _senders(self, call: Open) -> list[int]:
+        """The members that could end a receive. Not those that are done, or wait for the receiver,
+        unless all are like that."""
+        if call.peer is not None:
+            return [call.peer]
+        everyone = [rank for rank in range(call.comm_size or 0) if rank != call.comm_rank]
+        free, running = [], []
+        for rank in everyone:
+            party = self._member(call, rank).party
+            process = self._job.process(party)
+            if party in self._waits or not (process and process.state == "closed" and self._alive):
+                running.append(rank)
+                if not any(
+                    wait.kind == "teardown"
+                    or (wait.kind, wait.comm_id, wait.peer)
+                    == ("recv", call.comm_id, call.comm_rank)
+                    for wait in self._waits.get(party, ())
+                ):
+                    free.append(rank)
+        return free or running or everyone
+
+    def _drop_finished_parts(self) -> None:
+        """A thread that waits for several calls shows them all as open until the last is done.
+
+        Its wait is put down to the receives and collectives that lack someone; else to the sends
+        that do, which may have been buffered; else to members that only posted their side.
+        """
+        causes: dict[Hashable, list[tuple[int, Meeting, Open]]] = defaultdict(list)
+        for meeting in self.meetings:
+            if meeting.waiters and not meeting.missing and len(meeting.variants()) == 1:
+                for call in meeting.present:
+                    if call.party not in self._waits:
+                        meeting.missing[call.party] = "only_posted"
+            lacks = set(meeting.missing.values()) - {"only_posted"}
+            for call in meeting.present:
+                if call.blocked:
+                    doubt = 0 if lacks and call.kind != "send" else 1 if meeting.missing else 2
+                    causes[call.party, call.thread].append((doubt, meeting, call))
+        for found in causes.values():
+            least = min(doubt for doubt, _, _ in found)
+            for doubt, meeting, call in found:
+                if doubt > least:
+                    meeting.present[meeting.present.index(call)] = replace(call, blocked=False)
 
     def _compiles(self) -> list[Meeting]:
         meetings: dict[str, Meeting] = defaultdict(Meeting)
@@ -161,37 +247,3 @@ class WaitGraph:
             if item.what == "wait" and meeting and item.party not in meeting.missing:
                 meeting.present.append(item)
         return [meeting for meeting in meetings.values() if meeting.present]
-
-
-def _opposite(kind: str | None) -> str:
-    return "recv" if kind == "send" else "send"
-
-
-def _numbered_apart(one: Open, other: Open) -> bool:
-    """A dump's numbers are not counted for each pair, so only their order can be trusted."""
-    return one.stuck_ns is not None and None not in (one.seq, other.seq) and one.seq != other.seq
-
-
-def _last_finished(
-    run: Run, job: Job, calls: Collection[Open]
-) -> dict[tuple[Party, str | None, int | None, str | None], int]:
-    """The last finished `seq` by (party, communicator, peer, kind), which no heartbeat carries."""
-    timed = [call for call in calls if call.stuck_ns is not None]
-    if not timed:
-        return {}
-    rows = run.sql(
-        """SELECT source, rank, comm_id, peer, kind, max(seq) AS seq
-           FROM (SELECT source, rank, comm_id, peer, kind, seq FROM collectives WHERE status = 'ok'
-                 UNION ALL SELECT source, rank, comm_id, peer, kind, seq FROM group_calls)
-           WHERE kind IN ('send', 'recv') AND seq IS NOT NULL
-             AND comm_id IN (SELECT unnest($ids::VARCHAR[]))
-           GROUP BY ALL""",
-        {"ids": list({call.comm_id for call in timed})},
-    ).to_pylist()
-    return {
-        (job.party(row["source"], row["rank"]), row["comm_id"], row["peer"], row["kind"]): row[
-            "seq"
-        ]
-        for row in rows
-        if row["source"] in job.processes
-    }

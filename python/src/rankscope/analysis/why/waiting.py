@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from rankscope.analysis.calls import SETUP
 from rankscope.analysis.clocks import with_arrivals
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.job import load_job
@@ -44,26 +45,35 @@ def _waits_by_clock(matching: Matching, where: str) -> str:
 
     Only waiting that is certain counts: the clocks' bounds are taken off, a clock that was
     not measured is compared only with itself, and a leg that was over before the last member
-    arrived (a buffered send, a leaf of a reduction) did not wait.
+    arrived (a buffered send, a leaf of a reduction) did not wait. A nonblocking call arrives twice:
+    when it is posted, and when its thread comes to wait, since MPI may move no data before that.
     """
-    legs = f"""(FROM {matching.legs} WHERE NOT synchronising AND start_ns IS NOT NULL
-                AND {where} AND NOT {matching.imported})"""
+    legs = f"""(SELECT *, duration_ns - blocked_ns AS posted_ns FROM {matching.legs}
+                WHERE NOT synchronising AND start_ns IS NOT NULL AND {where}
+                  AND NOT {matching.imported})"""
     return matching.scratch.table(
         f"""WITH leg AS {with_arrivals(matching.scratch, legs)}, latest AS (
-                SELECT channel, seq, arg_max(struct_pack(party, clock_key, rank, start_ns, local_ns,
-                                             arrive_ns, doubt_ns), arrive_ns) AS late
-                FROM leg GROUP BY channel, seq
+                SELECT channel, seq, tag, unnest([{_latest("0")},
+                       {_latest("posted_ns")} FILTER (posted_ns > 0)]) AS late
+                FROM leg GROUP BY channel, seq, tag
             ), pair AS (
                 SELECT *, clock_key = late.clock_key AS one_clock,
                        if(one_clock, 0, doubt_ns + late.doubt_ns) AS bound_ns,
-                       if(one_clock, late.local_ns - local_ns, late.arrive_ns - arrive_ns) AS gap_ns
-                FROM leg JOIN latest USING (channel, seq)
+                       if(one_clock, late.local_ns - local_ns, late.arrive_ns - arrive_ns)
+                           + late.after_ns - posted_ns AS gap_ns
+                FROM leg JOIN latest USING (channel, seq, tag)
             )
-            SELECT late.party AS late_party, late.rank AS late_rank, late.start_ns AS late_ns,
-                   party, rank, start_ns, channel, seq, bound_ns,
-                   least(gap_ns - bound_ns, duration_ns) AS wait_ns
-            FROM pair WHERE gap_ns > bound_ns AND duration_ns >= gap_ns - bound_ns"""
+            SELECT late.party AS late_party, late.rank AS late_rank,
+                   late.start_ns + late.after_ns AS late_ns, start_ns + posted_ns AS from_ns,
+                   party, rank, channel, seq, tag, bound_ns, gap_ns - bound_ns AS wait_ns
+            FROM pair WHERE gap_ns > bound_ns AND blocked_ns >= gap_ns - bound_ns"""
     )
+
+
+def _latest(after_ns: str) -> str:
+    """The last leg to arrive, if each does so that long after its start."""
+    return f"""arg_max(struct_pack(party, clock_key, rank, start_ns, local_ns, arrive_ns, doubt_ns,
+                                   after_ns := {after_ns}::BIGINT), arrive_ns + {after_ns})"""
 
 
 def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awaited]:
@@ -72,14 +82,14 @@ def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awa
     channels = f"channel IN (SELECT channel FROM {matching.seat_table} WHERE {theirs})"
     rows = matching.run.sql(
         f"""WITH leg AS MATERIALIZED (FROM {matching.legs} WHERE {theirs}), late AS (
-                SELECT leg.*, longest_ns - duration_ns AS late_ns, NULL::BIGINT AS bound_ns
+                SELECT leg.*, longest_ns - blocked_ns AS late_ns, NULL::BIGINT AS bound_ns
                 FROM leg JOIN {matching.meetings} USING (channel, seq) WHERE synchronising
                 UNION ALL
                 SELECT leg.*, late_ns, bound_ns FROM leg JOIN (
-                    SELECT late_party AS party, channel, seq, max(wait_ns) AS late_ns,
+                    SELECT late_party AS party, channel, seq, tag, max(wait_ns) AS late_ns,
                            max(bound_ns) AS bound_ns
                     FROM {_waits_by_clock(matching, channels)} GROUP BY ALL
-                ) USING (party, channel, seq)
+                ) USING (party, channel, seq, tag)
             )
             SELECT party AS party_key, channel, any_value(comm_key) AS comm_key,
                    NOT synchronising AS by_clock, sum(late_ns::DOUBLE) AS total_ns,
@@ -102,15 +112,20 @@ def waiting_by_time(run: Run, calls: str, bucket_ns: int) -> list[CausedWait]:
     with Scratch(run) as scratch:
         matching = Matching(scratch, load_job(run), calls)
         rows = run.sql(
-            f"""WITH by_clock AS (FROM {_waits_by_clock(matching, "true")}), part AS (
+            f"""WITH by_clock AS (
+                    -- One wait for several calls is charged once.
+                    SELECT rank, from_ns, unnest(arg_max(
+                        struct_pack(late_party, late_rank, late_ns, wait_ns), (wait_ns, late_rank)))
+                    FROM {_waits_by_clock(matching, f"flow <> {SETUP}")}
+                    GROUP BY party, rank, from_ns
+                ), part AS (
                     SELECT rank, start_ns + duration_ns AS time_ns,
-                           duration_ns - transfer_ns AS waited,
+                           blocked_ns - transfer_ns AS waited,
                            if(waited = 0, longest_ns - transfer_ns, 0) AS late,
                            if(waited = 0, total_ns - present * transfer_ns, 0) AS caused
                     FROM {matching.legs} JOIN {matching.meetings} USING (channel, seq)
                     WHERE synchronising
-                    UNION ALL SELECT rank, start_ns + max(wait_ns), max(wait_ns), 0, 0
-                              FROM by_clock GROUP BY party, rank, start_ns
+                    UNION ALL SELECT rank, from_ns + wait_ns, wait_ns, 0, 0 FROM by_clock
                     UNION ALL SELECT late_rank, late_ns, 0, max(wait_ns), sum(wait_ns)
                               FROM by_clock GROUP BY late_party, late_rank, late_ns
                 ), cell AS (

@@ -73,7 +73,8 @@ class Histograms:
         slot = slots[groups]
 
         status = _encoded(rows.column("status"))
-        failed = pc.not_equal(status.dictionary, text_scalar("ok")).take(status.indices)
+        bad = [pc.not_equal(status.dictionary, text_scalar(fine)) for fine in ("ok", "cancelled")]
+        failed = pc.and_(*bad).take(status.indices)
         if failed.true_count:
             failed = failed.fill_null(False).to_numpy(zero_copy_only=False)
             totals.failures += np.bincount(slot[failed], minlength=capacity)

@@ -1,0 +1,186 @@
+"""Slow and healthy jobs whose calls are posted, tagged or received from any source."""
+
+import random
+
+import pytest
+
+from rankscope import open_run
+from rankscope.analysis.calls import load_calls
+from rankscope.analysis.report import build_report
+from rankscope.analysis.why import MinLateness, waiting_by_time
+from support.runs import write_run
+from why.why_scenes import (
+    MS,
+    SECOND,
+    START,
+    Mpi,
+    findings,
+    halo,
+    judge,
+    lockstep,
+    rank_two_by,
+    ranks,
+    work_queue,
+)
+
+
+@pytest.fixture
+def why(tmp_path):
+    def run(tables, **options):
+        return judge(write_run(tmp_path / str(len(list(tmp_path.iterdir()))), **tables), **options)
+
+    return run
+
+
+def work(slow=(), factor=1.5, jitter=0.05):
+    noise = random.Random(3)
+    return lambda rank, _: 10 * (factor if rank in slow else 1) * noise.lognormvariate(0, jitter)
+
+
+@pytest.mark.parametrize("slow", [[], [2]])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"reduce": True},
+        {"rendezvous": True},
+        {"tag": lambda step: step},
+        {"size": 9},
+        {"steps": 12},
+    ],
+    ids=lambda layout: next(iter(layout), "plain"),
+)
+def test_a_halo_exchange(why, layout, slow):
+    verdict = why(halo(work(slow), **layout).tables())
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("slow" if slow else "healthy", slow)
+
+
+def test_a_halo_exchanges_lateness_is_that_of_a_step(why):
+    tables = halo(work([2], jitter=0), tag=lambda step: step, rendezvous=True).tables()
+    verdict = why(tables)
+    assert ranks(verdict.waiting) == [0, 1, 3]
+    late = findings(verdict, "late_rank")[0].data
+    assert late["late_per_call_ns"] == pytest.approx(5 * MS, rel=0.05)
+    assert why(tables, min_lateness=MinLateness(call_ns=4 * MS)).verdict == "slow"
+    assert why(tables, min_lateness=MinLateness(call_ns=6 * MS)).verdict == "healthy"
+
+
+def test_one_wait_for_several_calls_hides_no_lesser_culprit(why):
+    job = halo(lambda rank, _: {1: 20, 4: 16}.get(rank, 10), size=6)
+    assert ranks(why(job.tables()).culprits) == [1, 4]
+
+
+def test_one_wait_for_several_calls_is_charged_once(tmp_path):
+    write_run(tmp_path, **halo(work([2], jitter=0), size=3, rendezvous=True).tables())
+    with open_run(tmp_path) as run, load_calls(run) as calls:
+        caused = {cell.rank: cell.caused_ns for cell in waiting_by_time(run, calls, 1000 * SECOND)}
+    assert caused == {0: 0, 1: 0, 2: pytest.approx(2 * 60 * 5 * MS, rel=0.05)}
+
+
+def test_without_clocks_a_halo_exchange_is_not_called_healthy(why):
+    verdict = why({"collectives": halo(work([2])).rows})
+    assert (verdict.verdict, verdict.culprits) == ("inconclusive", [])
+
+
+@pytest.mark.parametrize("slow", [[], [2]])
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"size": 3}, {"size": 24, "tasks": 900}, {"master": 2.5}, {"tag": lambda task: task}],
+    ids=["plain", "two_workers", "many_workers", "busy_master", "tag_a_task"],
+)
+def test_a_master_and_its_workers(why, layout, dynamic, slow):
+    verdict = why(work_queue(work(slow, 2, jitter=0.2), dynamic=dynamic, **layout).tables())
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("slow" if slow else "healthy", slow)
+
+
+def test_workers_that_take_over_a_slow_ones_tasks_do_not_wait(why):
+    verdict = why(work_queue(work([2], 3, jitter=0)).tables())
+    assert ranks(verdict.waiting) == [0]
+    late = findings(verdict, "late_rank")[0].data
+    assert late["late_per_call_ns"] == pytest.approx(20 * MS, rel=0.05)
+
+
+@pytest.mark.parametrize(("master", "blamed"), [(4, []), (30, [0])])
+def test_a_master_is_blamed_only_when_its_workers_mostly_wait(why, master, blamed):
+    assert ranks(why(work_queue(work(), master=master).tables()).culprits) == blamed
+
+
+@pytest.mark.parametrize("slow", [[], [2]])
+def test_serial_phases_at_both_ends_are_no_lateness(why, slow):
+    job = Mpi(4)
+    job.meet("barrier")
+    job.now[0] += 1000
+    job.meet("broadcast")
+    halo(work(slow, 2), steps=150, job=job)
+    job.now[0] += 1000
+    job.meet("barrier")
+    job.now[0] += 9000
+    job.meet("teardown")
+    assert ranks(why(job.tables()).culprits) == slow
+
+
+def test_set_up_is_no_steady_work_and_leaves_no_gap(why):
+    job = Mpi(4)
+    for _ in range(8):
+        job.now[0] += 100
+        job.meet("setup")
+    for step in range(40):
+        job.now = [now + 10 for now in job.now]
+        job.meet("setup" if step % 2 else "all_reduce")
+    job.now[0] += 5000
+    job.meet("teardown")
+    verdict = why(job.tables())
+    assert verdict.verdict == "healthy"
+    assert not findings(verdict, "dropped_rows")
+
+
+@pytest.mark.parametrize("status", ["ok", "cancelled"])
+def test_a_listener_thread_hides_no_work(why, status):
+    job = halo(work([2]))
+    for rank, end in enumerate(job.now):
+        job.row(rank, "recv", 0, end, peer=0, tag=99, status=status, seq=None)
+    assert ranks(why(job.tables()).culprits) == [2]
+
+
+def posted_early(tables):
+    """Each call is posted 90 ms before its thread comes to wait for it."""
+    for row in tables["collectives"]:
+        row["blocked_ns"] = row["duration_ns"]
+        row["start_ns"] -= 90 * MS
+        row["duration_ns"] += 90 * MS
+    return tables
+
+
+def test_only_the_blocked_part_of_a_collective_is_waiting(tmp_path):
+    with open_run(write_run(tmp_path, **posted_early(lockstep(late=rank_two_by(50))))) as run:
+        report = build_report(run)
+    assert ranks(report.why.culprits) == [2]
+    split = findings(report.why, "split")[0].data
+    assert (split["transfer_ns"], split["waiting_ns"]) == (40 * 4 * 5 * MS, 40 * 3 * 50 * MS)
+    [calls] = report.collectives
+    assert calls.time.total_ns == split["transfer_ns"] + split["waiting_ns"]
+    assert calls.busbw_gb_per_s is None
+
+
+def test_a_nonblocking_collective_has_no_transfer_time(why):
+    tables = posted_early(lockstep(transfer=lambda step: 60 if step >= 20 else 5))
+    assert why(tables).verdict == "healthy"
+
+
+def test_a_cancelled_call_is_no_failure(tmp_path):
+    row = {"rank": 0, "kind": "recv", "start_ns": START, "duration_ns": 60 * SECOND}
+    with open_run(write_run(tmp_path, collectives=[{**row, "status": "cancelled"}])) as run:
+        report = build_report(run)
+    assert (report.collectives[0].failed, report.why.culprits) == (0, [])
+
+
+@pytest.mark.parametrize(("noted", "blamed"), [([2], []), ([0, 1, 2, 3], []), ([1], [2])])
+def test_lateness_that_may_be_unseen_waiting_is_not_blamed(why, noted, blamed):
+    notes = {"unseen MPI one-sided calls": "a window was made"}
+    sources = [{"ranks": [rank], "notes": notes} for rank in noted]
+    verdict = why({**lockstep(late=rank_two_by(50)), "sources": sources})
+    assert verdict.verdict == ("slow" if blamed else "inconclusive")
+    assert ranks(verdict.culprits) == blamed
+    assert findings(verdict, "unseen_waits")[0].ranks == ([1] if blamed else [2])
+    assert blamed or "rank 2 may wait for others unseen, in MPI one-sided calls" in verdict.reason
