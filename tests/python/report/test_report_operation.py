@@ -5,6 +5,7 @@ from report_rows import MS, T0, S, call, compiled, operation, span
 from rankscope import open_run
 from rankscope.analysis.operation import list_operations, operation_report
 from rankscope.analysis.page import build_page
+from rankscope.views.page import render_page
 from support.runs import fill, live_run, source_of, write_run
 
 
@@ -63,6 +64,46 @@ def test_missing_participants_are_named_and_late_rows_complete_the_report(tmp_pa
         assert "Missing: ranks 1, 3." in cli("report", tmp_path, "--op", "1")[1]
         fill(writer, spans=[step(1, 0, 1), step(3, 0, 1)])
         assert report_in(tmp_path).complete is True
+
+
+def named(*shares):
+    columns = ("participant", "label", "instructions")
+    rows = [{"op": "1", **dict(zip(columns, share, strict=True))} for share in shares]
+    return planned() | {"participants": rows}
+
+
+def test_participants_are_shown_by_their_labels(tmp_path, cli):
+    shares = named((0, "a/gpu0", 1), (0, "a/gpu1", 2), (1, "[red]b\x1b/gpu0", 4), (2, "idle", 0))
+    folder = write_run(tmp_path / "run", spans=[step(0, 0, 1)], **shares)
+    found = json.loads(cli("report", folder, "--op", "1", "--json", "--csv", tmp_path / "csv")[1])
+    assert (found["participants"], found["missing"]) == ([0, 1], [1])
+    assert [(w["label"], w["instructions"]) for w in found["workers"]] == [("a/gpu0 and a/gpu1", 3)]
+    assert found["named"][1] == {"label": "a/gpu1", "rank": 0, "instructions": 2, "reported": True}
+    assert "a/gpu1" in (tmp_path / "csv/op_named.csv").read_text()
+    text = cli("report", folder, "--op", "1")[1]
+    assert "Missing: rank 1 ([red]b\\x1b/gpu0). 1 of 2" in text
+    with open_run(folder) as run:
+        assert "rank 0 (a/gpu0 and a/gpu1)" in render_page(run, script_url="plotly.js")
+
+
+def test_a_participant_with_no_rank_is_neither_missing_nor_done(tmp_path, cli):
+    spans = [step(0, 0, 1)]
+    only = write_run(tmp_path / "only", spans=spans, **named((None, "a", 1), (None, "b", 2)))
+    found = report_in(only)
+    assert (found.participants, found.missing, found.complete) == (None, [], None)
+    assert [(p.label, p.reported) for p in found.named] == [("a", None), ("b", None)]
+    assert "no rank for 2 of its participants" in cli("report", only, "--op", "1")[1]
+
+    mixed = report_in(
+        write_run(tmp_path / "mixed", spans=spans, **named((0, "a", 1), (None, "b", 2)))
+    )
+    assert (mixed.participants, mixed.missing, mixed.complete) == ([0], [], None)
+
+
+def test_a_compile_says_why_it_was_needed(tmp_path, cli):
+    write_run(tmp_path, **compiled(({"op": "1", "reason": "new shape"}, [("lower", MS)])))
+    assert report_in(tmp_path).compiles[0].reason == "new shape"
+    assert "reason: new shape" in cli("report", tmp_path, "--op", "1")[1]
 
 
 def test_a_participant_still_at_work_leaves_it_incomplete(tmp_path, cli):

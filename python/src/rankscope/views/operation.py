@@ -9,7 +9,14 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rankscope.analysis.operation.model import Compile, OperationReport, Step, Worker
+from rankscope.analysis.operation.model import (
+    Compile,
+    NamedParticipant,
+    OperationReport,
+    Step,
+    Worker,
+)
+from rankscope.analysis.words import join_words
 from rankscope.store.status import Status
 from rankscope.views.report import losses
 from rankscope.views.report_sheets import tree_sheet
@@ -52,7 +59,7 @@ def print_operation(
             print_sheet(out, tree_sheet(compiled.passes, compiled.duration_ns), limit)
     if len(compiles) < len(report.compiles):
         out.print(f"... and {len(report.compiles) - len(compiles):,} more compiles", style="dim")
-    sheets = [_workers(report), _steps(report)]
+    sheets = [_named(report), _workers(report), _steps(report)]
     if len(report.workers) <= _GRID_WORKERS:
         sheets.append(_grid(report))
     for sheet in sheets:
@@ -61,16 +68,20 @@ def print_operation(
 
 
 def participation(report: OperationReport) -> str:
+    rankless = sum(p.rank is None and p.instructions != 0 for p in report.named)
+    unknown = f" The plan gives no rank for {rankless:,} of its participants." if rankless else ""
     if report.participants is None:
-        return f"Workers that reported: {len(report.workers):,}. No plan names the participants."
+        unknown = unknown or " No plan names the participants."
+        return f"Workers that reported: {len(report.workers):,}.{unknown}"
     count = len(report.participants)
+    reported = f"{count - len(report.missing):,} of {count:,} participants reported"
     if report.missing:
         ranks = f"rank{'s' * (len(report.missing) != 1)} {format_ranks(report.missing)}"
-        return (
-            f"Missing: {ranks}. {count - len(report.missing):,} of {count:,} participants reported."
-        )
-    unfinished = "" if report.complete else ", but not all have finished"
-    return f"{count:,} of {count:,} participants reported{unfinished}."
+        labels = [p.label for p in report.named if p.reported is False and p.instructions != 0]
+        names = f" ({safe(join_words(labels))})" if labels else ""
+        return f"Missing: {ranks}{names}. {reported}.{unknown}"
+    unfinished = ", but not all have finished" if report.complete is False else ""
+    return f"{reported}{unfinished}.{unknown}"
 
 
 def _compile_line(compiled: Compile) -> str:
@@ -81,6 +92,8 @@ def _compile_line(compiled: Compile) -> str:
         facts.append(f"plan {compiled.plan_hash}")
     if compiled.status not in ("ok", None):
         facts.append(f"{compiled.status}")
+    if compiled.reason is not None:
+        facts.append(f"reason: {compiled.reason}")
     return safe(f"Compile {compiled.name}: {', '.join(facts)}")
 
 
@@ -101,6 +114,24 @@ def _open(report: OperationReport) -> Sheet[Any]:
     )
 
 
+def _named(report: OperationReport) -> Sheet[Any]:
+    def absent(participant: NamedParticipant) -> bool:
+        return participant.reported is False and participant.instructions != 0
+
+    return Sheet(
+        [
+            Column("Participants", lambda p: p.label),
+            Column("rank", lambda p: None if p.rank is None else str(p.rank), optional=1),
+            Column("instructions", lambda p: format_count(p.instructions)),
+            Column("reported", lambda p: "no" if absent(p) else "", optional=1, alert=True),
+        ],
+        report.named,
+        choose=lambda named, limit: sorted(
+            named, key=lambda p: (not absent(p), -(p.instructions or 0))
+        )[:limit],
+    )
+
+
 def _workers(report: OperationReport) -> Sheet[Any]:
     def busiest(workers: Sequence[Worker], limit: int) -> list[Worker]:
         return sorted(workers, key=lambda w: (w.collective_ns or 0) - (w.duration_ns or 0))[:limit]
@@ -108,6 +139,7 @@ def _workers(report: OperationReport) -> Sheet[Any]:
     return Sheet(
         [
             Column("Workers", lambda w: _who(w.rank, w.source)),
+            Column("participant", lambda w: w.label, left=True, optional=2),
             Column("host", lambda w: w.host, left=True, optional=3),
             Column("instructions", lambda w: format_count(w.instructions), optional=2),
             Column("steps", lambda w: format_count(len(w.steps))),

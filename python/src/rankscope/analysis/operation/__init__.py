@@ -13,6 +13,7 @@ from typing import Any
 
 from rankscope.analysis.operation.model import (
     Compile,
+    NamedParticipant,
     OpenItem,
     OperationPage,
     OperationReport,
@@ -25,6 +26,7 @@ from rankscope.analysis.passes import PLACE_SQL, pass_tree
 from rankscope.analysis.places import placed_passes
 from rankscope.analysis.query import Row, records
 from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.words import join_words
 from rankscope.store.run import Run
 
 __all__ = [
@@ -33,7 +35,10 @@ __all__ = [
     "list_operations",
     "operation_report",
     "operation_reports",
+    "rank_labels",
 ]
+
+_LABELS_A_RANK = 3  # Any further ones are only counted, so that they fit a table's cell.
 
 
 def operation_report(run: Run, op: str) -> OperationReport | None:
@@ -74,6 +79,11 @@ def operation_reports(run: Run, ops: Sequence[str]) -> list[OperationReport]:
     return [_assemble(op, found[op], places) for op in ops if op in found]
 
 
+def rank_labels(run: Run, op: str) -> dict[int, str]:
+    """What the operation's plan calls the participants on each rank, where it names them."""
+    return _labels(_by_rank(_latest(records(run, QUERIES["planned"], {"ops": [op]}))))
+
+
 def _assemble(
     op: str, found: dict[str, list[Row]], places: dict[int, list[Row]]
 ) -> OperationReport:
@@ -83,11 +93,16 @@ def _assemble(
     attempt = max(row["attempt"] for rows in found.values() for row in rows)
     opened = [row for row in opened if row["attempt"] == attempt or row["state"] == "running"]
 
-    instructions = {row["participant"]: row["instructions"] for row in planned}
+    shares = _by_rank(planned)
+    instructions = {rank: _sum(rows, "instructions") for rank, rows in shares.items()}
     participants: set[int] | None = {rank for rank, count in instructions.items() if count != 0}
-    if not planned:
+    if not shares:
         participants = {rank for row in work for rank in row["partners"] or ()} or None
-    workers = _workers(work, instructions)
+    # That the plan's ranks have reported says nothing of its participants that have no rank.
+    all_known = participants is not None and not (
+        shares and any(row["rank"] is None and row["instructions"] != 0 for row in planned)
+    )
+    workers = _workers(work, instructions, _labels(shares))
     reported = {worker.rank for worker in workers if worker.rank is not None}
     missing = sorted((participants or set()) - reported)
     at_work = any(row["what"] != "operation" for row in opened) or any(
@@ -113,7 +128,7 @@ def _assemble(
         execution_ns=max(_known(worker.duration_ns for worker in workers), default=None),
         bytes=own.get("bytes"),
         attributes=_attributes(own.get("attributes")),
-        complete=False if missing or at_work else None if participants is None else True,
+        complete=False if missing or at_work else True if all_known else None,
         participants=None if participants is None else sorted(participants),
         missing=missing,
         open=[OpenItem(**_fields(OpenItem, row)) for row in opened],
@@ -123,7 +138,30 @@ def _assemble(
         ],
         steps=_steps(workers, reported | (participants or set())),
         workers=workers,
+        named=[
+            NamedParticipant(
+                row["label"],
+                row["rank"],
+                row["instructions"],
+                reported=None if row["rank"] is None else row["rank"] in reported,
+            )
+            for row in planned
+            if row["label"] is not None
+        ],
     )
+
+
+def _by_rank(planned: list[Row]) -> dict[int, list[Row]]:
+    shares: dict[int, list[Row]] = defaultdict(list)
+    for row in planned:
+        if row["rank"] is not None:
+            shares[row["rank"]].append(row)
+    return shares
+
+
+def _labels(shares: dict[int, list[Row]]) -> dict[int, str]:
+    named = {rank: [r["label"] for r in rows if r["label"]] for rank, rows in shares.items()}
+    return {rank: join_words(words, _LABELS_A_RANK) for rank, words in named.items() if words}
 
 
 def _latest(rows: list[Row]) -> list[Row]:
@@ -157,7 +195,9 @@ def _attributes(text: str | None) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"attributes": text}
 
 
-def _workers(work: list[Row], instructions: dict[int, int | None]) -> list[Worker]:
+def _workers(
+    work: list[Row], instructions: dict[int, int | None], labels: dict[int, str]
+) -> list[Worker]:
     grouped: dict[tuple[int | None, str], list[Row]] = defaultdict(list)
     for row in work:
         # A process with no rank is a worker only if it makes calls or takes steps.
@@ -167,6 +207,7 @@ def _workers(work: list[Row], instructions: dict[int, int | None]) -> list[Worke
         Worker(
             rank=rank,
             source=source,
+            label=None if rank is None else labels.get(rank),
             host=rows[0]["host"],
             instructions=None if rank is None else instructions.get(rank),
             duration_ns=_extent(rows),

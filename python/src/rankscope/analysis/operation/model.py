@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rankscope.analysis.passes import PassNode
@@ -20,6 +20,17 @@ class Compile:
     plan_hash: str | None
     status: str | None
     passes: list[PassNode]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class NamedParticipant:
+    """A participant to which the plan gives a label. Several may share a rank."""
+
+    label: str
+    rank: int | None
+    instructions: int | None
+    reported: bool | None  # Whether its rank has. None without a rank.
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,7 @@ class Worker:
     bytes: int | None
     failed: int  # Rows that failed, threw, were aborted or never finished.
     steps: list[WorkerStep]
+    label: str | None = None  # Of the participants on its rank.
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,7 @@ class OperationReport:
     compiles: list[Compile]
     steps: list[Step]
     workers: list[Worker]
+    named: list[NamedParticipant] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

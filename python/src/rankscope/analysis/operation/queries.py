@@ -18,9 +18,10 @@ _COMPILED = f"""
 """
 
 _PLANNED = f"""
-    SELECT op, attempt, participant, max(instructions) AS instructions
+    SELECT op, attempt, participant AS rank, label, max(instructions) AS instructions
     FROM participants JOIN sources USING (source)
-    WHERE {_CHOSEN} AND participant IS NOT NULL GROUP BY ALL
+    WHERE {_CHOSEN} AND (participant IS NOT NULL OR label IS NOT NULL) GROUP BY ALL
+    ORDER BY participant, label
 """
 
 _OPEN = f"""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from rankscope.analysis.alignment import shifts
+from rankscope.analysis.operation import rank_labels
 from rankscope.analysis.query import RANK_SQL, SOURCES_SQL, Row, records
 from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.verdict import Party, ranks_of
@@ -69,6 +70,7 @@ class Lane:
     role: str | None
     culprit: bool
     slices: list[Slice]  # Each before those inside it.
+    label: str | None  # What the plan calls the participants on its rank.
 
 
 @dataclass(frozen=True)
@@ -124,10 +126,17 @@ def timeline(run: Run, op: str, culprits: Collection[Party]) -> Timeline | None:
         lane_number = row.pop("lane")
         by_lane[lane_number].append(Slice(**row))
     bounds = [shift[lane["source"]].bound_ns for lane in shown]
+    labels = rank_labels(run, op)
     return Timeline(
         op,
         [
-            Lane(lane["rank"], lane["role"], lane["culprit"], by_lane[index])
+            Lane(
+                lane["rank"],
+                lane["role"],
+                lane["culprit"],
+                by_lane[index],
+                labels.get(lane["rank"]),
+            )
             for index, lane in enumerate(shown)
         ],
         len(lanes),

@@ -92,6 +92,8 @@ def _timeline(timeline: Timeline) -> Chart:
             for s in lane.slices
         ]
         name = _text(lane.role) if lane.rank is None else f"rank {lane.rank}"
+        if lane.label is not None:
+            name += f" ({_text(lane.label)})"
         return {"label": name, "culprit": lane.culprit, "slices": slices}
 
     lanes = [lane_data(lane) for lane in timeline.lanes]
