@@ -38,15 +38,11 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
         notes=status.notes,
         expired=status.expired_files,
     )
-    sources = map(_source, run.table("sources").to_pylist())
+    sources = [_source(row) for batch in run.as_recorded("sources") for row in batch.to_pylist()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for table in TABLES:
-            if table in SNAPSHOTS:
-                batches = run.table(table).to_batches()
-            else:
-                batches = run.stream(f"SELECT * FROM {table}")
-            manifest.files.append(_write_table(folder, table, batches, advance))
+            manifest.files.append(_write_table(folder, table, run.as_recorded(table), advance))
         (folder / MANIFEST).write_bytes(manifest.encode(json.dumps(s.to_json()) for s in sources))
     except BaseException as error:
         for name in (MANIFEST, *(f"{table}.parquet" for table in TABLES)):

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,8 +19,9 @@ from rankscope.errors import RankscopeError
 from rankscope.store import sources
 from rankscope.store.columns import REPLACED, SNAPSHOTS, plain
 from rankscope.store.folder import Folder
+from rankscope.store.identity import Identities, identify
 from rankscope.store.schema import TABLES
-from rankscope.store.sql_views import Window, view_query
+from rankscope.store.sql_views import Window, view_query, with_true_ranks
 from rankscope.store.status import Status, summarize
 
 if TYPE_CHECKING:
@@ -62,6 +64,8 @@ def open_run(
 class Run:
     """A snapshot, made by `open_run`: open a live folder again to see more. Threads may share it.
 
+    Ranks and attempts are as `identities` has them, which is as recorded unless launchers erred.
+
     Attributes:
         paths: The folders.
         live: Whether a collector is still writing to any of them.
@@ -87,10 +91,8 @@ class Run:
         for folder in folders:
             for source in folder.sources_now():
                 copies.setdefault(source.source, []).append((source, folder))
-        self._sources = sorted(
-            (sources.merge([source for source, _ in found]) for found in copies.values()),
-            key=lambda s: (s.attempt, s.ranks, s.role or "", s.host or "", s.source),
-        )
+        self._recorded = [sources.merge([s for s, _ in found]) for found in copies.values()]
+        self._states: dict[str, pa.Table] = {}
         self._home = {}  # The folder with each source's newest state.
         for name, found in copies.items():
             latest = sources.newest(source for source, _ in found)
@@ -101,7 +103,7 @@ class Run:
         self.updated_ns = max(folder.manifest.updated_ns for folder in folders)
         files = [e for f in folders for e in f.manifest.files if e.table != "clocks"]
         times = [t for entry in files for t in (entry.min_ns, entry.max_ns) if t is not None]
-        times += [s.heartbeat_ns for s in self._sources if s.heartbeat_ns is not None]
+        times += [s.heartbeat_ns for s in self._recorded if s.heartbeat_ns is not None]
         self.start_ns, self.end_ns = min(times, default=None), max(times, default=None)
         self.since_ns: int | None = None
         self.until_ns: int | None = None
@@ -116,9 +118,22 @@ class Run:
         with self._lock:
             self._finalizer()
 
+    @cached_property
+    def identities(self) -> Identities:
+        """Who is who: the starts of the job, and the ranks that were claimed wrongly."""
+        return identify(self._recorded, lambda: self._state("communicators"))
+
+    @cached_property
+    def _sources(self) -> list[sources.Source]:
+        return sorted(
+            map(self.identities.corrected, self._recorded),
+            key=lambda s: (s.attempt, s.ranks, s.role or "", s.host or "", s.source),
+        )
+
     def status(self) -> Status:
         """Who reported and what was lost, over the whole run."""
-        return summarize(self._sources, [f.manifest for f in self._folders], self.live)
+        manifests = [folder.manifest for folder in self._folders]
+        return summarize(self._sources, manifests, self.live, self.identities.mixups)
 
     def row_count(self, table: str) -> int:
         """The rows of a table in the whole run, without reading its records or readings."""
@@ -133,7 +148,7 @@ class Run:
         if name == "sources":
             return plain(name, [source.to_row() for source in self._sources])
         if name in REPLACED:
-            return pa.concat_tables(self._state(name, folder) for folder in self._folders)
+            return self.identities.corrected_rows(self._state(name))
         return self.sql(f"SELECT * FROM {name}")
 
     def sql(self, query: str, params: Params = None) -> pa.Table:
@@ -149,6 +164,19 @@ class Run:
         with cursor, _translated_errors():
             yield from _reader(cursor.sql(query, params=params))
 
+    def as_recorded(self, name: str) -> Iterator[pa.RecordBatch]:
+        """A table with the ranks and attempts that its sources claimed, a batch at a time."""
+        _require_table(name)
+        if name == "sources":
+            claimed = {source.source: source for source in self._recorded}
+            yield from plain(name, [claimed[s.source].to_row() for s in self._sources]).to_batches()
+        elif name in REPLACED:
+            yield from self._state(name).to_batches()
+        else:
+            with self._lock, _translated_errors():
+                query = self._files(name)
+            yield from self.stream(query)
+
     def register(self, name: str, rows: pa.Table) -> None:
         """Makes rows of your own a table that queries can join."""
         with self._lock:
@@ -163,10 +191,15 @@ class Run:
         if self._database is not None and self._finalizer.alive:
             self._database.interrupt()
 
-    def _state(self, table: str, folder: Folder) -> pa.Table:
-        rows = folder.state(table)
-        at_home = [source for source, home in self._home.items() if home is folder]
-        return rows.filter(pc.is_in(rows["source"], pa.array(at_home, pa.string())))
+    def _state(self, table: str) -> pa.Table:
+        if table not in self._states:
+            parts = []
+            for folder in self._folders:
+                rows = folder.state(table)
+                at_home = [source for source, home in self._home.items() if home is folder]
+                parts.append(rows.filter(pc.is_in(rows["source"], pa.array(at_home, pa.string()))))
+            self._states[table] = pa.concat_tables(parts)
+        return self._states[table]
 
     def _prepare(self, query: str) -> DuckDBPyConnection:
         """Defines the tables that the query may use. Those of a live folder cost a copy."""
@@ -201,6 +234,11 @@ class Run:
         return database
 
     def _view(self, table: str) -> str:
+        if TABLES[table].kind == "record" and self.identities.ranks:
+            return with_true_ranks(self._files(table), self.identities.ranks)
+        return self._files(table)
+
+    def _files(self, table: str) -> str:
         window = Window() if table == "clocks" else Window(self.since_ns, self.until_ns)
         files = (
             (entry, folder.readable_path(entry))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankscope.store import csv_text
@@ -88,3 +88,17 @@ def view_query(table: str, files: Iterable[tuple[FileEntry, str]], window: Windo
         selects.append(f"{_select(table, columns, escaped)} FROM {scan}")
     rows = " UNION ALL ".join(selects) or f"{_select(table, (), set())} WHERE false"
     return f"SELECT * FROM ({rows}) WHERE {window.condition(table)}"
+
+
+def with_true_ranks(query: str, ranks: Mapping[str, Mapping[int, int | None]]) -> str:
+    """`ranks` has, by source, the true rank for each that it claimed wrongly."""
+    values = ", ".join(
+        f"({_literal(source)}, {claimed:d}, {'NULL' if true is None else true}::BIGINT)"
+        for source, wrong in ranks.items()
+        for claimed, true in wrong.items()
+    )
+    return (
+        "SELECT t.* REPLACE (if(fix.source IS NULL, t.rank, fix.rank) AS rank)"
+        f" FROM ({query}) t LEFT JOIN (VALUES {values}) fix (source, claimed, rank)"
+        " ON t.source = fix.source AND t.rank = fix.claimed"
+    )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from rankscope.store.identity import Mixup
 from rankscope.store.manifest import Expired, Manifest
 from rankscope.store.sources import Source
 
@@ -48,6 +49,7 @@ class Status:
     live: bool
     notes: dict[str, str]
     sources: list[SourceStatus]
+    warnings: list[Mixup] = field(default_factory=list)  # About who is who.
 
 
 def _source_status(source: Source) -> SourceStatus:
@@ -73,7 +75,9 @@ def _source_status(source: Source) -> SourceStatus:
     )
 
 
-def summarize(sources: Iterable[Source], manifests: Sequence[Manifest], live: bool) -> Status:
+def summarize(
+    sources: Iterable[Source], manifests: Sequence[Manifest], live: bool, warnings: list[Mixup]
+) -> Status:
     listed = [_source_status(source) for source in sources]
     dropped: Counter[str] = Counter()
     for source in listed:
@@ -95,4 +99,5 @@ def summarize(sources: Iterable[Source], manifests: Sequence[Manifest], live: bo
         live=live,
         notes={key: note for manifest in manifests for key, note in manifest.notes.items()},
         sources=listed,
+        warnings=warnings,
     )

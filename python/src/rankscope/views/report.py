@@ -10,7 +10,7 @@ from rankscope.analysis.words import join_words, plural
 from rankscope.store.status import Status
 from rankscope.views.report_sheets import report_sheets
 from rankscope.views.sheet import print_sheet, share_rows
-from rankscope.views.status import accounting
+from rankscope.views.status import accounting, warnings
 from rankscope.views.terminal import format_ns, format_ranks, safe
 from rankscope.views.why import headline
 
@@ -43,7 +43,7 @@ def print_report(out: Console, report: Report, *, show_all: bool = False) -> Non
 
 def losses(status: Status) -> list[str]:
     """What is lost or unknown beyond the count of rows."""
-    lines = []
+    lines = warnings(status)
     if silent := [source for source in status.sources if source.tail_unknown]:
         ranks = [rank for source in silent for rank in source.ranks]
         who = plural(len(silent), "source")
@@ -61,6 +61,8 @@ def extent(report: Report) -> str:
     hosts = {source.host for source in sources if source.host}
     counts = ((len(ranks), "rank"), (len(sources), "source"), (len(hosts), "host"))
     words = [plural(count, noun) for count, noun in counts if count]
+    if len(attempts := {source.attempt for source in sources if source.ranks}) > 1:
+        words.append(plural(len(attempts), "attempt"))
     if report.start_ns is not None and report.end_ns is not None:
         words.append("the last " * report.narrowed + format_ns(report.end_ns - report.start_ns))
     if report.status.live:

@@ -13,6 +13,7 @@ from rankscope.store.status import SourceStatus, Status
 from rankscope.views.terminal import format_bytes, format_count, format_ranks, plural, safe, table
 
 _MAX_LISTED = 32
+_MAX_WARNINGS = 3
 _STATE_STYLES = {"running": "green", "closed": "", "silent": "yellow"}
 
 
@@ -33,6 +34,12 @@ def accounting(status: Status) -> Text:
     return line
 
 
+def warnings(status: Status) -> list[str]:
+    """Those about who is who. One that holds for several attempts is given once."""
+    texts = list(dict.fromkeys(warning.text for warning in reversed(status.warnings)))
+    return [f"Warning: {safe(text)}" for text in texts[:_MAX_WARNINGS]]
+
+
 def print_status(out: Console, status: Status, *, show_all: bool = False) -> None:
     states = [source.state for source in status.sources]
     if states:
@@ -41,6 +48,8 @@ def print_status(out: Console, status: Status, *, show_all: bool = False) -> Non
     else:
         out.print("No source has reported. Is RANKSCOPE_ENDPOINT set in the job?", style="bold")
     out.print(accounting(status), soft_wrap=True)
+    for line in warnings(status):
+        out.print(Text(line, style="yellow"), soft_wrap=True)
 
     listed = status.sources
     if not show_all and len(listed) > _MAX_LISTED:
@@ -61,18 +70,20 @@ def _reasons(dropped: dict[str, int]) -> str:
 
 
 def _source_table(sources: list[SourceStatus]) -> Table:
+    restarted = len({source.attempt for source in sources if source.ranks}) > 1
     terms = [
         term
         for term in ("unconfirmed", "elsewhere", "expired")
         if any(getattr(source, term) for source in sources)
     ]
-    headers = ("source", "role", "ranks", "host", ">pid", "state", ">recorded", ">stored")
-    result = table(*headers, *(f">{term}" for term in terms), "dropped")
+    headers = ("source", "role", "ranks", *[">attempt"] * restarted, "host", ">pid", "state")
+    result = table(*headers, *(f">{term}" for term in ("recorded", "stored", *terms)), "dropped")
     for source in sources:
         result.add_row(
             safe(source.source),
             safe(source.role),
             format_ranks(source.ranks),
+            *[str(source.attempt)] * restarted,
             safe(source.host),
             safe(source.pid),
             Text(safe(source.state), style=_STATE_STYLES.get(source.state, "")),

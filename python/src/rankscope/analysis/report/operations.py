@@ -28,6 +28,7 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
     """Longest total time first. One that is still open counts as unfinished."""
     if not run.row_count("operations") and not run.row_count("pending"):
         return []
+    parts = [(name, number) for number, names in run.identities.starts.items() for name in names]
     rows = records(
         run,
         f"""
@@ -52,7 +53,14 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
             FROM work JOIN attempts USING (source_key)
             WHERE op_key IS NOT NULL AND ({RANK_SQL} IS NOT NULL OR in_step)
             GROUP BY op_key, attempt, source_key, {RANK_SQL}),
-        executed AS (SELECT op_key, attempt, max(ns) AS ns FROM workers GROUP BY ALL),
+        executed AS (
+            -- A coordinator may outlive its workers' attempts.
+            SELECT source, op, arg_max(ns, (attempt, coalesce(ns, -1))) AS ns
+            FROM (SELECT DISTINCT source, op FROM own)
+            JOIN (SELECT unnest($sources::TEXT[]) AS source, unnest($attempts::BIGINT[]) AS attempt)
+                USING (source)
+            JOIN (SELECT op_key, attempt, max(ns) AS ns FROM workers GROUP BY ALL) USING (attempt)
+            WHERE op_key = hash(op) GROUP BY source, op),
         compiled AS (
             SELECT op, attempt, max(ns) AS ns FROM (
                 SELECT op, source, sum(duration_ns)::BIGINT AS ns
@@ -66,10 +74,11 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
         FROM own
         LEFT JOIN sources USING (source)
         LEFT JOIN compiled ON compiled.op = own.op AND compiled.attempt = sources.attempt
-        LEFT JOIN executed ON executed.op_key = hash(own.op) AND executed.attempt = sources.attempt
+        LEFT JOIN executed ON executed.op = own.op AND executed.source = own.source
             AND status IS DISTINCT FROM 'unfinished'
         GROUP BY name ORDER BY sum(duration_ns) DESC NULLS LAST, name
         """,
+        {"sources": [source for source, _ in parts], "attempts": [number for _, number in parts]},
     )
     for row in rows:
         row["total_bytes"] = whole(row["total_bytes"])

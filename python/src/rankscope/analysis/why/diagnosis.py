@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rankscope.analysis.calls import load_calls
 from rankscope.analysis.scratch import Scratch
+from rankscope.analysis.why import mixups
 from rankscope.analysis.why.aborted import load_aborted
 from rankscope.analysis.why.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.analysis.why.matching import Matching
@@ -26,6 +27,8 @@ _NO_CALLS = "Nothing is stalled, and there are no timed calls between ranks to c
 def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict | None:
     """The `stalled` verdict, or None. Cheap enough to poll: until then it reads only state."""
     job = load_job(run)
+    if mixups.unjudgeable(job):
+        return None
     stall = explain_stall(run, job, load_pending(run, job, stalled_after_ns), stalled_after_ns)
     return stall and _with_remarks(stall, job)
 
@@ -44,6 +47,8 @@ def diagnose(
     A caller that has parsed the files already may name `load_calls`' table, and its `spans`.
     """
     job = load_job(run, attempt)
+    if refusal := mixups.unjudgeable(job):
+        return _with_remarks(refusal, job)
     pending = load_pending(run, job, stalled_after_ns)
     verdict = explain_stall(run, job, pending, stalled_after_ns)
     if verdict is None and run.row_count("collectives"):
@@ -61,7 +66,7 @@ def diagnose(
         if verdict is None and run.row_count("collectives"):
             verdict = Verdict("inconclusive", reason=_NO_CALLS)
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
-    return _with_remarks(verdict, job)
+    return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
 
 
 def _at_rest(job: Job, pending: Pending, calls: Verdict | None, limit_ns: float) -> Verdict:
@@ -143,4 +148,4 @@ def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
         remarks.append(
             Evidence("attempts", text, [], {"attempt": job.attempt, "all": job.attempts})
         )
-    return replace(verdict, evidence=verdict.evidence + remarks)
+    return replace(verdict, evidence=mixups.warnings(job) + verdict.evidence + remarks)

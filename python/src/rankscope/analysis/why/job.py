@@ -10,6 +10,7 @@ from typing import Any
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.analysis.words import format_ranks, join_words, plural
 from rankscope.errors import RankscopeError
+from rankscope.store.identity import Mixup
 from rankscope.store.run import Run
 
 # A process that was last heard this much before the others did not end together with them.
@@ -63,6 +64,7 @@ class Job:
     attempts: list[int]
     processes: dict[str, Process]
     communicators: dict[str, Communicator] = field(default_factory=dict)
+    mixups: list[Mixup] = field(default_factory=list)
 
     def party(self, source: str, rank: int | None) -> Party:
         process = self.processes[source]
@@ -120,29 +122,30 @@ class Job:
 
 def load_job(run: Run, attempt: int | None = None) -> Job:
     """The given attempt, or the latest. Reads state tables only."""
-    rows = run.sql(
-        """SELECT *, hash(source) AS key FROM sources
-           WHERE kind IS DISTINCT FROM 'scrape' AND role IS DISTINCT FROM 'monitor'
-           ORDER BY started_ns NULLS FIRST, source"""
-    ).to_pylist()
-    attempt_of = {row["source"]: row["attempt"] or 0 for row in rows}
-    processes = [_process(row) for row in rows]
-    attempts = sorted(set(attempt_of.values()))
+    identities = run.identities
+    attempts = sorted(identities.starts)
     if attempt is None:
         attempt = max(attempts, default=0)
     elif attempt not in attempts:
         known = join_words([str(number) for number in attempts]) or "none"
         raise RankscopeError(f"The run has no attempt {attempt}. Its attempts: {known}.")
-    chosen = {
-        process.source: process
-        for process in processes
-        if attempt_of[process.source] == attempt
-        # A launcher restarts the workers and leaves their coordinator running.
-        or (attempt == attempts[-1] and not process.ranks and process.state == "running")
-    }
-    job = Job(attempt, attempts, chosen)
+    chosen = set(identities.starts.get(attempt, ())) - _idle_helpers(run)
+    rows = run.sql(
+        "SELECT *, hash(source) AS key FROM sources ORDER BY started_ns NULLS FIRST, source"
+    ).to_pylist()
+    processes = {row["source"]: _process(row) for row in rows if row["source"] in chosen}
+    mixups = [mixup for mixup in identities.mixups if mixup.attempt == attempt]
+    job = Job(attempt, attempts, processes, mixups=mixups)
     _add_communicators(run, job)
     return job
+
+
+def _idle_helpers(run: Run) -> set[str]:
+    """Such as a data loader's workers, whose silence or rest is not that of their rank."""
+    if not run.identities.helpers:
+        return set()
+    at_work = run.sql("SELECT source FROM pending WHERE op IS NOT NULL OR what = 'call'")
+    return run.identities.helpers - set(at_work["source"].to_pylist())
 
 
 def _process(row: dict[str, Any]) -> Process:
@@ -170,8 +173,6 @@ def _add_communicators(run: Run, job: Job) -> None:
         """SELECT source, rank, comm, comm_id, comm_rank, comm_size, enqueued_seq, finished_seq
            FROM communicators WHERE comm_id IS NOT NULL AND comm_rank IS NOT NULL"""
     ).to_pylist()
-    rows = [row for row in rows if row["source"] in job.processes]
-    _drop_replaced(job, rows)
     for row in rows:
         if row["source"] in job.processes:
             comm = job.communicators.setdefault(
@@ -181,21 +182,6 @@ def _add_communicators(run: Run, job: Job) -> None:
             comm.members[row["comm_rank"]] = Member(party, row["enqueued_seq"], row["finished_seq"])
     if any(len(comm.members) < comm.size for comm in job.communicators.values()):
         _add_unreported_members(run, job)
-
-
-def _drop_replaced(job: Job, rows: list[dict[str, Any]]) -> None:
-    """Leaves out a process whose place in a communicator a later one took.
-
-    That is a job started again with the same ids and no new attempt number.
-    """
-    age = {source: index for index, source in enumerate(job.processes)}
-    holders: dict[tuple[str, int], str] = {}
-    for row in sorted(rows, key=lambda row: age[row["source"]]):
-        place = (row["comm_id"], row["comm_rank"])
-        earlier = holders.get(place)
-        holders[place] = row["source"]
-        if earlier is not None and earlier != row["source"]:
-            job.processes.pop(earlier, None)
 
 
 def _add_unreported_members(run: Run, job: Job) -> None:

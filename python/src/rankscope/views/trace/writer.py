@@ -80,11 +80,15 @@ class Trace:
         out.write("\n]}\n")
 
     def _assign_processes(self) -> list[_Process]:
-        """One for each rank of each attempt, and one for what a source did with no rank."""
+        """One for each rank of each attempt, and one for what a source did with no rank.
+
+        A process that shares its rank with another has one of its own.
+        """
         sources = {row["source"]: row for row in records(self._run, f"FROM {SOURCES_SQL}")}
         owners = self._run.sql(events.OWNERS).to_pylist()
         hosts = {self._shifts[o["source"]].clock or sources[o["source"]]["host"] for o in owners}
         attempts = {sources[owner["source"]]["attempt"] for owner in owners}
+        apart = self._run.identities.sharing_ranks
         found: dict[tuple[Any, ...], _Process] = {}
         for owner in owners:
             source = sources[owner["source"]]
@@ -92,11 +96,20 @@ class Trace:
             shift = self._shifts[owner["source"]]
             role = source["role"] or source["kind"]
             if rank is None:
-                key = (source["attempt"], role == "monitor", role, -1, source["source"])
+                key: tuple[Any, ...] = (
+                    source["attempt"],
+                    role == "monitor",
+                    role,
+                    -1,
+                    source["source"],
+                )
                 name = role
             else:
                 key, name = (source["attempt"], False, "~", rank, role), f"rank {rank}"
                 name += "" if role == "worker" else f" ({role})"
+                if owner["source"] in apart:
+                    key = (*key, owner["source"])
+                    name += f", pid {source['pid']}"
             if len(attempts) > 1:
                 name += f", attempt {source['attempt']}"
             found.setdefault(key, _Process(name, _label(source, shift, len(hosts) > 1)))
