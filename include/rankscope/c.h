@@ -39,6 +39,19 @@ typedef struct rankscope_session rankscope_session;
  * With nothing configured the share is inert. The child of a `fork` opens a session of its own. */
 RANKSCOPE_API rankscope_session* rankscope_session_open(void);
 
+/** Defaults for a recorder that the session starts. The RANKSCOPE_ variables win, and 0 is unset.
+ */
+typedef struct rankscope_defaults {
+  size_t size;
+  const char* role;
+  size_t ring_bytes;
+  size_t buffer_bytes;
+} rankscope_defaults;
+#define RANKSCOPE_DEFAULTS_INIT \
+  { sizeof(rankscope_defaults), NULL, 0, 0 }
+
+RANKSCOPE_API rankscope_session* rankscope_session_open_with(const rankscope_defaults* defaults);
+
 /** The last one waits for delivery, for at most RANKSCOPE_EXIT_MS. */
 RANKSCOPE_API void rankscope_session_close(rankscope_session* session);
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// Everything but cuda.h, nccl.h, mlir.h and llvm.h, which need their vendors' headers.
+// Everything but cuda.h, nccl.h, mlir.h and llvm.h, which need their vendors' headers, and c.h.
 
+#include "rankscope/call.h"
 #include "rankscope/collective.h"
 #include "rankscope/compile_metrics.h"
 #include "rankscope/compile_timer.h"

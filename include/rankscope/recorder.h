@@ -12,9 +12,11 @@ namespace rankscope {
 
 /// Turns recording on for the whole process, and ships the rows from a thread of its own.
 ///
-/// One may be active at a time. With nothing configured it is inert: no thread, socket or file.
-/// It stops when destroyed, or when any thread calls `exit`. In the child of a `fork` it is inert,
-/// and the child may start another. Any thread may call its methods.
+/// With nothing configured it is inert: no thread, socket or file. Recorders with the same endpoint
+/// or sink, and the sessions of c.h, share one recording, which stops when the last of them does,
+/// or when any thread calls `exit`. While a Recorder is active, one with another destination is
+/// refused. In the child of a `fork` it is inert, and the child may start another. Any thread may
+/// call its methods.
 class RANKSCOPE_API Recorder {
  public:
   /// Throws ConfigError, unless `config.throw_on_error` is false.
@@ -38,7 +40,8 @@ class RANKSCOPE_API Recorder {
   bool Flush(std::chrono::milliseconds timeout = std::chrono::seconds(2)) noexcept;
 
   /// Records what is still open as `unfinished`, delivers for at most `exit_timeout`, and writes
-  /// the rest to the spool. Returns the final totals, also when called again.
+  /// the rest to the spool. Returns the final totals, also when called again. While others
+  /// share the recording it only flushes, and returns the totals so far.
   RowTotals Stop() noexcept;
 
  private:

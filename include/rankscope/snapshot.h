@@ -41,7 +41,7 @@ struct RANKSCOPE_API Footprint {
   std::size_t ring_bytes = 0;
   std::size_t buffer_bytes = 0;
   std::size_t buffer_limit_bytes = 0;
-  std::size_t other_bytes = 0;  ///< Names, counters, operations and GPU timers.
+  std::size_t other_bytes = 0;  ///< Names, counters, operations, calls and GPU timers.
 
   std::size_t total_bytes() const noexcept { return ring_bytes + buffer_bytes + other_bytes; }
 

@@ -43,8 +43,12 @@ class TickConverter {
   void Refresh() noexcept;
 
   std::int64_t ToNs(std::uint64_t ticks) const noexcept {
-    const auto since = static_cast<std::int64_t>(ticks - latest_.ticks);
-    return latest_.ns + static_cast<std::int64_t>(static_cast<double>(since) * ns_per_tick_);
+    return latest_.ns + LengthNs(ticks - latest_.ticks);
+  }
+
+  std::int64_t LengthNs(std::uint64_t ticks) const noexcept {
+    return static_cast<std::int64_t>(static_cast<double>(static_cast<std::int64_t>(ticks)) *
+                                     ns_per_tick_);
   }
 
  private:

@@ -1,8 +1,11 @@
 target_sources(rankscope_objects PRIVATE
   attributes.cc
+  call.cc
+  call_slot.cc
   collective.cc
   comm_state.cc
   context.cc
+  copies.cc
   counters.cc
   drops.cc
   extension.cc
@@ -10,7 +13,7 @@ target_sources(rankscope_objects PRIVATE
   nvtx.cc
   op_id.cc
   operation.cc
-  operation_table.cc
+  polling.cc
   publish.cc
   ring_pool.cc
   scope.cc

@@ -57,19 +57,56 @@ struct Registry {
   }
 
   std::mutex mutex;
-  std::uint64_t created = 0;
   std::map<std::uint64_t, CommState*> open;
   std::deque<CommState*> closed;
   std::map<std::uint64_t, Life> lives;
   std::deque<std::uint64_t> id_order;
 };
 ProcessLocal<Registry> registry;
+std::atomic<std::uint64_t> created{0};
+
+/// Those that no one holds. They are freed under the registry's mutex, which Release must not take.
+std::atomic<CommState*> buried{nullptr};
+
+void RaiseTo(std::atomic<std::int64_t>& value, std::int64_t least) noexcept {
+  std::int64_t last = value.load(std::memory_order_relaxed);
+  while (least > last && !value.compare_exchange_weak(last, least, std::memory_order_release)) {
+  }
+}
 
 bool IsCollective(CollectiveKind kind) noexcept {
   return kind < CollectiveKind::kSend || kind > CollectiveKind::kGroup;
 }
 
 }  // namespace
+
+/// Messages with one tag keep their order, so both ends can count them alike. Tags are unbounded,
+/// and so share a few counters: a prime number of them, since tags often come in round steps.
+struct CommState::TagLanes {
+  static constexpr unsigned kCount = 31;
+  std::array<std::atomic<std::int64_t>, kCount> sends{}, receives{};
+};
+
+CommState::~CommState() {
+  for (int peer = 0; tag_seq_ && peer < size_; ++peer) delete tag_seq_[peer].load();
+}
+
+void CommState::Bury() noexcept {
+  next_buried_ = buried.load(std::memory_order_relaxed);
+  while (!buried.compare_exchange_weak(next_buried_, this)) {
+  }
+}
+
+void CommState::FreeBuried() noexcept {
+  for (CommState* state = buried.exchange(nullptr); state != nullptr;) {
+    CommState* next = state->next_buried_;
+    delete state;
+    state = next;
+  }
+}
+
+CommState::Kept::Kept() { registry.Get().mutex.lock(); }
+CommState::Kept::~Kept() { registry.Get().mutex.unlock(); }
 
 CommState* CommState::Create(std::string_view label, std::uint64_t id, int rank, int size,
                              const std::vector<int>& members) {
@@ -87,13 +124,14 @@ CommState* CommState::Create(std::string_view label, std::uint64_t id, int rank,
   }
   state->context_rank_ = OrNull<I32>(CurrentContext().rank);
   state->peer_seq_ = std::make_unique<std::atomic<std::int64_t>[]>(2 * std::size_t(size));
+  state->tag_seq_ = std::make_unique<std::atomic<TagLanes*>[]>(size);
 
   Registry& all = registry.Get();
   const std::lock_guard lock(all.mutex);
   // A communicator that is made again under its old id starts at 1 again, so it gets a new text.
   const int life = all.LifeOf(id, rank, size);
   state->id_ = life == 1 ? std::to_string(id) : Format("{}#{}", id, life);
-  state->number_ = ++all.created;
+  state->number_ = ++created;
   all.open.emplace(state->number_, state.get());
   return state.release();
 }
@@ -109,37 +147,47 @@ void CommState::Close() noexcept try {
     all.closed.front()->Release();
     all.closed.pop_front();
   }
+  FreeBuried();
 } catch (const std::bad_alloc&) {
   return;  // It stays listed as open.
 }
 
-std::int64_t CommState::Enqueue(CollectiveKind kind, std::optional<int> peer) noexcept {
+std::int64_t CommState::Enqueue(CollectiveKind kind, std::optional<int> peer,
+                                std::optional<int> tag) noexcept {
   if (member_rank_ == kNull<I32>) {
     if (const auto rank = CurrentContext().rank) {
       context_rank_.store(*rank, std::memory_order_relaxed);
     }
   }
-  std::atomic<std::int64_t>* last = Sequence(kind, peer);
+  std::atomic<std::int64_t>* last = Sequence(kind, peer, tag);
   return last == nullptr ? kNull<I64> : last->fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-void CommState::Retract(CollectiveKind kind, std::optional<int> peer) noexcept {
-  if (auto* last = Sequence(kind, peer)) last->fetch_sub(1, std::memory_order_relaxed);
+void CommState::Retract(CollectiveKind kind, std::optional<int> peer,
+                        std::optional<int> tag) noexcept {
+  if (auto* last = Sequence(kind, peer, tag)) last->fetch_sub(1, std::memory_order_relaxed);
 }
 
-std::atomic<std::int64_t>* CommState::Sequence(CollectiveKind kind,
-                                               std::optional<int> peer) noexcept {
+std::atomic<std::int64_t>* CommState::Sequence(CollectiveKind kind, std::optional<int> peer,
+                                               std::optional<int> tag) noexcept {
   if (IsCollective(kind)) return &enqueued_;
-  if (!peer || *peer < 0 || *peer >= size_) return nullptr;
-  if (kind == CollectiveKind::kSend) return &peer_seq_[*peer];
-  return kind == CollectiveKind::kRecv ? &peer_seq_[size_ + *peer] : nullptr;
+  const bool send = kind == CollectiveKind::kSend;
+  if (!peer || *peer < 0 || *peer >= size_ || (!send && kind != CollectiveKind::kRecv))
+    return nullptr;
+  if (!tag) return &peer_seq_[send ? *peer : size_ + *peer];
+  TagLanes* lanes = tag_seq_[*peer].load(std::memory_order_acquire);
+  if (lanes == nullptr) {
+    std::unique_ptr<TagLanes> fresh(new (std::nothrow) TagLanes);
+    if (!fresh) return nullptr;
+    if (tag_seq_[*peer].compare_exchange_strong(lanes, fresh.get())) lanes = fresh.release();
+  }
+  return &(send ? lanes->sends : lanes->receives)[static_cast<unsigned>(*tag) % TagLanes::kCount];
 }
 
 void CommState::Finish(CollectiveKind kind, std::int64_t seq) noexcept {
   if (!IsCollective(kind)) return;
-  std::int64_t last = finished_.load(std::memory_order_relaxed);
-  while (seq > last && !finished_.compare_exchange_weak(last, seq, std::memory_order_release)) {
-  }
+  RaiseTo(enqueued_, seq);  // For a source that numbers its calls itself.
+  RaiseTo(finished_, seq);
 }
 
 void CommState::List(const std::function<void(const CommunicatorRow&)>& add) {
@@ -164,6 +212,7 @@ void CommState::ForgetClosed() noexcept {
   const std::lock_guard lock(all.mutex);
   for (CommState* state : all.closed) state->Release();
   all.closed.clear();
+  FreeBuried();
   all.lives.clear();
   all.id_order.clear();
 }

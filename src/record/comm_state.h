@@ -16,7 +16,8 @@
 namespace rankscope::internal {
 
 /// What stands behind a Communicator. Calls in flight keep it alive with Retain and Release.
-/// Any thread may use it, and only Create and Close lock or allocate.
+/// Any thread may use it, and only Create and Close lock. The first tagged call to a peer
+/// allocates.
 class RANKSCOPE_API CommState {
  public:
   /// Registers it for heartbeats. The caller gives up its reference with Close.
@@ -29,15 +30,26 @@ class RANKSCOPE_API CommState {
 
   void Retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
   void Release() noexcept {
-    if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete this;
+    if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) Bury();
   }
+
+  /// While one lives none is freed, so a thread may read those that other threads' calls hold.
+  class Kept {
+   public:
+    Kept();
+    ~Kept();
+    Kept(const Kept&) = delete;
+    Kept& operator=(const Kept&) = delete;
+  };
 
   /// Numbers a call, from 1. Call it for every call, recorded or not, so that ranks stay matched.
   /// Null for what cannot be matched: a copy, a group, a send or receive without a valid peer.
-  std::int64_t Enqueue(CollectiveKind kind, std::optional<int> peer) noexcept;
+  std::int64_t Enqueue(CollectiveKind kind, std::optional<int> peer,
+                       std::optional<int> tag = std::nullopt) noexcept;
 
   /// Undoes the last Enqueue, for a call that was refused and so never happened.
-  void Retract(CollectiveKind kind, std::optional<int> peer) noexcept;
+  void Retract(CollectiveKind kind, std::optional<int> peer,
+               std::optional<int> tag = std::nullopt) noexcept;
 
   /// Notes that the call has ended, in whatever way.
   void Finish(CollectiveKind kind, std::int64_t seq) noexcept;
@@ -47,6 +59,8 @@ class RANKSCOPE_API CommState {
 
   int rank() const noexcept { return rank_; }
   int size() const noexcept { return size_; }
+  /// Differs between the communicators of a process.
+  std::uint64_t number() const noexcept { return number_; }
   const std::string& id() const noexcept { return id_; }
 
   /// From the members, else the context, else null, which stands for the process's rank.
@@ -72,9 +86,14 @@ class RANKSCOPE_API CommState {
 
  private:
   CommState() = default;
-  ~CommState() = default;
+  ~CommState();
 
-  std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::optional<int> peer) noexcept;
+  struct TagLanes;
+
+  std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::optional<int> peer,
+                                      std::optional<int> tag) noexcept;
+  void Bury() noexcept;
+  static void FreeBuried() noexcept;
 
   std::string label_;
   std::string id_;
@@ -84,7 +103,9 @@ class RANKSCOPE_API CommState {
   int size_ = 0;
   std::int32_t member_rank_ = kNull<I32>;
   std::unique_ptr<std::atomic<std::int64_t>[]> peer_seq_;  // Sends, then receives.
+  std::unique_ptr<std::atomic<TagLanes*>[]> tag_seq_;      // By peer.
   std::atomic<bool> aborted_{false};
+  CommState* next_buried_ = nullptr;
 
   // Apart from the fields above, which the shipper reads for every row.
   alignas(64) std::atomic<std::int64_t> enqueued_{0};

@@ -15,6 +15,7 @@ namespace rankscope::internal {
   X(kTooDeep, too_deep)                      \
   X(kNoRing, no_ring)                        \
   X(kTooManyOperations, too_many_operations) \
+  X(kTooManyCalls, too_many_calls)           \
   X(kTooManyPasses, too_many_passes)         \
   X(kGpuPoolExhausted, gpu_pool_exhausted)   \
   X(kGpuCapture, gpu_capture)                \

@@ -68,6 +68,14 @@ std::string_view NameText(std::uint32_t id) noexcept {
   return {entries[id].data, entries[id].size};
 }
 
+Name NameOf(std::uint32_t id) noexcept {
+  static_assert(sizeof(Name) == sizeof(id));
+  Name name;
+  if (id < next_id.load(std::memory_order_relaxed))
+    std::memcpy(static_cast<void*>(&name), &id, sizeof(id));
+  return name;
+}
+
 std::uint64_t NameOverflows() noexcept { return overflows.load(std::memory_order_relaxed); }
 
 std::size_t NameBytes() noexcept { return text_bytes.load(std::memory_order_relaxed); }

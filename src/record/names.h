@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "rankscope/name.h"
+
 namespace rankscope::internal {
 
 inline constexpr std::size_t kMaxNameBytes = 1024;
@@ -11,6 +13,9 @@ inline constexpr std::uint32_t kMaxNames = 65536;
 
 /// Ids are below this: 0 is the empty name, 1 the overflow name, and the rest are the user's.
 inline constexpr std::uint32_t kNameIdLimit = kMaxNames + 2;
+
+/// The empty name for a number that is no name's id.
+Name NameOf(std::uint32_t id) noexcept;
 
 /// Lives for ever, and is followed by a NUL.
 std::string_view NameText(std::uint32_t id) noexcept;

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "record/drops.h"
-#include "record/operation_table.h"
+#include "record/operation_slot.h"
 #include "record/publish.h"
 
 namespace rankscope {
@@ -27,12 +27,14 @@ Operation::Operation(Name name, OpId id) noexcept
     : id_(id), exceptions_(std::uncaught_exceptions()) {
   if (!internal::Publishing()) return;
   const auto rank = internal::OrNull<internal::I32>(CurrentContext().rank);
-  OperationSlot* slot = OperationSlot::Open({id, internal::NowNs(), name, rank});
+  OperationSlot* slot = OperationSlot::Take({id, internal::NowNs(), name, rank});
   if (slot == nullptr) {
     internal::CountDrop(internal::Drop::kTooManyOperations);
     return;
   }
   slot->bytes = internal::kNull<internal::I64>;
+  slot->attributes.Clear();
+  slot->Open();
   slot_ = slot;
 }
 
@@ -84,7 +86,8 @@ void Operation::SetUnsigned(std::string_view key, std::uint64_t value) noexcept 
 void Operation::Finish(Status status) noexcept {
   auto* slot = static_cast<OperationSlot*>(std::exchange(slot_, nullptr));
   if (slot == nullptr) return;
-  if (internal::OperationStart start{}; slot->Close(start)) {
+  if (slot->Close()) {
+    const internal::OperationStart start = slot->start();
     OpId::TextBuffer op;
     internal::OperationRow row;
     row.rank = start.rank;

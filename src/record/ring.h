@@ -11,15 +11,17 @@ namespace rankscope::internal {
 
 /// A record is one slot, followed for some types by a body that fills whole slots.
 enum class Record : std::uint8_t {
-  kScope,       ///< Begins. `value` is a name, as for the three marks.
-  kCompile,     //
-  kPass,        //
-  kWait,        //
-  kCall,        ///< Begins a host collective. Body: CallBody.
-  kEnd,         ///< `value` is the low half of its begin's position.
-  kForeignEnd,  ///< The end of something begun on another thread. Body: that thread's Ring*.
-  kContext,     ///< Applies to the begins after it. `value` is the thread's id. Body: Context.
-  kRow,         ///< `value` is the number of slots, `ticks` the TableId. Body: the row, its text.
+  kScope,          ///< Begins. `value` is a name, as for the three marks.
+  kCompile,        //
+  kPass,           //
+  kWait,           //
+  kCall,           ///< Begins a host collective. Body: CallBody.
+  kFinishedCall,   ///< Body: FinishedCallBody.
+  kFinishedScope,  ///< `value` is a name, `ticks` the start in ns. Body: the duration in ns.
+  kEnd,            ///< `value` is the low half of its begin's position.
+  kForeignEnd,     ///< The end of something begun on another thread. Body: that thread's Ring*.
+  kContext,        ///< Applies to the begins after it. `value` is the thread's id. Body: Context.
+  kRow,  ///< `value` is the number of slots, `ticks` the TableId. Body: the row, its text.
   kThreadExit,
 };
 

@@ -131,7 +131,7 @@ Ring* OwnRing() noexcept {
 
 }  // namespace
 
-__thread ThreadState thread_state = {&no_ring, {}, 0, 0, 0};
+__thread ThreadState thread_state = {&no_ring, {}, 0, 0, 0, {}};
 
 Ring* ClaimSlowly(std::uint64_t count, std::uint64_t rows) noexcept {
   if (!Shipping()) return nullptr;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "record/polling.h"
 #include "record/ring.h"
 
 namespace rankscope::internal {
@@ -19,6 +20,7 @@ struct ThreadState {
   std::int32_t id;
   std::uint32_t refusals;
   std::uint32_t counter_shard;
+  Polling polling;
 };
 
 // Initial-exec makes an access one instruction, and never allocates. A library that is opened with

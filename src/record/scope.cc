@@ -101,6 +101,15 @@ Ticket BeginCall(CollectiveKind kind, const CallBody& call) noexcept {
   return Tagged(ticket, [kind] { return ToString(kind); });
 }
 
+void AddScope(Name name, std::int64_t start_ns, std::int64_t duration_ns, Status status) noexcept {
+  constexpr std::uint64_t kSlots = SlotsFor(sizeof(duration_ns));
+  if (Ring* ring = Publishing() ? Claim(kSlots, 1) : nullptr) {
+    new (ring->NextBody()) std::int64_t(duration_ns);
+    const auto start = static_cast<std::uint64_t>(start_ns);
+    ring->Push(Slot(start, Record::kFinishedScope, name.id(), 0, status), kSlots);
+  }
+}
+
 }  // namespace internal
 
 namespace detail {

@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include "rankscope/scope.h"
+#include "record/call_slot.h"
 #include "record/cells.h"
+#include "record/copies.h"
 #include "record/extension.h"
-#include "record/operation_table.h"
+#include "record/operation_slot.h"
 #include "record/ring_pool.h"
 
 namespace rankscope {
@@ -20,13 +22,17 @@ namespace {
 void InChild() {
   SwitchAllOff();
   ForgetRings();
-  ForgetOpenOperations();
+  OperationSlot::ForgetOpen();
+  CallSlot::ForgetOpen();
   ResetCounts();
   ForEachExtension([](Extension& extension) { extension.AfterFork(); });
 }
 
 // It is in this file because whatever records links it, also from the static library.
-__attribute__((constructor(102))) void WatchForks() { pthread_atfork(nullptr, nullptr, InChild); }
+__attribute__((constructor(102))) void OnLoad() {
+  pthread_atfork(nullptr, nullptr, InChild);
+  WarnOfCopies();
+}
 
 }  // namespace
 
@@ -38,6 +44,7 @@ void SwitchAllOff() noexcept {
   SetRecording(false);
   switches.shipping.store(false);
   switches.nvtx.store(false);
+  AnnounceRecorder(false);
 }
 
 }  // namespace internal

@@ -1,1 +1,1 @@
-target_sources(rankscope_objects PRIVATE config.cc recorder.cc)
+target_sources(rankscope_objects PRIVATE config.cc recorder.cc session.cc)

@@ -1,6 +1,7 @@
 #include "ship/ring_reader.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "record/comm_state.h"
@@ -34,6 +35,29 @@ const char* What(Record record) noexcept {
     default:
       return "scope";
   }
+}
+
+I16 Place(std::size_t index) noexcept {
+  return static_cast<I16>(std::min<std::size_t>(index, 32767));
+}
+
+void Describe(Record record, const Context& context, OpId::TextBuffer& op,
+              PendingRow& row) noexcept {
+  row.rank = OrNull<I32>(context.rank);
+  row.what = What(record);
+  row.op = context.op.Format(op);
+  row.step = OrNull<I64>(context.step);
+  row.origin = context.origin.text();
+  row.started = 1;
+}
+
+void Describe(const CallStart& call, PendingRow& row) noexcept {
+  call.comm->Describe(call.context, row);
+  row.name = row.kind = ToString(call.kind);
+  row.seq = call.seq;
+  row.peer = call.peer;
+  row.tag = call.tag;
+  row.bytes = call.bytes;
 }
 
 template <typename Body>
@@ -108,6 +132,15 @@ std::uint64_t RingReader::ReadRecord(const Slot* slot, std::uint64_t position, T
     case Record::kForeignEnd:
       foreign_ends_.push_back({BodyOf<Ring*>(slot)->index, *slot, TimeOf(*slot, thread)});
       return SlotsFor(sizeof(void*));
+    case Record::kFinishedCall:
+      AddFinishedCall(*slot, BodyOf<FinishedCallBody>(slot), thread);
+      return SlotsFor(sizeof(FinishedCallBody));
+    case Record::kFinishedScope:
+      writer_.AddSpan(thread.context, thread.id, slot->value(), Depth(thread.open_scopes),
+                      static_cast<std::int64_t>(slot->ticks), BodyOf<std::int64_t>(slot),
+                      slot->status());
+      published_ = true;
+      return SlotsFor(sizeof(std::int64_t));
     case Record::kContext:
       thread.context = BodyOf<Context>(slot);
       thread.id = static_cast<std::int32_t>(slot->value());
@@ -143,6 +176,25 @@ void RingReader::End(Thread& thread, const Slot& slot, std::int64_t end_ns) {
   thread.open.erase(std::next(found).base());
 }
 
+void RingReader::AddFinishedCall(const Slot& slot, const FinishedCallBody& body, Thread& thread) {
+  const std::int64_t start_ns = clock_.ToNs(body.start.ticks);
+  const std::int64_t heard_ns = TimeOf(slot, thread);
+  std::int64_t duration_ns = kNull<I64>;
+  std::int64_t blocked_ns = kNull<I64>;
+  if (slot.status() != Status::kUnfinished) {
+    // From ticks, so that a call that was blocked throughout has two equal times.
+    duration_ns = std::max<std::int64_t>(0, body.end_ns == kNull<I64>
+                                                ? clock_.LengthNs(slot.ticks - body.start.ticks)
+                                                : std::min(body.end_ns, heard_ns) - start_ns);
+    if (body.blocked_ns != kNull<I64>) {
+      blocked_ns = std::clamp<std::int64_t>(body.blocked_ns + clock_.LengthNs(body.blocked_ticks),
+                                            0, duration_ns);
+    }
+  }
+  writer_.AddCall(body.start, start_ns, duration_ns, blocked_ns, slot.status());
+  body.start.comm->Release();
+}
+
 void RingReader::Abandon(Thread& thread) {
   for (; !thread.open.empty(); thread.open.pop_back()) {
     writer_.AddEnded(thread.open.back(), kNull<I64>, Status::kUnfinished);
@@ -160,23 +212,14 @@ void RingReader::ListPending(const std::function<void(const PendingRow&)>& add) 
       if (begun.record == Record::kScope && begun.depth >= kMaxDepth) continue;
       OpId::TextBuffer op;
       PendingRow row;
-      row.rank = OrNull<I32>(begun.context.rank);
-      row.what = What(begun.record);
-      row.op = begun.context.op.Format(op);
-      row.step = OrNull<I64>(begun.context.step);
-      row.origin = begun.context.origin.text();
+      Describe(begun.record, begun.context, op, row);
       row.thread = begun.thread;
-      row.depth = static_cast<I16>(std::min<std::ptrdiff_t>(&begun - thread.open.data(), 32767));
+      row.depth = Place(&begun - thread.open.data());
       row.order = static_cast<I64>(begun.position);
       row.start_ns = begun.start_ns;
       row.progress_ns = thread.last_ns;
-      row.started = 1;
       if (begun.record == Record::kCall) {
-        begun.call.comm->Describe(begun.context, row);
-        row.name = row.kind = ToString(static_cast<CollectiveKind>(begun.value));
-        row.seq = begun.call.seq;
-        row.peer = begun.call.peer;
-        row.bytes = begun.call.bytes;
+        Describe(begun.AsCall(), row);
         row.blocked = 1;
       } else {
         row.name = NameText(begun.value);
@@ -184,6 +227,54 @@ void RingReader::ListPending(const std::function<void(const PendingRow&)>& add) 
       add(row);
     }
   }
+}
+
+void RingReader::ListCalls(const std::function<void(const PendingRow&)>& add) {
+  clock_.Refresh();
+  const std::int64_t now_ns = NowNs();
+  std::unordered_map<std::int32_t, const Thread*> by_id;
+  for (const Thread& thread : threads_) by_id.emplace(thread.id, &thread);
+  std::vector<std::pair<CallStart, PendingRow>> calls;
+  const CommState::Kept kept;
+  CallSlot::VisitOpen(false, [&](const CallStart& call, const HeldCall& held) {
+    PendingRow row;
+    row.thread = held.thread;
+    row.order = row.start_ns = row.progress_ns = clock_.ToNs(call.ticks);
+    const Wait wait = held.wait;
+    if (wait == Wait::kBlocked || wait == Wait::kBlockedOnAny) {
+      row.blocked = 1;
+      row.progress_ns = clock_.ToNs(held.blocked_since_ticks);
+    } else if (wait == Wait::kPolled && now_ns < held.polled_until_ns) {
+      row.blocked = 1;
+      row.progress_ns = std::max<std::int64_t>(row.start_ns, held.polled_since_ns);
+    } else if (wait != Wait::kUnseen) {
+      row.blocked = 0;
+    }
+    calls.emplace_back(call, row);
+  });
+  std::sort(calls.begin(), calls.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.second.blocked == 0, a.second.order) <
+           std::pair(b.second.blocked == 0, b.second.order);
+  });
+  for (auto& [call, row] : calls) {
+    OpId::TextBuffer op;
+    Describe(Record::kCall, call.context, op, row);
+    Describe(call, row);
+    row.depth = 0;
+    if (const auto found = by_id.find(row.thread); found != by_id.end()) {
+      row.depth = Place(found->second->open.size());
+      row.progress_ns = std::max(row.progress_ns, found->second->last_ns);
+    }
+    add(row);
+  }
+}
+
+void RingReader::AbandonCalls() {
+  clock_.Refresh();
+  const CommState::Kept kept;
+  CallSlot::VisitOpen(true, [&](const CallStart& call, const HeldCall&) {
+    writer_.AddCall(call, clock_.ToNs(call.ticks), kNull<I64>, kNull<I64>, Status::kUnfinished);
+  });
 }
 
 }  // namespace rankscope::internal

@@ -23,6 +23,11 @@ class RingReader {
   /// Ends all that is still open, as `unfinished` rows.
   void AbandonOpen();
 
+  /// The same two for posted calls, which belong to no thread. Those that are waited for come
+  /// first.
+  void ListCalls(const std::function<void(const PendingRow&)>& add);
+  void AbandonCalls();
+
   /// When any thread last began or finished something.
   std::int64_t progress_ns() const noexcept { return progress_ns_; }
 
@@ -45,6 +50,7 @@ class RingReader {
   std::uint64_t ReadRecord(const Slot* slot, std::uint64_t position, Thread& thread);
   std::int64_t TimeOf(const Slot& slot, Thread& thread) const noexcept;
   void End(Thread& thread, const Slot& slot, std::int64_t end_ns);
+  void AddFinishedCall(const Slot& slot, const FinishedCallBody& body, Thread& thread);
   void Abandon(Thread& thread);
 
   RowWriter& writer_;

@@ -20,32 +20,47 @@ void RowWriter::NoteRank(std::int32_t rank) {
   if (ranks_.size() < kMaxRanksListed) ranks_.insert(rank);
 }
 
+void RowWriter::SetProcessRank(std::int32_t rank) {
+  ranks_.erase(process_rank_);
+  NoteRank(process_rank_ = rank);
+}
+
 void RowWriter::AddEnded(const Begun& begun, std::int64_t duration_ns, Status status) {
   if (begun.record == Record::kScope) {
     AddSpan(begun.context, begun.thread, begun.value, begun.depth, begun.start_ns, duration_ns,
             status);
   } else if (begun.record == Record::kCall) {
-    AddCall(begun, duration_ns, status);
+    AddCall(begun.AsCall(), begun.start_ns, duration_ns, duration_ns, status);
     begun.call.comm->Release();
   }
 }
 
-void RowWriter::AddCall(const Begun& begun, std::int64_t duration_ns, Status status) {
+void RowWriter::AddCall(const CallStart& call, std::int64_t start_ns, std::int64_t duration_ns,
+                        std::int64_t blocked_ns, Status status) {
   if (!batcher_.Admit()) return;
   CollectiveRow row;
-  begun.call.comm->Describe(begun.context, row);
+  call.comm->Describe(call.context, row);
+  if (last_comm_ != call.comm->number()) {
+    last_comm_ = call.comm->number();
+    comm_label_ = comm_id_ = {};
+  }
+  row.comm = encoder_.Cached(comm_label_, [&] { return row.comm.view(); });
+  row.comm_id = encoder_.Cached(comm_id_, [&] { return row.comm_id.view(); });
   row.rank = Rank(row.rank);
-  row.op = OpCell(begun.context.op);
-  row.step = OrNull<I64>(begun.context.step);
-  row.origin = NameCell(begun.context.origin.id());
-  row.seq = begun.call.seq;
-  row.kind = ToString(static_cast<CollectiveKind>(begun.value));
-  row.peer = begun.call.peer;
-  row.dtype = NameCell(begun.call.dtype.id());
+  row.op = OpCell(call.context.op);
+  row.step = OrNull<I64>(call.context.step);
+  row.origin = NameCell(call.context.origin.id());
+  row.seq = call.seq;
+  row.kind = encoder_.Cached(kinds_[static_cast<std::uint8_t>(call.kind)],
+                             [&] { return ToString(call.kind); });
+  row.peer = call.peer;
+  row.tag = call.tag;
+  row.dtype = NameCell(call.dtype.id());
   row.num_ops = 1;
-  row.bytes = begun.call.bytes;
-  row.enqueue_ns = row.start_ns = begun.start_ns;
-  row.duration_ns = row.blocked_ns = duration_ns;
+  row.bytes = call.bytes;
+  row.enqueue_ns = row.start_ns = start_ns;
+  row.duration_ns = duration_ns;
+  row.blocked_ns = blocked_ns;
   row.timer = HostCell();
   row.status = StatusCell(status);
   encoder_.Add(row);

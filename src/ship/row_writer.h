@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "record/call_slot.h"
 #include "record/names.h"
 #include "record/ring.h"
 #include "ship/batcher.h"
@@ -23,6 +24,14 @@ struct Begun {
   std::int64_t start_ns;
   Context context;
   CallBody call;
+
+  /// For Record::kCall.
+  CallStart AsCall() const noexcept {
+    return {call.comm,  call.bytes, call.peer,
+            kNull<I32>, call.dtype, static_cast<CollectiveKind>(value),
+            false,      call.seq,   0,
+            context};
+  }
 };
 
 inline constexpr int kMaxDepth = 256;
@@ -61,6 +70,10 @@ class RowWriter {
   /// Adds the row of a scope or call, if any, and gives up its reference to a communicator.
   void AddEnded(const Begun& begun, std::int64_t duration_ns, Status status);
 
+  /// A call's row. `duration_ns` and `blocked_ns` may be null.
+  void AddCall(const CallStart& call, std::int64_t start_ns, std::int64_t duration_ns,
+               std::int64_t blocked_ns, Status status);
+
   /// False if it was dropped.
   template <typename Row>
   bool Add(Row row) {
@@ -80,10 +93,11 @@ class RowWriter {
     return rank;
   }
 
+  void SetProcessRank(std::int32_t rank);
+
   const std::set<std::int32_t>& ranks() const noexcept { return ranks_; }
 
  private:
-  void AddCall(const Begun& begun, std::int64_t duration_ns, Status status);
   void NoteRank(std::int32_t rank);
 
   Text NameCell(std::uint32_t name) {
@@ -112,6 +126,10 @@ class RowWriter {
   std::set<std::int32_t> ranks_;
   std::vector<Encoder::CachedIndex> names_;
   std::array<Encoder::CachedIndex, static_cast<std::size_t>(Status::kCancelled) + 1> statuses_;
+  std::array<Encoder::CachedIndex, 256> kinds_;
+  Encoder::CachedIndex comm_label_;
+  Encoder::CachedIndex comm_id_;
+  std::uint64_t last_comm_ = 0;
   Encoder::CachedIndex host_;
   Encoder::CachedIndex op_;
   OpId last_op_;

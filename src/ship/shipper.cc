@@ -215,7 +215,17 @@ bool Shipper::Deliver(Lock& lock) {
   return true;
 }
 
-bool Shipper::Flush(milliseconds timeout) {
+void Shipper::SetRank(int rank) {
+  const Lock lock(mutex_);
+  source_.SetRank(rank);
+}
+
+void Shipper::SetRole(const std::string& role) {
+  const Lock lock(mutex_);
+  source_.SetRole(role);
+}
+
+bool Shipper::Flush(milliseconds timeout, bool unless_absent) {
   const auto deadline = Clock::now() + Bounded(timeout);
   const std::int64_t extension_deadline_ns = NowNs() + Bounded(timeout).count() / 2;
   ForEachExtension([&](Extension& extension) { extension.Flush(extension_deadline_ns); });
@@ -227,8 +237,10 @@ bool Shipper::Flush(milliseconds timeout) {
   const auto delivered = [&] { return outbox().oldest_seq() >= seq; };
   ++flushers_;
   doorbell_.Ring();
-  changed_.wait_until(lock, deadline,
-                      [&] { return done_ || (delivered() && heartbeats_done_ >= heartbeat); });
+  changed_.wait_until(lock, deadline, [&] {
+    return done_ || (unless_absent && sink_state_.absent) ||
+           (delivered() && heartbeats_done_ >= heartbeat);
+  });
   --flushers_;
   return delivered();
 }

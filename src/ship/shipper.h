@@ -36,7 +36,11 @@ class Shipper : public std::enable_shared_from_this<Shipper> {
 
   const std::string& source() const noexcept { return source_id_; }
 
-  bool Flush(std::chrono::milliseconds timeout);
+  /// With `unless_absent` it does not wait for a collector that has never been there.
+  bool Flush(std::chrono::milliseconds timeout, bool unless_absent = false);
+
+  void SetRank(int rank);
+  void SetRole(const std::string& role);
 
   /// The totals as of now. It also fills in the buffer's part of `footprint`.
   RowTotals Measure(Footprint& footprint);

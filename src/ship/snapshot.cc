@@ -1,9 +1,10 @@
 #include "rankscope/snapshot.h"
 
 #include "base/format.h"
+#include "record/call_slot.h"
 #include "record/cells.h"
 #include "record/extension.h"
-#include "record/operation_table.h"
+#include "record/operation_slot.h"
 #include "record/ring_pool.h"
 #include "ship/shipper.h"
 
@@ -56,7 +57,8 @@ Reading<WaitTotals> Snapshot::wait(const std::string& name) const {
 Snapshot TakeSnapshot() {
   Snapshot snapshot;
   Footprint& footprint = snapshot.footprint;
-  footprint.other_bytes = internal::NameBytes() + internal::OperationSlot::PoolBytes();
+  footprint.other_bytes = internal::NameBytes() + internal::OperationSlot::PoolBytes() +
+                          internal::CallSlot::PoolBytes();
   ReadAll(internal::counter_cells, snapshot.counters, footprint);
   ReadAll(internal::gauge_cells, snapshot.gauges, footprint);
   ReadAll(internal::wait_cells, snapshot.waits, footprint);

@@ -11,9 +11,10 @@
 #include "base/json.h"
 #include "base/notices.h"
 #include "base/random.h"
+#include "record/call_slot.h"
 #include "record/comm_state.h"
 #include "record/extension.h"
-#include "record/operation_table.h"
+#include "record/operation_slot.h"
 #include "record/switches.h"
 
 namespace rankscope::internal {
@@ -78,7 +79,7 @@ void Source::ListExtensions(State& state) {
 
 void Source::ListOperations(State& state) {
   List(state, [](const auto& add) {
-    OperationSlot::VisitOpen(false, [&](const OperationStart& start) {
+    OperationSlot::VisitOpen(false, [&](const OperationStart& start, const HeldOperation&) {
       OpId::TextBuffer op;
       PendingRow row;
       Describe(start, op, row);
@@ -87,6 +88,10 @@ void Source::ListOperations(State& state) {
       add(row);
     });
   });
+}
+
+void Source::ListCalls(State& state) {
+  List(state, [&](const auto& add) { reader_.ListCalls(add); });
 }
 
 void Source::ListThreads(State& state) {
@@ -142,6 +147,7 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
   } else {
     ListExtensions(heartbeat_state_);
     ListOperations(heartbeat_state_);
+    ListCalls(heartbeat_state_);
     ListThreads(heartbeat_state_);
     header = Header("heartbeat", heartbeat_state_, clock_max_ns);
   }
@@ -157,17 +163,21 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
 }
 
 void Source::Finish(std::optional<std::int64_t> clock_max_ns) {
+  ListCalls(goodbye_state_);
+  reader_.AbandonCalls();
   ListOperations(goodbye_state_);
-  OperationSlot::VisitOpen(true, [&](const OperationStart& start) {
+  OperationSlot::VisitOpen(true, [&](const OperationStart& start, const HeldOperation&) {
     OpId::TextBuffer op;
     OperationRow row;
     Describe(start, op, row);
     row.status = ToString(Status::kUnfinished);
     writer_.Add(row);
   });
-  // An operation that its holder closed first is on its way into a ring.
+  // What its holder closed first is on its way into a ring.
   const std::int64_t give_up_ns = NowNs() + 100 * kMillisecondNs;
-  while (OperationSlot::AnyClosing() && NowNs() < give_up_ns) std::this_thread::yield();
+  while ((OperationSlot::AnyClosing() || CallSlot::AnyClosing()) && NowNs() < give_up_ns) {
+    std::this_thread::yield();
+  }
   switches.shipping.store(false);
   Drain();
   Drain();

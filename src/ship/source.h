@@ -34,6 +34,9 @@ class Source {
   /// Switches shipping off, flushes, ends what is open as `unfinished`, and numbers the goodbye.
   void Finish(std::optional<std::int64_t> clock_max_ns);
 
+  void SetRank(int rank) { writer_.SetProcessRank(rank); }
+  void SetRole(const std::string& role) { role_ = role; }
+
   Batcher& batcher() noexcept { return batcher_; }
 
  private:
@@ -47,6 +50,7 @@ class Source {
   void List(State& state, Lister list);
   void ListExtensions(State& state);
   void ListOperations(State& state);
+  void ListCalls(State& state);
   void ListThreads(State& state);
   nlohmann::json Header(const char* type, State& state, std::optional<std::int64_t> clock_max_ns);
 

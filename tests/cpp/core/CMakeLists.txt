@@ -1,5 +1,5 @@
 rankscope_unit_test(core_test
-  collective_test.cc config_test.cc counters_test.cc delivery_test.cc operation_test.cc
+  c_interface_test.cc call_test.cc collective_test.cc config_test.cc counters_test.cc delivery_test.cc operation_test.cc
   inline_step.cc reuse_test.cc scope_test.cc zmq_sink_test.cc)
 target_link_libraries(core_test PRIVATE rankscope_internal)
 
