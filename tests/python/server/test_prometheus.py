@@ -38,7 +38,7 @@ def test_durations_fall_into_the_right_buckets(out):
 
     rows = [
         span(1000),
-        span(1001),
+        span(1001, "cancelled"),
         span(2 * 10**9, "threw"),
         span(10**12),
         span(None, "unfinished"),

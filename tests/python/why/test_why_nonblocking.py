@@ -101,6 +101,10 @@ def test_workers_that_take_over_a_slow_ones_tasks_do_not_wait(why):
     assert late["late_per_call_ns"] == pytest.approx(20 * MS, rel=0.05)
 
 
+def test_a_worker_so_slow_that_it_does_three_tasks(why):
+    assert ranks(why(work_queue(work([2], 10), tasks=55).tables()).culprits) == [2]
+
+
 @pytest.mark.parametrize(("master", "blamed"), [(4, []), (30, [0])])
 def test_a_master_is_blamed_only_when_its_workers_mostly_wait(why, master, blamed):
     assert ranks(why(work_queue(work(), master=master).tables()).culprits) == blamed

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rankscope.analysis.why.matching import MIN_PERIODS, WHOLE, Seat
+from rankscope.analysis.why.matching import MIN_PERIODS, PERIODS, WHOLE, Seat
 from rankscope.analysis.why.own_time import Floats, OwnTime
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import Party
@@ -25,6 +25,8 @@ _UNLIKE_FACTOR = 5
 _LEAST_TOTAL_NS = 2e6
 # A slow worker is as busy as the others, to within this share of the time, or busier.
 AS_BUSY = 0.1
+
+Indices = np.typing.NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,14 @@ class Lateness:
 class _Block:
     """Cohorts of one shape, as arrays by [cohort, member, period]."""
 
-    seats: np.typing.NDArray[np.intp]
+    seats: Indices
     alike: bool
+    by_task: bool
     excess: Floats
-    deviation: Floats  # From the mean of the other members: signed, to measure jitter.
     wall: Floats
     calls: Floats
+    score: Floats  # The excess, on the scale of `deviation`.
+    deviation: Floats  # From the mean of the other members: signed, to measure jitter.
 
 
 def find_lateness(seats: list[Seat], time: OwnTime, minimum: MinLateness) -> Lateness:
@@ -77,6 +81,21 @@ def _lower_median(values: Floats) -> Floats:
     present = np.sum(~np.isnan(values), axis=1, keepdims=True)
     middle = np.take_along_axis(np.sort(values, axis=1), np.maximum(present - 1, 0) // 2, axis=1)
     return np.where(present > 1, middle, np.nan)
+
+
+def _deviation(values: Floats) -> Floats:
+    present = np.sum(~np.isnan(values), axis=1, keepdims=True)
+    return np.asarray(
+        (values - np.nanmean(values, axis=1, keepdims=True)) * present / (present - 1)
+    )
+
+
+def _widened(deviation: Floats) -> Floats:
+    """With its gaps closed, and larger where there are few values, much as Student's t has it."""
+    gaps, members = np.isnan(deviation), deviation.shape[1]
+    freedom = np.sum(np.maximum(np.sum(~gaps, axis=-1) - 1, 0)) * (members - 1) / members
+    closed = np.take_along_axis(deviation, np.argsort(gaps, axis=-1, kind="stable"), axis=-1)
+    return np.asarray(closed * (1 + _SIGNIFICANCE / max(freedom, 1)))
 
 
 def _quarters(values: Floats) -> Floats:
@@ -111,6 +130,7 @@ class _Comparison:
         self._allowance = in_calls * missing / (1 - missing)
         # Those that are expected to differ from other kinds of rank.
         self._apart = {seat.party for seat in seats if seat.duty == "master"}
+        self._workers = [index for index, seat in enumerate(seats) if seat.duty == "worker"]
         self._usual: dict[Hashable, float] = {}
 
     def run(self) -> Lateness:
@@ -147,11 +167,8 @@ class _Comparison:
         """A cohort is the members of a channel, or those of them that do the same work."""
         cohorts: dict[Hashable, list[int]] = defaultdict(list)
         for index, seat in enumerate(self._seats):
-            if (
-                seat.channel == WHOLE
-                if self._sliced
-                else seat.periods and (seat.synchronising or not alike)
-            ):
+            compared = seat.periods and (seat.synchronising or not alike)
+            if seat.channel == WHOLE or (compared and not self._sliced):
                 cohorts[seat.channel, self._kind_of(seat) if alike else None].append(index)
         shapes: dict[Hashable, list[list[int]]] = defaultdict(list)
         for members in cohorts.values():
@@ -162,59 +179,67 @@ class _Comparison:
                     self._apart.update(self._seats[index].party for index in members)
         for same_shape in shapes.values():
             seats = np.array(same_shape)
-            periods = self._seats[seats[0, 0]].periods
-            own, wall, calls, tasks, allowance = (
-                values[seats, -periods:]
-                for values in (
-                    self._own,
-                    self._time.wall,
-                    self._time.calls,
-                    self._tasks,
-                    self._allowance,
-                )
+            yield (
+                self._compare_slices(seats, alike) if self._sliced else self._compare(seats, alike)
             )
-            # Slices hold different calls on each member. So workers are compared by their own time
-            # for a task, since a slow one may just be given fewer, and others by their share.
-            size: Floats | float = 1.0
-            if not self._sliced:
-                wall = np.nanmax(wall, axis=1, keepdims=True)
-            else:
-                size = tasks if self._by_task(self._seats[seats[0, 0]], alike) else wall
-            rate = own / size
-            present = np.sum(~np.isnan(rate), axis=1, keepdims=True)
-            deviation = (rate - np.nanmean(rate, axis=1, keepdims=True)) * present / (present - 1)
-            excess = own - allowance - size * _lower_median(rate)
-            wall = np.where(np.isnan(excess), np.nan, wall)
-            yield _Block(seats, alike, excess, deviation * size, wall, calls)
 
-    @staticmethod
-    def _by_task(seat: Seat, alike: bool) -> bool:
-        return alike and seat.duty == "worker"
+    def _compare(self, seats: Indices, alike: bool) -> _Block:
+        """For periods that end at the same calls on each member."""
+        at = seats, slice(-self._seats[seats[0, 0]].periods, None)
+        own = self._own[at]
+        excess = own - self._allowance[at] - _lower_median(own)
+        wall = np.nanmax(self._time.wall[at], axis=1, keepdims=True)
+        wall = np.where(np.isnan(excess), np.nan, wall)
+        typical = np.nanmedian(wall, axis=-1, keepdims=True)
+        score, deviation = excess / typical, _deviation(own) / typical
+        return _Block(seats, alike, False, excess, wall, self._time.calls[at], score, deviation)
+
+    def _compare_slices(self, seats: Indices, alike: bool) -> _Block:
+        """Slices hold different calls on each member, so it is their shares that are compared.
+
+        A slow worker may just be given fewer tasks, so for workers it is the time for a task.
+        """
+        at = seats, slice(-PERIODS, None)
+        own, wall = self._own[at], self._time.wall[at]
+        by_task = alike and self._seats[seats[0, 0]].duty == "worker"
+        size = self._tasks[at] if by_task else wall
+        excess = own - self._allowance[at] - size * _lower_median(own / size)
+        wall = np.where(np.isnan(excess), np.nan, wall)
+        if not alike:  # Workers are a measure for their master, and it is none for them.
+            excess[np.isin(seats, self._workers)] = np.nan
+        if by_task:  # Tasks vary by factors, and a few long ones should prove nothing.
+            score = _deviation(np.log((own + 1) / size))
+            deviation = _widened(score)
+        else:
+            score, deviation = excess / wall, _deviation(own / size)
+        return _Block(seats, alike, by_task, excess, wall, self._time.calls[at], score, deviation)
 
     def _judge(self, block: _Block, undelayed: float) -> None:
         periods = block.excess.shape[-1]
         known = np.sum(~np.isnan(block.excess), axis=-1)
-        enough = known >= (MIN_PERIODS if self._sliced else max(MIN_PERIODS - 1, periods // 2))
+        enough = known >= max(MIN_PERIODS - 1, 0 if self._sliced else periods // 2)
         self._result.judged.update(self._seats[index].party for index in block.seats[enough])
         least = self._minimum.of(block.wall * undelayed, block.calls)
         least = np.maximum(least, _LEAST_TOTAL_NS / periods)
 
         # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
-        persistent = enough & self._persists(block.excess, block.deviation, block.wall, least, 0.51)
-        if periods >= 8:
+        persistent = enough & self._persists(
+            block.excess, block.score, block.deviation, least, 0.51
+        )
+        if periods >= 8 and not block.by_task:
             # Here four unlucky drops would do, so the worst is assumed of them.
             hidden = np.array(
                 [[self._hidden_ns[self._seats[i].party] for i in c] for c in block.seats]
             )
             excess = block.excess - np.maximum(hidden[..., None], 0) / periods
-            coarse = [_quarters(a) for a in (excess, block.deviation, block.wall, least)]
+            coarse = [_quarters(a) for a in (excess, block.score, block.deviation, least)]
             persistent |= enough & self._persists(coarse[0], coarse[1], coarse[2], coarse[3], 1)
         start = np.where(persistent, 0, -1)
         # A few short periods may all lie within one unlucky step, so they get no discount.
         even = np.maximum(least, np.nanmedian(_quarters(least), axis=-1, keepdims=True))
         for length in (periods // 2, periods // 4):
             if length >= MIN_PERIODS:
-                lately = self._persists(block.excess, block.deviation, block.wall, even, 1, length)
+                lately = self._persists(block.excess, block.score, block.deviation, even, 1, length)
                 start[enough & lately & (start < 0)] = periods - length
         large = enough & (np.nansum(block.excess - least, axis=-1) >= 0)
         for cohort, member in np.argwhere((start >= 0) | large):
@@ -222,15 +247,13 @@ class _Comparison:
 
     @staticmethod
     def _persists(
-        excess: Floats, deviation: Floats, wall: Floats, least: Floats, part: float, last: int = 0
+        excess: Floats, score: Floats, deviation: Floats, least: Floats, part: float, last: int = 0
     ) -> np.typing.NDArray[np.bool_]:
         """Late in `part` of the `last` periods (or of all), by more than jitter explains."""
-        typical = np.nanmedian(wall, axis=-1, keepdims=True)
-        jitter = _jitter(deviation / typical)
-        excess, least = excess[..., -last:], least[..., -last:]
+        excess, score, least = excess[..., -last:], score[..., -last:], least[..., -last:]
         known = np.sum(~np.isnan(excess), axis=-1)
         often = np.sum(excess >= least, axis=-1) >= np.maximum(part * known, MIN_PERIODS - 1)
-        clear = np.nanmean(excess / typical, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * jitter
+        clear = np.nanmean(score, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * _jitter(deviation)
         # Periods differ in length. By quarters, one long pause or one dropped row decides nothing.
         large = np.nanmedian(_quarters(excess - least), axis=-1) >= 0
         return np.asarray(often & clear & large)
@@ -252,7 +275,7 @@ class _Comparison:
             recent_only=start > 0,
             overlapped=bool(overlap > 0.25 * np.nansum(excess)),
             calls=float(block.calls[stretch][known].sum()),
-            workers=len(seats) if self._by_task(seat, block.alike) else 0,
+            workers=len(seats) if block.by_task else 0,
         )
         # Beside a partner with little to do, everyone looks late.
         usual = self._usual.get(self._kind_of(seat) if block.alike else None, 0.0)

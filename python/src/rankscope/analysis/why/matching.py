@@ -23,6 +23,7 @@ PERIODS = 16
 MIN_PERIODS = 4
 # With sends between all pairs a rank has as many channels as the job has ranks.
 _CHANNELS_A_RANK = 16
+_LEAST_TASKS = MIN_PERIODS - 1
 # The channel of a seat that stands for all of a party's calls.
 WHOLE = 0
 
@@ -211,7 +212,7 @@ def _masters(seats: list[Seat]) -> dict[int, int]:
     for pair in ends.values():
         for who in pair:
             partners[who].update(other for other in pair if other != who)
-    senders = {seat.who for seat in seats if seat.flow == SEND and seat.calls > MIN_PERIODS}
+    senders = {seat.who for seat in seats if seat.flow == SEND and seat.calls >= _LEAST_TASKS}
     masters = {w: min(partners[w]) for w in senders if len(partners[w]) == 1 and lead[w] > 0}
     workers = Counter(masters.values())
     return {who: master for who, master in masters.items() if workers[master] > 1}

@@ -114,10 +114,13 @@ class _Waits:
         marks = np.flatnonzero(self._flow == SEND if seat.duty == "worker" else self._flow != SETUP)
         if not marks.size:
             return np.full((4, PERIODS + 1), np.nan)
+        each = seat.calls / marks.size
+        if seat.duty == "worker" and marks[0]:
+            marks = np.concatenate([marks[:1] - 1, marks])  # Its first task began before a send.
         wall_ns = np.maximum.accumulate(self._end_ns)[marks] - self.from_ns[0]
         cuts = np.searchsorted(wall_ns, np.linspace(wall_ns[0], wall_ns[-1], PERIODS + 1))
         cuts = np.minimum(cuts, marks.size - 1)
-        at, calls = marks[cuts], cuts * seat.calls / marks.size
+        at, calls = marks[cuts], cuts * each
         return np.stack([self.own_ns[at], wall_ns[cuts], self.overlap_ns[at], calls])
 
 

@@ -147,7 +147,7 @@ def _histograms(totals: Totals) -> Iterator[Metric]:
         yield durations
         yield _family(
             f"{timed.noun}_failures_total",
-            f"Rows of {table}.csv whose status is not ok.",
+            f"Rows of {table}.csv whose status is neither ok nor cancelled.",
             timed.labels,
             zip(found.slots, found.failures.tolist(), strict=False),
         )
