@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <new>
-#include <optional>
 
+#include "c/convert.h"
 #include "rankscope/c.h"
 #include "rankscope/compile_timer.h"
 #include "record/names.h"
@@ -26,12 +26,10 @@ struct rankscope::detail::PassHandle {
 namespace {
 
 using rankscope::PassKind;
-using rankscope::Status;
 using rankscope::detail::PassHandle;
-
-rankscope::Name NameOf(rankscope_name id) noexcept {
-  return id < rankscope::internal::kNameIdLimit ? rankscope::internal::NameText(id) : "";
-}
+using rankscope::internal::Given;
+using rankscope::internal::NameOf;
+using rankscope::internal::StatusOf;
 
 static_assert(static_cast<int>(PassKind::kPass) == RANKSCOPE_PASS &&
               static_cast<int>(PassKind::kStage) == RANKSCOPE_STAGE &&
@@ -41,15 +39,6 @@ static_assert(static_cast<int>(PassKind::kPass) == RANKSCOPE_PASS &&
 PassKind KindOf(std::int32_t kind) noexcept {
   const bool known = kind >= RANKSCOPE_PASS && kind <= RANKSCOPE_ANALYSIS;
   return known ? static_cast<PassKind>(kind) : PassKind::kPass;
-}
-
-Status StatusOf(std::int32_t status) noexcept {
-  const bool known = status >= RANKSCOPE_OK && status <= RANKSCOPE_CANCELLED;
-  return known ? static_cast<Status>(status) : Status::kFailed;
-}
-
-std::optional<std::int64_t> Known(std::int64_t number) noexcept {
-  return number < 0 ? std::nullopt : std::optional(number);
 }
 
 /// Running out of memory is all that a CompileTimer throws. What `action` would set stays unknown.
@@ -88,7 +77,7 @@ void rankscope_pass_end(rankscope_compile* compile, rankscope_pass pass, int32_t
 void rankscope_pass_set_ir(rankscope_compile* compile, rankscope_pass pass, int64_t size_before,
                            int64_t size_after) {
   if (compile == nullptr) return;
-  compile->timer.RecordIr(PassHandle::ToRun(pass), {Known(size_before), Known(size_after), {}});
+  compile->timer.RecordIr(PassHandle::ToRun(pass), {Given(size_before), Given(size_after), {}});
 }
 
 void rankscope_compile_set_name(rankscope_compile* compile, rankscope_name name) {
@@ -104,7 +93,7 @@ void rankscope_compile_set_instructions(rankscope_compile* compile, int64_t part
                                         const char* label, int64_t instructions) {
   if (compile == nullptr) return;
   UnlessOutOfMemory([&] {
-    compile->timer.SetParticipant(label != nullptr ? label : "", instructions, Known(participant));
+    compile->timer.SetParticipant(label != nullptr ? label : "", instructions, Given(participant));
   });
 }
 
