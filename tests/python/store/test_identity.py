@@ -111,10 +111,17 @@ def test_starts_with_no_ranks_and_other_ids(scene, tmp_path):
     assert starts(scene.open(tmp_path)) == {0: A, 1: B}
 
 
-def test_a_start_that_hung_before_it_made_a_communicator(scene, tmp_path):
+@pytest.mark.parametrize("state", ["closed", "silent"])
+def test_a_start_that_never_made_a_communicator(scene, tmp_path, state):
     scene.job("a", 0, 10, state="silent")
-    scene.job("b", 10.5, 60, comm=None, state="silent")
+    scene.job("b", 10.5, 60, comm=None, state=state)
     assert starts(scene.open(tmp_path)) == {0: A, 1: B}
+
+
+def test_a_second_start_with_one_rank(scene, tmp_path):
+    scene.job("a", 0, 10)
+    scene.job("b", 11, 20, who=[0], size=1)
+    assert starts(scene.open(tmp_path)) == {0: A, 1: "b0"}
 
 
 @pytest.mark.parametrize("rank", [None, 0], ids=["no_rank", "inherited_rank"])

@@ -32,7 +32,8 @@ class Process:
     """Times are on the collector's clock, and minus infinity where the start is unknown."""
 
     source: Source
-    seats: list[Seat]
+    seats: list[Seat]  # In communicators with other members.
+    alone: bool  # Whether it has one of itself alone. Every process may, under one id.
     began: float
     seen: float
 
@@ -81,11 +82,13 @@ class Group:
 
 def load_processes(sources: Sequence[Source], communicators: pa.Table) -> list[Process]:
     seats: dict[str, list[Seat]] = defaultdict(list)
+    alone = set()
     columns = (communicators[name].to_pylist() for name in ("source", *Seat._fields))
     for source, *cells in zip(*columns, strict=True):
         seat = Seat(*cells)
-        # Every process may have a communicator of itself alone, under one id.
-        if seat.comm_id is not None and seat.comm_rank is not None and (seat.comm_size or 0) > 1:
+        if seat.comm_size == 1:
+            alone.add(source)
+        elif None not in (seat.comm_id, seat.comm_rank, seat.comm_size):
             seats[source].append(seat)
     ahead = _clocks_ahead(sources)
     processes = []
@@ -96,7 +99,7 @@ def load_processes(sources: Sequence[Source], communicators: pa.Table) -> list[P
             began = source.started_ns - shift
             seen = max(source.started_ns, source.heartbeat_ns or 0) - shift
         own = seats[source.source] if source.kind == "process" else []
-        processes.append(Process(source, own, began, seen))
+        processes.append(Process(source, own, source.source in alone, began, seen))
     return processes
 
 

@@ -6,9 +6,12 @@ What tells is that one place in a communicator, or one rank, is taken again.
 
 from __future__ import annotations
 
+import math
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from rankscope.store.identity.groups import Group, Process
 
@@ -43,8 +46,7 @@ def find_starts(processes: Sequence[Process]) -> list[Start]:
     for core in _in_order(_cut(pieces + loose, whole=True)):
         attempt = max(*core.attempts, starts[-1].attempt + 1) if starts else max(core.attempts)
         starts.append(Start(core, attempt, list(core.processes)))
-    for aside in asides:
-        _home(aside, starts).own += aside.processes
+    _house(asides, starts)
     _carry(starts)
     _find_rivals(starts)
     return starts
@@ -176,14 +178,19 @@ def _sort_out(singles: list[Group], pieces: list[Group]) -> tuple[list[Group], l
 
     Coordinators, helpers, and the steps of a script before and after a job, are beside it.
     """
-    loose, asides = [], []
+    loose, asides, apart = [], [], []
     for single in singles:
         jobs = [piece for piece in pieces if single.attempts <= piece.attempts]
-        closed = single.processes[0].source.state == "closed"
-        if single.claims and not any(closed or job.overlaps(single) for job in jobs):
-            loose.append(single)
-        else:
+        process = single.processes[0]
+        if not single.claims or any(job.overlaps(single) for job in jobs):
             asides.append(single)
+        elif jobs and process.source.state == "closed" and not process.alone:
+            apart.append(single)
+        else:
+            loose.append(single)
+    # A script's steps all inherit one rank. Several ranks are a job.
+    is_job = len({rank for single in apart + loose for _, rank in single.claims}) > 1
+    (loose if is_job else asides).extend(apart)
     known = {attempt for group in pieces + loose for attempt in group.attempts}
     loose += [aside for aside in asides if not aside.attempts <= known]
     return loose, [aside for aside in asides if aside.attempts <= known]
@@ -202,12 +209,21 @@ def _in_order(cores: list[Group]) -> list[Group]:
     return ordered
 
 
-def _home(aside: Group, starts: list[Start]) -> Start:
-    """The first start with its attempt number that was not over when it began."""
-    fitting = [start for start in starts if aside.attempts <= start.core.attempts]
-    if aside.processes[0].source.started_ns is None:
-        return fitting[-1]
-    return next((start for start in fitting if not start.core.precedes(aside)), fitting[-1])
+def _house(asides: list[Group], starts: list[Start]) -> None:
+    """Adds each to the first start with its attempt number that was not over when it began."""
+    claiming: dict[int, list[Start]] = defaultdict(list)
+    for start in starts:
+        for attempt in start.core.attempts:
+            claiming[attempt].append(start)
+    over = {n: [*accumulate((s.core.until for s in found), max)] for n, found in claiming.items()}
+    for aside in asides:
+        (attempt,) = aside.attempts
+        fitting = claiming[attempt]
+        last = len(fitting) - 1
+        at = last if math.isinf(aside.began) else bisect(over[attempt], aside.began, hi=last)
+        while at < last and fitting[at].core.precedes(aside):
+            at += 1
+        fitting[at].own += aside.processes
 
 
 def _carry(starts: list[Start]) -> None:
