@@ -82,8 +82,8 @@ def measurements_sql(readers: str) -> str:
                     ORDER BY bound_ns, time_ns, source) = 1)"""
 
 
-def with_arrivals(scratch: Scratch, rows: str, time: str = "start_ns") -> str:
-    """A query for `rows`, which have a `source_key`, with their `time` made comparable.
+def with_arrivals(scratch: Scratch, rows: str) -> str:
+    """A query for `rows`, which have a `source_key`, with their `start_ns` made comparable.
 
     Between rows with the same `clock_key`, `local_ns` compares exactly. Between others
     `arrive_ns` does, each within its `doubt_ns`, which is null if the clock was never measured.
@@ -100,7 +100,7 @@ def with_arrivals(scratch: Scratch, rows: str, time: str = "start_ns") -> str:
             UNION ALL SELECT 0::UBIGINT, NULL, NULL, NULL, 0)
         SELECT l.*, local_ns - coalesce(m.offset_ns, 0) AS arrive_ns,
                (m.bound_ns + abs(local_ns - measured_ns) * {MAX_DRIFT})::BIGINT AS doubt_ns
-        FROM (SELECT t.*, hash(r.clock) AS clock_key, ({time}) - r.skew_ns AS local_ns
+        FROM (SELECT t.*, hash(r.clock) AS clock_key, start_ns - r.skew_ns AS local_ns
               FROM {rows} t JOIN {readers} r ON t.source_key = hash(r.source)) l
         ASOF LEFT JOIN measured m ON l.clock_key = m.clock_key AND l.local_ns >= m.from_ns)"""
 
