@@ -9,6 +9,6 @@ target_include_directories(rankscope_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_D
 target_link_libraries(rankscope_cuda PUBLIC rankscope PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 if(RANKSCOPE_HAVE_NCCL)
-  rankscope_add_library(rankscope_nccl nccl nccl.cc nccl_calls.cc)
+  rankscope_add_library(rankscope_nccl nccl nccl.cc nccl_calls.cc nccl_setup.cc open_group.cc)
   target_link_libraries(rankscope_nccl PUBLIC rankscope_cuda RankscopeNccl::nccl CUDA::toolkit)
 endif()

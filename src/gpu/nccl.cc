@@ -1,6 +1,7 @@
 #include "rankscope/nccl.h"
 
 #include <array>
+#include <atomic>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "gpu/nccl_calls.h"
 #include "gpu/registry.h"
 #include "rankscope/config.h"
+#include "record/comm_state.h"
 
 namespace rankscope::nccl {
 namespace {
@@ -63,12 +65,28 @@ ncclResult_t Timed(NcclState& state, Kind kind, std::size_t count, ncclDataType_
   return timed.End(launch());
 }
 
-/// FNV-1a.
-std::uint64_t Hash(const ncclUniqueId& id) noexcept {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  for (const char byte : id.internal)
-    hash = (hash ^ static_cast<std::uint8_t>(byte)) * 0x100000001b3;
+/// FNV-1a, which may go on from an earlier `hash`.
+std::uint64_t Hash(std::string_view bytes, std::uint64_t hash = 0xcbf29ce484222325) noexcept {
+  for (const char byte : bytes) hash = (hash ^ static_cast<std::uint8_t>(byte)) * 0x100000001b3;
   return hash;
+}
+
+std::uint64_t Hash(const ncclUniqueId& id) noexcept {
+  return Hash({id.internal, sizeof(id.internal)});
+}
+
+template <typename Launch>
+ncclResult_t TimedSetup(NcclState& state, Launch launch) noexcept {
+  const bool grouped = internal::gpu::InGroup();
+  state.setups.Begin(state.communicator, grouped);
+  return state.setups.Returned(launch(), grouped);
+}
+
+/// Unlike the system's ids, it is never given to a later thread, and a fork keeps it.
+std::uint64_t ThisThread() noexcept {
+  static std::atomic<std::uint64_t> threads{0};
+  thread_local const std::uint64_t number = ++threads;
+  return number;
 }
 
 }  // namespace
@@ -95,6 +113,13 @@ Comm::Comm(ncclComm_t comm, std::string_view label, std::uint64_t id,
   state_ = std::make_unique<NcclState>(comm, ordinal, Communicator(label, id, rank, size, members));
 }
 
+Comm::Comm(std::string_view label, int size, const ncclUniqueId& unique_id, int rank,
+           const std::vector<int>& members)
+    : state_(std::make_unique<NcclState>(
+          nullptr, -1, Communicator(label, Hash(unique_id), rank, size, members))) {
+  state_->unique_id = unique_id;
+}
+
 Comm::Comm(Comm&& other) noexcept = default;
 Comm& Comm::operator=(Comm&& other) noexcept = default;
 Comm::~Comm() = default;
@@ -102,6 +127,33 @@ Comm::~Comm() = default;
 ncclComm_t Comm::get() const noexcept { return state_->handle; }
 
 const Communicator& Comm::communicator() const noexcept { return state_->communicator; }
+
+ncclResult_t Comm::InitRank(ncclConfig_t* config) noexcept {
+  if (get() != nullptr) return ncclInvalidUsage;
+  NcclState& state = *state_;
+  const int size = state.communicator.size();
+  const int rank = state.communicator.rank();
+  return TimedSetup(state, [&] {
+    return config == nullptr
+               ? ncclCommInitRank(&state.handle, size, state.unique_id, rank)
+               : ncclCommInitRankConfig(&state.handle, size, state.unique_id, rank, config);
+  });
+}
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 18, 0)
+ncclResult_t Comm::Split(int color, int key, ncclComm_t* child, std::uint64_t* child_id,
+                         ncclConfig_t* config) noexcept {
+  const ncclResult_t result =
+      TimedSetup(*state_, [&] { return ncclCommSplit(get(), color, key, child, config); });
+  if (result != ncclInvalidArgument) ++state_->splits;  // Every member counts the same ones.
+  const std::array<std::uint64_t, 2> which = {state_->splits, static_cast<std::uint64_t>(color)};
+  if (child_id != nullptr) {
+    *child_id = Hash({reinterpret_cast<const char*>(which.data()), sizeof(which)},
+                     Hash(internal::CommState::Of(state_->communicator)->id()));
+  }
+  return result;
+}
+#endif
 
 ncclResult_t Comm::AllReduce(const void* send, void* recv, std::size_t count, ncclDataType_t type,
                              ncclRedOp_t op, cudaStream_t stream) noexcept {
@@ -173,7 +225,9 @@ ncclResult_t Comm::Recv(void* recv, std::size_t count, ncclDataType_t type, int 
 
 ncclResult_t Comm::GetAsyncError(ncclResult_t* state) noexcept {
   const ncclResult_t result = ncclCommGetAsyncError(get(), state);
-  if (result == ncclSuccess && *state != ncclInProgress) state_->EndLaunching(*state);
+  if (result != ncclSuccess) return result;
+  state_->setups.Observe(*state);
+  if (*state != ncclInProgress) state_->EndLaunching(*state);
   return result;
 }
 
@@ -183,6 +237,7 @@ ncclResult_t Comm::Abort() noexcept {
   internal::gpu::FlushAll(internal::NowNs() + kLookNs);
   state_->communicator.MarkAborted();
   state_->EndLaunching(ncclRemoteError);
+  state_->setups.Abort();
   return ncclCommAbort(get());
 }
 
@@ -193,6 +248,33 @@ Group::~Group() { End(); }
 ncclResult_t Group::End() noexcept {
   if (std::exchange(open_, false)) result_ = internal::gpu::EndGroup();
   return result_;
+}
+
+HeldGroup::HeldGroup(HeldGroup&& other) noexcept
+    : thread_(other.thread_), depth_(std::exchange(other.depth_, 0)) {}
+
+HeldGroup& HeldGroup::operator=(HeldGroup&& other) noexcept {
+  HeldGroup taken(std::move(other));
+  std::swap(thread_, taken.thread_);
+  std::swap(depth_, taken.depth_);
+  return *this;
+}
+
+HeldGroup::~HeldGroup() {
+  while (open() && thread_ == ThisThread()) End();
+}
+
+ncclResult_t HeldGroup::Start() noexcept {
+  if (open() && thread_ != ThisThread()) return ncclInvalidUsage;
+  const ncclResult_t result = internal::gpu::StartGroup();
+  if (result == ncclSuccess && depth_++ == 0) thread_ = ThisThread();
+  return result;
+}
+
+ncclResult_t HeldGroup::End() noexcept {
+  if (!open() || thread_ != ThisThread()) return ncclInvalidUsage;
+  --depth_;
+  return internal::gpu::EndGroup();
 }
 
 }  // namespace rankscope::nccl

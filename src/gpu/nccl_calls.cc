@@ -1,10 +1,8 @@
 #include "gpu/nccl_calls.h"
 
-#include <array>
-#include <new>
 #include <utility>
 
-#include "gpu/pool.h"
+#include "gpu/open_group.h"
 #include "gpu/problems.h"
 #include "gpu/timer.h"
 #include "gpu/work.h"
@@ -15,59 +13,21 @@
 namespace rankscope::internal::gpu {
 namespace {
 
-/// One communicator and stream of a group, which makes one row.
-struct Part {
-  NcclState* comm = nullptr;  // Null if it was destroyed while the group was open.
-  Target target;
-  GroupBuilder calls;
-  std::optional<EarlyStart> early;
-  Slot* slot = nullptr;
-};
-
-struct Parts {
-  std::array<Part, 128> items;
-  std::size_t count = 0;
-
-  Part* begin() noexcept { return items.data(); }
-  Part* end() noexcept { return items.data() + count; }
-};
-
 thread_local int group_depth = 0;
-thread_local bool group_refused = false;   // A call of the open group was, so none will be made.
-thread_local Parts* open_parts = nullptr;  // From the first timed call until the outermost end.
+thread_local bool group_refused = false;  // A call of the open group was, so none will be made.
+thread_local OpenGroup* open_parts = nullptr;  // From the first timed call until the outermost end.
 
-// Lent to a thread for one group, so a thread has nothing to free when it ends.
-using PartsPool = Pool<Parts, 256>;
-
-PartsPool* SharedParts() noexcept {
-  static auto* pool = new (std::nothrow) PartsPool;
-  return pool;
-}
-
-void CloseParts() noexcept {
-  open_parts->count = 0;
-  SharedParts()->Give(std::exchange(open_parts, nullptr));
-}
-
-Target TargetOf(const NcclState& comm, cudaStream_t stream) noexcept {
+Target TargetOf(NcclState& comm, cudaStream_t stream) noexcept {
+  // Only NCCL knows the GPU of a communicator that was made through us, and only once it is ready.
+  if (comm.ordinal < 0 && comm.handle != nullptr) ncclCommCuDevice(comm.handle, &comm.ordinal);
   // NCCL is built for the legacy default stream, and launches on the communicator's own GPU.
   return {stream != nullptr ? stream : CU_STREAM_LEGACY, comm.ordinal};
 }
 
 /// Null if there is no room.
 Part* PartOf(NcclState& comm, cudaStream_t stream) noexcept {
-  if (open_parts == nullptr && SharedParts() != nullptr) open_parts = SharedParts()->Take();
-  if (open_parts == nullptr) return nullptr;
-  const Target target = TargetOf(comm, stream);
-  for (Part& part : *open_parts) {
-    if (part.comm == &comm && part.target.stream == target.stream) return &part;
-  }
-  if (open_parts->count == open_parts->items.size()) return nullptr;
-  Part& part = open_parts->items[open_parts->count++];
-  part = {};
-  part.comm = &comm;
-  part.target = target;
-  return &part;
+  if (open_parts == nullptr) open_parts = OpenGroup::Take();
+  return open_parts != nullptr ? open_parts->PartOf(comm, TargetOf(comm, stream)) : nullptr;
 }
 
 Drop GroupTooLarge() noexcept {
@@ -169,7 +129,10 @@ Work TimedCall::MakeWork() const noexcept {
 
 ncclResult_t TimedCall::End(ncclResult_t result) noexcept {
   CommState& numbering = *CommState::Of(comm_.communicator);
-  if (Accepted(result)) comm_.DropLaunching();
+  if (Accepted(result)) {
+    comm_.DropLaunching();
+    comm_.setups.Observe(ncclSuccess);  // Its end was polled for behind our back.
+  }
 
   // A refused call has no effect, so the next one must get its number, as on the other ranks.
   const bool refused = result == ncclInvalidArgument;
@@ -184,7 +147,7 @@ ncclResult_t TimedCall::End(ncclResult_t result) noexcept {
   } else if (grouped_) {
     Work work = MakeWork();
     if (Part* part = PartOf(comm_, call_.stream)) {
-      part->calls.Add(work);
+      open_parts->Add(*part, work);
     } else {
       DropWork(work, GroupTooLarge());
     }
@@ -196,6 +159,8 @@ ncclResult_t TimedCall::End(ncclResult_t result) noexcept {
   if (nvtx_) NvtxPop();
   return result;
 }
+
+bool InGroup() noexcept { return group_depth > 0; }
 
 ncclResult_t StartGroup() noexcept {
   const ncclResult_t result = ncclGroupStart();
@@ -210,18 +175,21 @@ ncclResult_t EndGroup() noexcept {
   if (nvtx) NvtxPush(ToString(CollectiveKind::kGroup));
   const bool refused = std::exchange(group_refused, false);
   if (open_parts != nullptr) {
+    open_parts->Hide();
     for (Part& part : *open_parts) {
       // With one rank, the collectives are queued already.
       if (refused && !part.early) part.calls.Retract();
       part.slot = BeginPart(part);
     }
   }
+  Setups::BeforeGroupEnd();
   const ncclResult_t result = ncclGroupEnd();
+  Setups::AfterGroupEnd(result);
   if (open_parts != nullptr) {
     for (Part& part : *open_parts) {
       if (part.slot != nullptr) EndLaunch(part.comm, *part.slot, result);
     }
-    CloseParts();
+    std::exchange(open_parts, nullptr)->GiveBack();
   }
   if (nvtx) NvtxPop();
   return result;

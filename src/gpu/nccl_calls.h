@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "gpu/nccl_setup.h"
 #include "gpu/slot.h"
 #include "rankscope/collective.h"
 #include "rankscope/name.h"
@@ -29,9 +30,12 @@ struct NcclState {
   void DropLaunching() noexcept;
 
   ncclComm_t handle;
-  int ordinal;
+  int ordinal;  ///< Negative until it is known.
   Communicator communicator;
   std::atomic<Slot*> launching{nullptr};  ///< Started, and awaiting their stop events.
+  Setups setups;
+  ncclUniqueId unique_id{};  ///< For InitRank.
+  std::uint64_t splits = 0;
 };
 
 struct NcclCall {
@@ -61,6 +65,9 @@ class TimedCall {
   bool publishing_;
   bool nvtx_;
 };
+
+/// Whether this thread has a group of ours open.
+bool InGroup() noexcept;
 
 ncclResult_t StartGroup() noexcept;
 ncclResult_t EndGroup() noexcept;

@@ -4,13 +4,13 @@
 // comes up costs more than an atomic load.
 
 #include "gpu/driver.h"
-#include "rankscope/export.h"
 #include "record/drops.h"
+#include "wire/layout.h"
 
 namespace rankscope::internal::gpu {
 
 /// Returns `reason`.
-RANKSCOPE_API Drop Explain(Drop reason, const char* text) noexcept;
+RANKSCOPE_CROSSES Drop Explain(Drop reason, const char* text) noexcept;
 
 /// Returns the reason under which to count a timer that met this error.
 Drop ExplainError(const Driver& driver, CUresult result) noexcept;

@@ -6,7 +6,7 @@
 
 #include "gpu/driver.h"
 #include "gpu/poller.h"
-#include "rankscope/export.h"
+#include "wire/layout.h"
 
 namespace rankscope::internal::gpu {
 
@@ -19,7 +19,7 @@ Poller* PollerOf(const Driver& driver, CUcontext context, CUresult& result) noex
 bool Halted() noexcept;
 
 /// Publishes what the GPUs have finished.
-RANKSCOPE_API void FlushAll(std::int64_t deadline_ns) noexcept;
+RANKSCOPE_CROSSES void FlushAll(std::int64_t deadline_ns) noexcept;
 
 bool Pause(std::int64_t deadline_ns) noexcept;
 void Resume() noexcept;

@@ -9,9 +9,9 @@
 #include "gpu/driver.h"
 #include "gpu/slot.h"
 #include "gpu/work.h"
-#include "rankscope/export.h"
 #include "rankscope/status.h"
 #include "record/drops.h"
+#include "wire/layout.h"
 
 namespace rankscope::internal::gpu {
 
@@ -22,7 +22,7 @@ struct Target {
 };
 
 /// Records the start event, and shows `work` as pending. Null if it was dropped instead.
-RANKSCOPE_API Slot* Begin(const Target& target, Work& work) noexcept;
+RANKSCOPE_CROSSES Slot* Begin(const Target& target, Work& work) noexcept;
 
 /// A start event that was recorded before the work was known, or the reason why it was not.
 struct EarlyStart {
@@ -31,15 +31,15 @@ struct EarlyStart {
 };
 
 /// Begin in two steps. The second must follow.
-RANKSCOPE_API EarlyStart StartEarly(const Target& target) noexcept;
-RANKSCOPE_API Slot* Begin(const EarlyStart& start, Work& work) noexcept;
+RANKSCOPE_CROSSES EarlyStart StartEarly(const Target& target) noexcept;
+RANKSCOPE_CROSSES Slot* Begin(const EarlyStart& start, Work& work) noexcept;
 
 /// Records the stop event. Each of these three gives up the slot.
-RANKSCOPE_API void End(Slot& slot, Status status) noexcept;
+RANKSCOPE_CROSSES void End(Slot& slot, Status status) noexcept;
 
 /// Nothing was queued: the row is `failed`, and has no duration.
-RANKSCOPE_API void EndUnlaunched(Slot& slot, bool refused) noexcept;
+RANKSCOPE_CROSSES void EndUnlaunched(Slot& slot, bool refused) noexcept;
 
-RANKSCOPE_API void EndDropped(Slot& slot, Drop reason) noexcept;
+RANKSCOPE_CROSSES void EndDropped(Slot& slot, Drop reason) noexcept;
 
 }  // namespace rankscope::internal::gpu

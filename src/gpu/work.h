@@ -10,11 +10,11 @@
 
 #include "rankscope/collective.h"
 #include "rankscope/context.h"
-#include "rankscope/export.h"
 #include "rankscope/name.h"
 #include "rankscope/status.h"
 #include "record/comm_state.h"
 #include "record/drops.h"
+#include "wire/layout.h"
 #include "wire/rows.h"
 
 namespace rankscope::internal::gpu {
@@ -62,11 +62,11 @@ struct Timing {
 Work ScopeWork(Name name, int depth) noexcept;
 
 /// A call that this thread makes now. `seq` is from CommState::Enqueue.
-RANKSCOPE_API Work CallWork(CommState& comm, std::int64_t seq, CollectiveKind kind,
-                            std::uint64_t bytes, std::optional<int> peer, Name dtype) noexcept;
+RANKSCOPE_CROSSES Work CallWork(CommState& comm, std::int64_t seq, CollectiveKind kind,
+                                std::uint64_t bytes, std::optional<int> peer, Name dtype) noexcept;
 
 /// Gathers the calls that one NCCL group makes on one communicator and stream.
-class RANKSCOPE_API GroupBuilder {
+class RANKSCOPE_CROSSES GroupBuilder {
  public:
   /// Takes over `call`, which came from CallWork.
   void Add(Work& call) noexcept;
@@ -96,14 +96,15 @@ std::size_t RowBytes(const Work& work) noexcept;
 void PublishRows(const Work& work, const Place& place, const Timing& timing) noexcept;
 
 /// `started` is 1, 0 or null.
-void ListRows(const Work& work, const Place& place, std::int16_t started, std::int64_t progress_ns,
-              const std::function<void(const PendingRow&)>& add);
+RANKSCOPE_CROSSES void ListRows(const Work& work, const Place& place, std::int16_t started,
+                                std::int64_t progress_ns,
+                                const std::function<void(const PendingRow&)>& add);
 
 /// Lets go of what `work` holds. `finished` tells its communicator that the calls are over.
 void Dispose(Work& work, bool finished) noexcept;
 
 /// Counts the rows that `work` would have been, and disposes of it.
-RANKSCOPE_API void DropWork(Work& work, Drop reason) noexcept;
+RANKSCOPE_CROSSES void DropWork(Work& work, Drop reason) noexcept;
 
 std::size_t GroupCallBytes() noexcept;
 

@@ -12,9 +12,11 @@ rankscope_test_program(gpu_host gpu_host.cc)
 rankscope_test_program(gpu_host_without_cuda gpu_host_without_cuda.cc)
 
 if(RANKSCOPE_HAVE_NCCL)
-  target_sources(gpu_test PRIVATE nccl_test.cc)
+  target_sources(gpu_test PRIVATE nccl_test.cc nccl_worker_test.cc)
+  rankscope_test_program(nccl_hang nccl_hang.cc)
+  target_link_libraries(nccl_hang PRIVATE rankscope_cuda double_driver)
   target_compile_definitions(gpu_host PRIVATE WITH_NCCL)
-  foreach(target gpu_test gpu_host)
+  foreach(target gpu_test gpu_host nccl_hang)
     # By file name, since the target would bring the real NCCL with it.
     target_link_libraries(${target} PRIVATE $<TARGET_LINKER_FILE:rankscope_nccl> double_nccl)
     add_dependencies(${target} rankscope_nccl)

@@ -25,9 +25,17 @@ using rankscope::doubles::NcclRank;
 using rankscope::doubles::Op;
 
 struct ncclComm {
+  struct Split {
+    std::uint64_t number;
+    ncclComm_t* out;
+    bool blocking;
+    ncclComm_t child = nullptr;  ///< Made once all have chosen, and given out once all have joined.
+  };
+
   std::shared_ptr<NcclRank> rank;  ///< Null once destroyed.
   bool blocking = true;
   bool launching = false;
+  std::deque<Split> splits;
 };
 
 namespace {
@@ -46,9 +54,44 @@ NcclRank& RankOf(ncclComm_t comm) {
   return *comm->rank;
 }
 
+ncclComm_t NewComm(const ncclUniqueId& id, int rank, int size, CUcontext context, bool blocking) {
+  static auto* comms = new std::deque<ncclComm>;  // Kept, so that use after free can be caught.
+  ncclComm& comm = comms->emplace_back();
+  comm.rank = std::make_shared<NcclRank>(id, rank, size, context);
+  comm.blocking = blocking;
+  return &comm;
+}
+
+/// Goes as far as the other ranks allow, and says whether the split is over.
+bool Advance(const NcclRank& parent, ncclComm::Split& split) {
+  if (split.child == nullptr) {
+    const auto choices = parent.fabric.Choices(split.number);
+    if (!choices) return false;
+    const auto [color, key] = (*choices)[parent.rank];
+    if (color == NCCL_SPLIT_NOCOLOR) return true;
+    int rank = 0;
+    int size = 0;
+    for (int other = 0; other < parent.size; ++other) {
+      if ((*choices)[other].color != color) continue;
+      ++size;
+      rank += std::pair((*choices)[other].key, other) < std::pair(key, parent.rank) ? 1 : 0;
+    }
+    ncclUniqueId id = {};
+    (parent.fabric.name() + "-" + std::to_string(split.number) + "-" + std::to_string(color))
+        .copy(id.internal, sizeof(id.internal));
+    split.child = NewComm(id, rank, size, parent.context, split.blocking);
+  }
+  if (split.child->rank->fabric.JoinResult() == ncclInProgress) return false;
+  *split.out = split.child;
+  return true;
+}
+
 ncclResult_t State(ncclComm_t comm) {
-  const ncclResult_t joined = RankOf(comm).fabric.JoinResult();
-  return joined == ncclSuccess && comm->launching ? ncclInProgress : joined;
+  const NcclRank& rank = RankOf(comm);
+  while (!comm->splits.empty() && Advance(rank, comm->splits.front())) comm->splits.pop_front();
+  const ncclResult_t joined = rank.fabric.JoinResult();
+  return joined == ncclSuccess && (comm->launching || !comm->splits.empty()) ? ncclInProgress
+                                                                             : joined;
 }
 
 ncclResult_t CheckReady(ncclComm_t comm) {
@@ -102,6 +145,7 @@ ncclResult_t EndGroup(Locked& machine) {
       machine.lock.unlock();
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       machine.lock.lock();
+      for (ncclComm_t other : ended.joining) State(other);  // Its split may need theirs.
     }
     if (result == ncclSuccess) result = comm->blocking ? State(comm) : ncclInProgress;
   }
@@ -176,13 +220,10 @@ ncclResult_t Enqueue(ncclComm_t comm, const NcclCall& call) {
 
 ncclResult_t Join(ncclComm_t* comm, int size, const ncclUniqueId& id, int rank, CUcontext context,
                   bool blocking) {
-  static auto* comms = new std::deque<ncclComm>;  // Kept, so that use after free can be caught.
   if (size < 1 || size > Fabric::kMostRanks || rank < 0 || rank >= size) return ncclInvalidArgument;
   if (context == nullptr || !context->active) return ncclUnhandledCudaError;
   StartProxy();
-  *comm = &comms->emplace_back();
-  (*comm)->rank = std::make_shared<NcclRank>(id, rank, size, context);
-  (*comm)->blocking = blocking;
+  *comm = NewComm(id, rank, size, context, blocking);
   group.joining.push_back(*comm);
   return ncclSuccess;
 }
@@ -247,6 +288,18 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
       result = Join(&comms[rank], size, id, rank, contexts[rank], true);
     }
     return result;
+  });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
+                           ncclConfig_t* config) {
+  return InGroup([&](const Locked&) {
+    if (child == nullptr || CheckReady(comm) != ncclSuccess) return ncclInvalidArgument;
+    *child = nullptr;
+    comm->splits.push_back({comm->rank->fabric.Choose(comm->rank->rank, {color, key}), child,
+                            config != nullptr ? config->blocking != 0 : comm->blocking});
+    group.joining.push_back(comm);
+    return ncclSuccess;
   });
 }
 

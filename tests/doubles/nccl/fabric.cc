@@ -14,6 +14,9 @@
 
 namespace rankscope::doubles {
 
+/// By how many splits one rank can be ahead of another.
+constexpr std::uint64_t kSplitsAhead = 16;
+
 // These live in memory that starts as zeros.
 struct Pipe {
   static constexpr std::size_t kBytes = std::size_t{256} << 10;
@@ -26,6 +29,8 @@ struct Pipe {
 struct Fabric::Header {
   std::atomic<std::uint64_t> joined;
   std::atomic<std::uint64_t> gpus[kMostRanks];
+  std::atomic<std::uint64_t> splits[kMostRanks];
+  Choice choices[kMostRanks][kSplitsAhead];
 };
 
 namespace {
@@ -51,20 +56,21 @@ std::size_t Copy(Pipe& pipe, bool outgoing, char* data, std::size_t wanted) {
 }  // namespace
 
 Fabric::Fabric(const ncclUniqueId& id, int rank, int size, int device)
-    : bytes_(sizeof(Header) + sizeof(Pipe) * kLanes * size * size), size_(size) {
-  const std::string name(id.internal, strnlen(id.internal, sizeof(id.internal)));
-  const int file = shm_open(name.c_str(), O_RDWR | O_CREAT, 0600);
+    : name_(id.internal, strnlen(id.internal, sizeof(id.internal))),
+      bytes_(sizeof(Header) + sizeof(Pipe) * kLanes * size * size),
+      size_(size) {
+  const int file = shm_open(name_.c_str(), O_RDWR | O_CREAT, 0600);
   if (file < 0 || ftruncate(file, static_cast<off_t>(bytes_)) != 0) {
-    Violation("no shared memory for " + name + ": " + std::strerror(errno));
+    Violation("no shared memory for " + name_ + ": " + std::strerror(errno));
   }
   void* memory = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   close(file);
-  if (memory == MAP_FAILED) Violation("cannot map " + name);
+  if (memory == MAP_FAILED) Violation("cannot map " + name_);
   header_ = static_cast<Header*>(memory);
 
   const char* host = std::getenv("NCCL_HOSTID");
   header_->gpus[rank] = std::hash<std::string>()(host != nullptr ? host : "") + device;
-  if (++header_->joined == static_cast<std::uint64_t>(size)) shm_unlink(name.c_str());
+  if (++header_->joined == static_cast<std::uint64_t>(size)) shm_unlink(name_.c_str());
 }
 
 Fabric::~Fabric() { munmap(header_, bytes_); }
@@ -77,6 +83,20 @@ ncclResult_t Fabric::JoinResult() const {
     }
   }
   return ncclSuccess;
+}
+
+std::uint64_t Fabric::Choose(int rank, Choice choice) {
+  header_->choices[rank][header_->splits[rank] % kSplitsAhead] = choice;
+  return header_->splits[rank]++;
+}
+
+std::optional<std::vector<Fabric::Choice>> Fabric::Choices(std::uint64_t split) const {
+  std::vector<Choice> choices;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (header_->splits[rank] <= split) return std::nullopt;
+    choices.push_back(header_->choices[rank][split % kSplitsAhead]);
+  }
+  return choices;
 }
 
 Pipe& Fabric::pipe(Lane lane, int from, int to) const {

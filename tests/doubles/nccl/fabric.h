@@ -6,7 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace rankscope::doubles {
 
@@ -29,11 +31,25 @@ class Fabric {
   /// In progress until all have joined. Invalid usage if two share a GPU and NCCL_HOSTID.
   ncclResult_t JoinResult() const;
 
+  struct Choice {
+    int color;
+    int key;
+  };
+
+  /// Posts this rank's choice for the next split, and gives the split's number.
+  std::uint64_t Choose(int rank, Choice choice);
+
+  /// Every rank's choice for that split, once all have chosen.
+  std::optional<std::vector<Choice>> Choices(std::uint64_t split) const;
+
+  const std::string& name() const { return name_; }
+
   Pipe& pipe(Lane lane, int from, int to) const;
 
  private:
   struct Header;
 
+  std::string name_;
   Header* header_;
   std::size_t bytes_;
   int size_;
