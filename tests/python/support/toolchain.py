@@ -44,3 +44,8 @@ def vendor_flags(build_dir, source):
             return None
         flags += ["-isystem", folder]
     return flags
+
+
+def exported(library):
+    """The mangled names that a shared object defines for others."""
+    return {line.split()[-1] for line in call("nm", "-D", "--defined-only", library).splitlines()}
