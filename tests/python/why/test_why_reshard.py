@@ -4,19 +4,15 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from rankscope import open_run
-from rankscope.analysis.why import find_stall
-from rankscope.errors import RankscopeError
-from why.why_scenes import SECOND, findings, judge, ranks
+from why.why_scenes import STALLED_AFTER_NS, findings, hanging, judge, ranks
 
 JOBS = Path(__file__).resolve().parents[3] / "examples" / "reshard" / "jobs"
-STALLED_AFTER_NS = 2 * SECOND
 
 
 @pytest.fixture
@@ -26,24 +22,6 @@ def command(program, tmp_path):
         return [*run, program("reshard"), JOBS / job, "--transport", "shm", *flags]
 
     return build
-
-
-@contextmanager
-def hanging(command, folder):
-    """Yields the verdict while the job hangs, and the process of `rankscope run`."""
-    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
-        try:
-            deadline, verdict = time.monotonic() + 120, None
-            while verdict is None:
-                assert process.poll() is None, process.stderr.read()
-                assert time.monotonic() < deadline, "no stall was found"
-                time.sleep(0.3)
-                with suppress(RankscopeError), open_run(folder) as run:  # Not there at first.
-                    verdict = find_stall(run, STALLED_AFTER_NS)
-            yield verdict, process
-        finally:
-            process.terminate()
-            process.communicate(timeout=60)
 
 
 @contextmanager

@@ -1,23 +1,45 @@
 """Small jobs, described in a line or two, for the tests of `why`."""
 
+import subprocess
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from heapq import heappop, heappush
 from itertools import product
 
 from rankscope import open_run
-from rankscope.analysis.why import diagnose
+from rankscope.analysis.why import diagnose, find_stall
+from rankscope.errors import RankscopeError
 from support.runs import live_run, source_of, write_run
 
 MS = 10**6
 SECOND = 10**9
 START = 1_800_000_000 * SECOND
 NOW = START + 1000 * SECOND
+STALLED_AFTER_NS = 2 * SECOND
 
 
 def judge(path, *, last_ns=None, **options):
     with open_run(path, last_ns=last_ns) as run:
         return diagnose(run, **options)
+
+
+@contextmanager
+def hanging(command, folder):
+    """Yields the verdict while the job hangs, and the process of `rankscope run`."""
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            deadline, verdict = time.monotonic() + 120, None
+            while verdict is None:
+                assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline, "no stall was found"
+                time.sleep(0.3)
+                with suppress(RankscopeError), open_run(folder) as run:  # Not there at first.
+                    verdict = find_stall(run, STALLED_AFTER_NS)
+            yield verdict, process
+        finally:
+            process.terminate()
+            process.communicate(timeout=60)
 
 
 def ranks(parties):
