@@ -51,6 +51,8 @@ class CompileSummary:
     unfinished: int
     top_pass: str | None  # The one with the most self time.
     top_pass_self_ns: int | None
+    recompiles: int  # Those that gave a reason.
+    reason: str | None  # The latest.
 
 
 # The aggregates that `pass_tree` reads, over rows of `placed_passes` grouped by place.
@@ -126,7 +128,8 @@ def summarise_compiles(run: Run, placed: str) -> list[CompileSummary]:
         run,
         f"""
         WITH own AS MATERIALIZED (
-            SELECT hash(hash(source, compile)) AS compile_key, name, duration_ns, status
+            SELECT hash(hash(source, compile)) AS compile_key, name, start_ns, duration_ns, status,
+                nullif(reason, '') AS reason
             FROM compiles),
         top AS (
             SELECT own.name, placed.name AS top_pass, sum(self_ns)::BIGINT AS top_pass_self_ns
@@ -137,7 +140,8 @@ def summarise_compiles(run: Run, placed: str) -> list[CompileSummary]:
         totals AS (
             SELECT name, {times_sql("duration_ns")} AS time,
                 count(*) FILTER ({FAILED_SQL}) AS failed,
-                count(*) FILTER (status = 'unfinished') AS unfinished
+                count(*) FILTER (status = 'unfinished') AS unfinished,
+                count(reason) AS recompiles, arg_max(reason, start_ns) AS reason
             FROM own GROUP BY name)
         SELECT totals.*, top_pass, top_pass_self_ns
         FROM totals LEFT JOIN top ON totals.name IS NOT DISTINCT FROM top.name

@@ -13,6 +13,7 @@ from rankscope.analysis.report.collectives import CollectiveSummary
 from rankscope.analysis.report.gpus import GpuSummary
 from rankscope.analysis.report.nics import NicSummary
 from rankscope.analysis.stats import Readings
+from rankscope.analysis.words import plural
 from rankscope.views.sheet import Column, Sheet
 from rankscope.views.terminal import UNKNOWN, format_bytes, format_count, format_ns, format_ranks
 
@@ -94,7 +95,12 @@ def _compiles(report: Report, compile_ns: int) -> Sheet[Any]:
     if several:
         columns.append(Column("share", lambda c: _share(c.time.total_ns, compile_ns), optional=3))
         columns.append(Column("costliest pass", lambda c: c.top_pass, left=True, optional=2))
-    return Sheet([*columns, _TROUBLES], report.compiles)
+    notes = [
+        f"{c.name}: {plural(c.recompiles, 'recompile')}, the latest because: {c.reason}"
+        for c in report.compiles
+        if c.recompiles
+    ]
+    return Sheet([*columns, _TROUBLES], report.compiles, notes=notes[:_NOTES])
 
 
 def heaviest(nodes: Sequence[PassNode], limit: int) -> list[PassNode]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import median
+from textwrap import shorten
 
 from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.lateness import Excess
 from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
-from rankscope.analysis.words import format_ns
+from rankscope.analysis.words import format_ns, plural
 from rankscope.store.run import Run
 
 _PEERS = 8
@@ -19,17 +20,35 @@ _EXPLAINS = 0.25
 _SATURATED = 0.9
 # Throttling or saturation is worth telling when this share of the readings shows it.
 _OFTEN = 0.2
+_REASON_CHARACTERS = 160  # In a headline. The evidence has all of it.
 
 _TIME_SPENT = {
     "spans": """SELECT source, rank, 'span' AS what, name, sum(duration_ns::DOUBLE) AS ns,
                        max(depth) AS depth FROM {spans} WHERE {ours} GROUP BY ALL""",
     "passes": """SELECT source, rank, 'pass' AS what, name, sum(self_ns::DOUBLE) AS ns,
                         1000 AS depth FROM passes WHERE {ours} GROUP BY ALL""",
+    # A compile with a reason is one that had to be done again. It says more than its passes do.
+    "compiles": """SELECT source, rank, 'recompile' AS what, NULL::VARCHAR AS name, 2000 AS depth,
+                          sum(ns) AS ns, sum(times) AS times,
+                          arg_max((name, reason)::STRUCT(name TEXT, reason TEXT), ns) AS costliest
+                   FROM (SELECT source, rank, name, sum(duration_ns::DOUBLE) AS ns,
+                                count(*) AS times, arg_max(reason, start_ns) AS reason
+                         FROM compiles WHERE reason <> '' AND {ours} GROUP BY ALL)
+                   GROUP BY source, rank""",
     # Totals are cumulative. In a narrowed run, what came before the first row does not count.
     "counters": """SELECT source, rank, 'wait' AS what, name, 1000 AS depth,
                           (max(total_ns) - {before})::DOUBLE AS ns
                    FROM counters WHERE kind = 'wait' AND {ours} GROUP BY ALL""",
 }
+
+
+@dataclass(frozen=True)
+class Recompiles:
+    """`name` is what took the most time, and `reason` is that of its latest compile."""
+
+    times: int
+    name: str | None
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,7 @@ class Activity:
     ns: float
     peers_ns: float
     depth: int
+    recompiles: Recompiles | None = None
 
     @property
     def extra_ns(self) -> float:
@@ -46,6 +66,13 @@ class Activity:
 
     def __str__(self) -> str:
         return f"{self.what} `{self.name}`"
+
+    @property
+    def as_cause(self) -> str:
+        if self.recompiles:
+            reason = shorten(self.recompiles.reason, _REASON_CHARACTERS, placeholder=" ...")
+            return f"it is recompiling `{self.recompiles.name}` ({reason})"
+        return f"it spends longer in {self}"
 
 
 def find_activities(
@@ -63,6 +90,7 @@ def find_activities(
         before="0" if run.since_ns is None else "min(total_ns)",
     )
     spent: dict[Party, dict[tuple[str, str], tuple[float, int]]] = defaultdict(dict)
+    recompiles: dict[tuple[Party, str], Recompiles] = {}
     for row in run.sql(query, {"sources": list(sources)}).to_pylist():
         # What has no rank, in a process with several, belongs to each of them.
         party = job.party(row["source"], row["rank"])
@@ -71,10 +99,18 @@ def find_activities(
         ):
             ns, _ = spent[owner].get((row["what"], row["name"]), (0.0, 0))
             spent[owner][row["what"], row["name"]] = (ns + (row["ns"] or 0), row["depth"] or 0)
+            if row["costliest"]:
+                recompiles[owner, row["what"]] = Recompiles(int(row["times"]), **row["costliest"])
     found = {}
     for party, others in peers.items():
         activities = [
-            Activity(*key, ns, median(spent[peer].get(key, (0, 0))[0] for peer in others), depth)
+            Activity(
+                *key,
+                ns,
+                median(spent[peer].get(key, (0, 0))[0] for peer in others),
+                depth,
+                recompiles.get((party, key[0])),
+            )
             for key, (ns, depth) in spent[party].items()
             if others
         ]
@@ -87,12 +123,23 @@ def find_activities(
 
 
 def activity_evidence(job: Job, party: Party, activity: Activity) -> Evidence:
+    again = activity.recompiles
     words = (
-        f"{job.name(party)} spent {format_ns(activity.ns)} in {activity},"
+        f"{job.name(party)} spent {format_ns(activity.ns)} in"
+        f" {plural(again.times, 'recompile') if again else activity},"
         f" against {format_ns(activity.peers_ns)} on its peers"
     )
     data = {"name": activity.name, "ns": round(activity.ns), "peers_ns": round(activity.peers_ns)}
+    if again:
+        words += f"; `{again.name}` was last recompiled because: {again.reason}"
+        data |= asdict(again)
     return Evidence(f"longer_{activity.what}", sentence(words), ranks_of([party]), data)
+
+
+def passing_causes(run: Run, job: Job, late: Mapping[Party, Excess], spans: str) -> list[Evidence]:
+    """For lateness that did not last, as that from a few recompiles does not."""
+    found = find_activities(run, job, late, spans) if late else {}
+    return [activity_evidence(job, p, a) for p, activities in found.items() for a in activities[:1]]
 
 
 def find_throttling(run: Run, job: Job, devices: Mapping[Party, int | None]) -> list[Evidence]:

@@ -37,6 +37,8 @@ def explain_slowness(matching: Matching, minimum: MinLateness, spans: str) -> Ve
     unproven = [party for party in lateness.suspects if party not in culprits]
     doubts = find_doubts(matching, lateness, time, minimum, unproven if not culprits else [])
     context = [*asides(matching, lateness, culprits), *split_evidence(matching)]
+    if not culprits:
+        context += causes.passing_causes(matching.run, job, lateness.passing, spans)
 
     if not culprits and not transfers:
         if doubts.decisive:

@@ -36,7 +36,7 @@ def explain_culprits(
         evidence += [causes.activity_evidence(job, party, a) for a in activities[party]]
         comm = name_communicator(*names.comm(culprit.awaited[0].comm_key))
         words = f"{job.name(party)} averages {format_ns(culprit.call_ns)} late for calls on {comm}"
-        reasons = [f"it spends longer in {activity}" for activity in activities[party][:1]]
+        reasons = [activity.as_cause for activity in activities[party][:1]]
         reasons += ["its GPU is throttled" for found in throttled if party.rank in found.ranks]
         headlines.append(words + f" because {join_words(reasons)}" * bool(reasons))
     if len(headlines) > 2:
