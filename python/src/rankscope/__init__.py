@@ -9,6 +9,7 @@ from rankscope._version import __version__
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
+    from rankscope.record.api import scope, step
     from rankscope.server import MetricsServer
     from rankscope.store.run import Run, open_run
 
@@ -18,6 +19,8 @@ __all__ = [
     "Run",
     "__version__",
     "open_run",
+    "scope",
+    "step",
 ]
 
 # Imported on first use, so that `import rankscope` loads no heavy library.
@@ -25,13 +28,16 @@ _LAZY = {
     "MetricsServer": "rankscope.server",
     "Run": "rankscope.store.run",
     "open_run": "rankscope.store.run",
+    "scope": "rankscope.record.api",
+    "step": "rankscope.record.api",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'rankscope' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    value = globals()[name] = getattr(import_module(_LAZY[name]), name)
+    return value
 
 
 def __dir__() -> list[str]:

@@ -17,6 +17,7 @@ MAY_IMPORT = {
     "importers": {"store"},
     "collect": {"store", "wire"},
     "doctor": {"collect", "launch", "wire"},
+    "record": set(),
     "launch": set(),
     "server": {"analysis", "collect", "store", "views"},
     "cli": {"analysis", "collect", "doctor", "importers", "launch", "server", "store", "views"},

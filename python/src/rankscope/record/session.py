@@ -1,0 +1,115 @@
+"""This process's share in the recorder, and its step.
+
+Recording starts with the first thing to record: a launcher imports PyTorch too, and is no rank.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from rankscope.record.library import NONE, Library, Scope, find_library, utf8
+
+
+class _Thread(threading.local):
+    step = NONE  # What the library's context holds.
+
+
+class Session:
+    def __init__(self) -> None:
+        self.library: Library | None = None  # Set while this process records.
+        self.step = NONE
+        self.user_counts_steps = False
+        self.at_close: list[Callable[[], None]] = []
+        self._thread = _Thread()
+        self._notes: dict[str, str] = {}
+        self._handle: int | None = None
+        self._tried = False
+        self._forked = False
+        self._lock = threading.RLock()
+        atexit.register(self.close)
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def start(self, *, as_rank: bool = False) -> Library | None:
+        """The library, if this process records.
+
+        A helper would pass for its parent's rank, and a forked one exits with no goodbye. So those
+        record only once they are ranks themselves.
+        """
+        if not self._tried and (as_rank or not (self._forked or _loads_data())):
+            with self._lock:
+                if not self._tried:
+                    self._open()
+                    self._tried = True
+        return self.library
+
+    def _open(self) -> None:
+        try:
+            library = Library(find_library())
+        except (OSError, AttributeError) as error:
+            if os.environ.get("RANKSCOPE_LIBRARY"):
+                print(f"rankscope: RANKSCOPE_LIBRARY: {error}. Telemetry is off.", file=sys.stderr)
+            return
+        handle = library.session_open()
+        if not library.recording():
+            library.session_close(handle)
+            return
+        self.library, self._handle = library, handle
+        for subject, reason in list(self._notes.items()):
+            self.note(subject, reason)
+        if self._forked and (util := sys.modules.get("multiprocessing.util")):
+            util.Finalize(None, self.close, exitpriority=-100)  # Its children skip `atexit`.
+
+    def close(self) -> None:
+        for action in self.at_close:
+            with suppress(Exception):
+                action()
+        library, self.library, self._tried = self.library, None, True
+        if library:
+            library.session_close(self._handle)
+
+    def _after_fork(self) -> None:
+        self.library, self._tried, self._forked = None, False, True
+        self._thread, self._lock = _Thread(), threading.RLock()
+
+    def note(self, subject: str, reason: str) -> None:
+        self._notes[subject] = reason
+        if self.library:
+            self.library.note(utf8(subject), utf8(reason))
+
+    def set_step(self, step: int) -> None:
+        self.step = step
+        self.share_step()
+
+    def share_step(self) -> None:
+        """The step is the process's, and the library keeps one for each thread."""
+        if self._thread.step != self.step and self.library:
+            self._thread.step = self.step
+            self.library.set_step(self.step)
+
+    def begin_scope(self, name: str) -> OpenScope | None:
+        library = self.start()
+        if library is None:
+            return None
+        self.share_step()
+        return library, threading.get_ident(), library.scope_begin(library.name(name))
+
+    def end_scope(self, scope: OpenScope | None, status: int) -> None:
+        # A generator can carry a scope to another thread, and `fork` to another process.
+        if scope and scope[0] is self.library and scope[1] == threading.get_ident():
+            scope[0].scope_end(scope[2], status)
+
+
+OpenScope = tuple[Library, int, Scope]
+
+
+def _loads_data() -> bool:
+    worker = sys.modules.get("torch.utils.data._utils.worker")
+    return getattr(worker, "_worker_info", None) is not None
+
+
+session = Session()

@@ -1,0 +1,143 @@
+"""Steps, and the spans `dataloader`, `backward`, `optimizer` and `gc`."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rankscope.record.library import OK, THREW
+from rankscope.record.session import OpenScope, session
+from rankscope.record.torch import compiles
+from rankscope.record.torch.groups import groups
+from rankscope.record.torch.parts import DATA, GC, STEPS, Part, replace, wrapped
+
+# Young collections take microseconds, and run hundreds of times a step.
+_LONG_COLLECTION_NS = 1_000_000
+
+
+class _Span(threading.local):
+    """Times a function of PyTorch's. A call within another, or within a compile, is no span."""
+
+    def __init__(self, part: Part, name: str) -> None:
+        self._part, self._name = part, name
+        self._depth = 0
+        self._scope: OpenScope | None = None
+
+    def begin(self) -> bool:
+        if compiles.in_progress():
+            return False
+        self._depth += 1
+        if self._depth == 1:
+            self._scope = self.begin_outermost()
+        return True
+
+    def begin_outermost(self) -> OpenScope | None:
+        return session.begin_scope(self._name)
+
+    def end(self, status: int, options: dict[str, Any]) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            session.end_scope(self._scope, status)
+
+    def wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        begin, end = self._part.guard(self.begin), self._part.guard(self.end)
+        being_compiled = torch.compiler.is_dynamo_compiling
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            if being_compiled() or not begin():
+                return original(*args, **kwargs)
+            status = OK
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                status = OK if isinstance(error, StopIteration) else THREW
+                raise
+            finally:
+                end(status, kwargs)
+
+        return timed
+
+
+class _Steps:
+    """A step ends with the first optimizer that follows a backward pass. In a job that has no
+    optimizer, it ends with the backward pass."""
+
+    has_optimizer = False
+    has_ended = False  # And no backward pass has come since.
+    has_backward = False
+
+    def move_to(self, step: int) -> None:
+        if not session.user_counts_steps:
+            session.set_step(step)
+
+
+_steps = _Steps()
+
+
+class _Backward(_Span):
+    def end(self, status: int, options: dict[str, Any]) -> None:
+        super().end(status, options)
+        if groups.calls:
+            groups.calls.backward_ended(outermost=self._depth == 0)
+        if self._depth == 0:
+            _steps.has_backward, _steps.has_ended = True, False
+            # `torch.autograd.grad` does not accumulate, and is only a part of a step.
+            if not _steps.has_optimizer and options.get("accumulate_grad", True):
+                _steps.move_to(session.step + 1)
+
+
+class _Optimizer(_Span):
+    def begin_outermost(self) -> OpenScope | None:
+        if _steps.has_ended:  # This is one more optimizer of that step.
+            _steps.move_to(session.step - 1)
+        return super().begin_outermost()
+
+    def end(self, status: int, options: dict[str, Any]) -> None:
+        super().end(status, options)
+        if self._depth == 0:
+            _steps.has_ended, _steps.has_backward = _steps.has_backward or _steps.has_ended, False
+            _steps.move_to(session.step + 1)
+
+
+def install_steps() -> None:
+    replace(torch.autograd, "_engine_run_backward", _Backward(STEPS, "backward").wrap)
+
+    # Dynamo traces an optimizer's own hooks, and they are not told of an exception.
+    optimizer, span = torch.optim.Optimizer, _Optimizer(STEPS, "optimizer")
+    profiled = optimizer.profile_hook_step
+
+    def profile_hook_step(step: Callable[..., Any]) -> Callable[..., Any]:
+        _steps.has_optimizer = True
+        return wrapped(profiled(step), span.wrap)
+
+    optimizer.profile_hook_step = staticmethod(profile_hook_step)
+    session.step = max(session.step, 0)
+
+
+def install_data() -> None:
+    loaders, span = torch.utils.data.dataloader, _Span(DATA, "dataloader")
+    replace(loaders._BaseDataLoaderIter, "__next__", span.wrap)
+    replace(loaders.DataLoader, "__iter__", span.wrap)  # It starts the workers.
+
+
+def install_gc() -> None:
+    start_ns = 0
+
+    @GC.guard
+    def collecting(phase: str, details: dict[str, int]) -> None:
+        nonlocal start_ns
+        if phase == "start":
+            start_ns = time.monotonic_ns()
+            return
+        duration_ns, library = time.monotonic_ns() - start_ns, session.library
+        if start_ns and duration_ns >= _LONG_COLLECTION_NS and library:
+            session.share_step()
+            library.scope_add(library.name("gc"), library.now_ns() - duration_ns, duration_ns, OK)
+
+    gc.callbacks.append(collecting)
+    session.at_close.append(lambda: gc.callbacks.remove(collecting))

@@ -1,0 +1,74 @@
+"""One rank: Inductor, ways to take a step, other backends, and a fault in our own hook."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import torch
+import torch._inductor.config
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+import rankscope
+from rankscope.record.torch import groups, native
+
+torch._inductor.config.cpp.vec_isa_ok = True  # With only matrix products, no C++ is compiled.
+weight = torch.ones(4, 4, requires_grad=True)
+
+
+@torch.compile(fullgraph=True)
+def product(x):
+    with rankscope.scope("traced"):
+        return x @ weight
+
+
+def refuse(graph, inputs):
+    raise ValueError
+
+
+@torch.compile(backend=refuse)
+def broken(x):
+    return x + 1
+
+
+for _ in range(2):
+    product(torch.ones(4, 4)).backward(torch.ones(4, 4))
+with contextlib.suppress(RuntimeError):
+    broken(torch.ones(1))
+
+optimizers = [torch.optim.SGD([weight]), torch.optim.Adam([weight])]
+for _ in range(2):
+    weight.sum().backward()
+for optimizer in optimizers:
+    optimizer.step()
+with contextlib.suppress(ZeroDivisionError):
+    optimizer.step(lambda: 1 / 0)
+weight.sum().backward()
+rankscope.step(100)
+weight.sum().backward()
+optimizer.step()
+with rankscope.scope("mine"):
+    pass
+
+dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+dist.all_reduce(torch.ones(1))
+dist.destroy_process_group()
+for _ in range(2):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.all_reduce(torch.ones(1))
+    dist.destroy_process_group()
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+groups.groups.calls.begin = lambda *arguments: 1 / 0
+dist.all_reduce(torch.ones(1))
+
+# Neither backend can run here. The MPI library gives MPI's rows, and this layer gives none.
+assert "NCCL plugin is missing" in groups.why_unrecorded("nccl")
+assert "--capture" in groups.why_unrecorded("mpi")
+os.environ["LD_PRELOAD"] = "librankscope_mpi.so"
+assert groups.why_unrecorded("mpi") is None
+
+header = (Path(torch.__file__).parent / "include/ATen/record_function.h").read_text()
+for old, new in [("EndCallback end_;", "EndCallback end_; int more_;"), ("USER_SCOPE,", "")]:
+    with contextlib.suppress(LookupError):
+        native.check_layout(header.replace(old, new))
+        raise AssertionError(f"a layout with {new!r} for {old!r} was accepted")

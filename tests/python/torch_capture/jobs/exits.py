@@ -1,0 +1,46 @@
+"""One of two ranks of a job that ends badly.
+
+exits.py RANK STORE timeout|open_calls
+"""
+
+import os
+import sys
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+rank, store, ending = int(sys.argv[1]), sys.argv[2], sys.argv[3]
+dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+if ending == "timeout":
+    if rank == 1:
+        sys.stdin.read()
+        os._exit(0)
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
+    model(torch.ones(2)).sum().backward()
+elif rank == 0:
+    child = os.fork()
+    if child == 0:
+        model.module(torch.ones(2))
+        os._exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+    class Lingers:
+        """Keeps Python finalising until rank 1 has completed the calls."""
+
+        def __del__(self, write=os.write, read=os.read):
+            write(1, b"finalising\n")
+            read(0, 1)
+
+    tensors = [torch.ones(2) for _ in range(4)]
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    lingers = Lingers()
+    sys.exit(3)
+else:
+    sys.stdin.read()
+    for _ in range(4):
+        dist.all_reduce(torch.ones(2))
+    time.sleep(0.2)
+    dist.destroy_process_group()

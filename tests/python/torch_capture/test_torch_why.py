@@ -1,0 +1,77 @@
+"""What `why` says of real PyTorch jobs, whose rank 1 has a fault."""
+
+import json
+
+import pytest
+from torch_jobs import JOBS, PYTHON, captured_environment, job_environment, needs_torch, torchrun
+
+from support.collecting import rankscope, status_of, wait_until
+from support.toolchain import ROOT
+
+pytestmark = needs_torch
+FAULTS = ["none", "loader", "gc", "recompile"]
+
+
+def why(folder, *flags):
+    return json.loads(rankscope("why", folder, "--json", *flags).stdout or "{}")
+
+
+def culprits(verdict):
+    return [culprit["rank"] for culprit in verdict["culprits"]]
+
+
+@pytest.fixture(scope="module")
+def verdicts(tmp_path_factory, build_dir):
+    folder = tmp_path_factory.mktemp("faults")
+    command = [PYTHON, JOBS / "faults.py", folder, *FAULTS]
+    flags = ["--capture", "torch", "--out", folder / "run"]
+    done = rankscope("run", *flags, "--", *command, env=job_environment(build_dir))
+    assert done.returncode == 0, done.stderr
+    assert [source.state for source in status_of(folder / "run").sources] == ["closed"] * 8
+    return {fault: why(folder / "run", "--attempt", n) for n, fault in enumerate(FAULTS)}
+
+
+def test_a_healthy_job_accuses_no_one(verdicts):
+    assert culprits(verdicts["none"]) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("loader", "because it spends longer in span `dataloader`"),
+        ("gc", "because it spends longer in span `gc`"),
+        ("recompile", "because it is recompiling `scale` (len(options) == "),
+    ],
+)
+def test_a_late_rank_is_blamed_with_its_reason(verdicts, fault, words):
+    verdict = verdicts[fault]
+    assert (verdict["verdict"], culprits(verdict)) == ("slow", [1]), verdict
+    assert words in verdict["reason"]
+
+
+def test_a_hung_rank_is_named_while_it_hangs(processes, build_dir, tmp_path, out):
+    collector = processes.collector(out)
+    environment = captured_environment(build_dir, endpoint=collector.endpoint)
+    job = processes.start([PYTHON, JOBS / "faults.py", tmp_path, "hang"], environment)
+
+    def stalled_in_the_loader():
+        verdict = why(out, "--stalled-after", "1s")
+        return verdict.get("verdict") == "stalled" and "dataloader" in verdict["reason"] and verdict
+
+    try:
+        verdict = wait_until(stalled_in_the_loader, seconds=180)
+    finally:
+        job.finish()
+    assert culprits(verdict) == [1]
+    assert [(call["comm"], call["kind"]) for call in verdict["blocking"]] == [
+        ("default_pg", "all_reduce")
+    ]
+
+
+def test_the_example(build_dir, out):
+    command = torchrun(ROOT / "examples/train.py")
+    flags = ["--capture", "torch", "--out", out]
+    done = rankscope("run", *flags, "--", *command, env=job_environment(build_dir))
+    assert done.returncode == 0, done.stderr
+    verdict = why(out)
+    assert (culprits(verdict), "`dataloader`" in verdict["reason"]) == ([1], True), verdict
