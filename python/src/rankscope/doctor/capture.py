@@ -91,7 +91,7 @@ def _check_mpi(folder: Path, timeout_s: float) -> Check:
             if shared := [name for name in theirs or sonames if name in supported]:
                 return Check("mpi", "ok", f"{launcher} is {mpi}, whose {shared[0]} is captured")
             detail = f"{launcher} is {mpi} ({(theirs or sonames)[0]}), but {built}"
-            advice = "Its programs run unrecorded. Build rankscope again with its mpicc on PATH."
+            advice = "Its programs run unrecorded. Build rankscope again with its mpicxx on PATH."
             return Check("mpi", "warning", detail, advice)
     return Check("mpi", "warning", f"cannot tell which MPI {launcher} is; {built}", compare)
 

@@ -72,7 +72,7 @@ def _mpi(environment: Mapping[str, str]) -> Capture:
     if not preload.is_file() or not supported_mpis(folder):
         raise NotInstalledError(
             f"the libraries in {folder} were built without MPI",
-            "Build them again where your MPI's mpicc is on the PATH.",
+            "Build them again where your MPI's mpicxx is on the PATH.",
         )
     # The loader splits at these, or expands them, and has no way to escape them.
     _refuse(r"[ :]|\$\{?(ORIGIN|LIB|PLATFORM)\b", preload, "LD_PRELOAD")
