@@ -124,6 +124,32 @@ def test_serial_phases_at_both_ends_are_no_lateness(why, slow):
     assert ranks(why(job.tables()).culprits) == slow
 
 
+def test_a_slow_rank_of_a_job_that_is_mostly_calls_in_most_phases(why):
+    job, pace = Mpi(4), work([2], 2)
+    for _ in range(2):
+        halo(pace, steps=30, reduce=True, job=job)
+        for _ in range(200):
+            job.now = [now + pace(rank, 0) / 100 for rank, now in enumerate(job.now)]
+            job.meet("all_to_all", transfer=7)
+    assert ranks(why(job.tables()).culprits) == [2]
+
+
+@pytest.mark.parametrize(("one_host", "blamed"), [(True, [2]), (False, [])])
+def test_a_rank_that_is_held_up_in_sends_that_were_received(why, one_host, blamed):
+    job = Mpi(4)
+    for _ in range(50):
+        sent = [now + 5 for now in job.now]
+        for rank, start in enumerate(sent):
+            job.row(
+                rank, "send", start, start + (20 if rank == 2 else 0.1), None, (rank + 1) % 4, 0
+            )
+        for rank in range(4):
+            job.recv(rank, (rank - 1) % 4, 0, sent[rank - 1] + 0.1)
+    clock = {"clock_id": "boot", "clock_base_ns": 0} if one_host else {}
+    sources = [{"ranks": [rank], **clock} for rank in range(4)]
+    assert ranks(why({**job.tables(), "sources": sources}).culprits) == blamed
+
+
 def test_set_up_is_no_steady_work_and_leaves_no_gap(why):
     job = Mpi(4)
     for _ in range(8):

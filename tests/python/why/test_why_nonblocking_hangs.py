@@ -4,7 +4,7 @@ import pytest
 
 from rankscope import open_run
 from rankscope.analysis.why import find_stall
-from why.why_scenes import NOW, SECOND, Hang, findings, ranks
+from why.why_scenes import NOW, SECOND, Hang, findings, judge, ranks
 
 
 class MpiHang(Hang):
@@ -73,6 +73,20 @@ def test_a_hung_worker_of_an_any_source_master(tmp_path, others):
     assert_blames(verdict, [2], [0] if others == "exited" else [0, 1, 3])
     assert "rank 0's recv on `world` (id id-world) from any source" in verdict.reason
     assert [link.data["on"] for link in findings(verdict, "waiting") if link.ranks == [0]] == [[2]]
+
+
+def test_a_master_whose_polling_was_just_interrupted_still_waits(tmp_path):
+    hang = MpiHang(3)
+    hang.wait(0, "recv", progress_ns=NOW - SECOND // 20)
+    hang.wait(1, "teardown", seq=7)
+    assert_blames(hang.judge(tmp_path), [2], [0, 1])
+
+
+def test_a_hung_worker_after_the_job_was_killed(tmp_path):
+    hang = MpiHang(3)
+    hang.wait(0, "recv")
+    hang.sources[1]["progress_ns"] = NOW  # Its teardown returned as the job fell apart.
+    assert_blames(judge(hang.write(tmp_path, "closed")), [2], [0])
 
 
 def test_a_hung_master(tmp_path):

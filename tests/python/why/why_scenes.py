@@ -204,8 +204,8 @@ class Mpi:
         end = max(self.now[rank] + 0.001, arrival)
         self.row(rank, "recv", self.now[rank], end, peer=peer, tag=tag)
 
-    def meet(self, kind):
-        end = max(self.now) + 0.05
+    def meet(self, kind, transfer=0.05):
+        end = max(self.now) + transfer
         for rank, start in enumerate(self.now):
             self.row(rank, kind, start, end)
 

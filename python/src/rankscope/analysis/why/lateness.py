@@ -23,6 +23,9 @@ _SIGNIFICANCE = 4.0
 _UNLIKE_FACTOR = 5
 # Less than this over a whole run matters to no one.
 _LEAST_TOTAL_NS = 2e6
+# In a phase that is nearly all calls, a slow rank is not late by the minimum. It still counts as
+# late there if it has this much more own time than its peers.
+_NOTICEABLE = 0.25
 # A slow worker is as busy as the others, to within this share of the time, or busier.
 AS_BUSY = 0.1
 
@@ -68,6 +71,7 @@ class _Block:
     calls: Floats
     score: Floats  # The excess, on the scale of `deviation`.
     deviation: Floats  # From the mean of the other members: signed, to measure jitter.
+    noticeable: Floats | float = np.inf  # An excess that counts as late, even below the minimum.
 
 
 def find_lateness(seats: list[Seat], time: OwnTime, minimum: MinLateness) -> Lateness:
@@ -203,7 +207,8 @@ class _Comparison:
         own, wall = self._own[at], self._time.wall[at]
         by_task = alike and self._seats[seats[0, 0]].duty == "worker"
         size = self._tasks[at] if by_task else wall
-        excess = own - self._allowance[at] - size * _lower_median(own / size)
+        usual = size * _lower_median(own / size)
+        excess = own - self._allowance[at] - usual
         wall = np.where(np.isnan(excess), np.nan, wall)
         if not alike:  # Workers are a measure for their master, and it is none for them.
             excess[np.isin(seats, self._workers)] = np.nan
@@ -212,7 +217,17 @@ class _Comparison:
             deviation = _widened(score)
         else:
             score, deviation = excess / wall, _deviation(own / size)
-        return _Block(seats, alike, by_task, excess, wall, self._time.calls[at], score, deviation)
+        return _Block(
+            seats,
+            alike,
+            by_task,
+            excess,
+            wall,
+            self._time.calls[at],
+            score,
+            deviation,
+            _NOTICEABLE * usual,
+        )
 
     def _judge(self, block: _Block, undelayed: float) -> None:
         periods = block.excess.shape[-1]
@@ -224,7 +239,7 @@ class _Comparison:
 
         # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
         persistent = enough & self._persists(
-            block.excess, block.score, block.deviation, least, 0.51
+            block.excess, block.score, block.deviation, least, 0.51, noticeable=block.noticeable
         )
         if periods >= 8 and not block.by_task:
             # Here four unlucky drops would do, so the worst is assumed of them.
@@ -247,12 +262,20 @@ class _Comparison:
 
     @staticmethod
     def _persists(
-        excess: Floats, score: Floats, deviation: Floats, least: Floats, part: float, last: int = 0
+        excess: Floats,
+        score: Floats,
+        deviation: Floats,
+        least: Floats,
+        part: float,
+        last: int = 0,
+        noticeable: Floats | float = np.inf,
     ) -> np.typing.NDArray[np.bool_]:
         """Late in `part` of the `last` periods (or of all), by more than jitter explains."""
         excess, score, least = excess[..., -last:], score[..., -last:], least[..., -last:]
         known = np.sum(~np.isnan(excess), axis=-1)
-        often = np.sum(excess >= least, axis=-1) >= np.maximum(part * known, MIN_PERIODS - 1)
+        often = np.sum(excess >= np.minimum(least, noticeable), axis=-1) >= np.maximum(
+            part * known, MIN_PERIODS - 1
+        )
         clear = np.nanmean(score, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * _jitter(deviation)
         # Periods differ in length. By quarters, one long pause or one dropped row decides nothing.
         large = np.nanmedian(_quarters(excess - least), axis=-1) >= 0

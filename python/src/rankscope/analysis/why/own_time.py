@@ -17,6 +17,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from rankscope.analysis.calls import RECV, SEND, SETUP
+from rankscope.analysis.clocks import load_readers, readers_table
 from rankscope.analysis.why.matching import PERIODS, WHOLE, Matching, Seat
 
 Floats = npt.NDArray[np.float64]
@@ -54,12 +55,16 @@ def measure_own_time(matching: Matching) -> OwnTime:
     whole = {seat.who: index for index, seat in enumerate(seats) if seat.channel == WHOLE}
     totals = np.full((4, len(seats), 2 * PERIODS), np.nan)
     strides = np.array([seat.stride for seat in seats])
+    all_rows = (
+        _with_lingering(matching) if whole else f"(SELECT *, 0 AS lingered_ns FROM {matching.rows})"
+    )
     for batch in _batches(seats):
         rows = _Columns(
             matching.run.sql(
-                f"""SELECT who, start_ns + duration_ns - blocked_ns AS from_ns, blocked_ns, flow,
+                f"""SELECT who, start_ns + duration_ns - blocked_ns AS from_ns,
+                           blocked_ns - coalesce(lingered_ns, 0), flow,
                            (blocked_ns < duration_ns OR tag IS NOT NULL)::TINYINT AS shared
-                    FROM {matching.rows}
+                    FROM {all_rows}
                     JOIN (SELECT DISTINCT party, who FROM {matching.seat_table}
                           WHERE who >= {batch.start} AND who < {batch.stop}) USING (party)
                     WHERE start_ns IS NOT NULL"""
@@ -80,6 +85,25 @@ def measure_own_time(matching: Matching) -> OwnTime:
     periods = np.diff(totals, axis=-1)
     own, wall, overlap, counts = np.where(periods[3] > 0, periods, np.nan)
     return OwnTime(own, np.maximum(wall, np.abs(own)), overlap, counts)
+
+
+def _with_lingering(matching: Matching) -> str:
+    """The rows, each send with how long it stayed blocked after its receive had ended on one host.
+
+    Its rank then waited for no one: it was stopped, or had no CPU.
+    """
+    readers = readers_table(matching.scratch, load_readers(matching.run))
+    lingering = matching.scratch.table(
+        f"""WITH leg AS NOT MATERIALIZED (
+                SELECT *, start_ns + duration_ns - skew_ns AS end_ns, hash(clock) AS clock_key
+                FROM {matching.legs} JOIN {readers} ON source_key = hash(source) WHERE shared)
+            SELECT s.party, s.comm_key, s.peer, s.flow, tag, seq,
+                   least(s.end_ns - r.end_ns, s.blocked_ns) AS lingered_ns
+            FROM leg s JOIN leg r USING (channel, seq, tag, clock_key)
+            WHERE s.flow = {SEND} AND r.flow = {RECV} AND s.end_ns > r.end_ns"""
+    )
+    keys = "party, comm_key, peer, flow, tag, seq"
+    return f"(FROM {matching.rows} LEFT JOIN {lingering} USING ({keys}))"
 
 
 class _Waits:

@@ -52,9 +52,9 @@ def _late_evidence(
     excess, worst = culprit.excess, culprit.awaited[0]
     ranks = ranks_of([excess.seat.party])
     share = excess.total_ns / excess.wall_ns
-    peers = "the other workers for as many tasks" if excess.workers else "its peers between calls"
+    peers = "the other workers for as many tasks" if excess.workers else "its peers"
     late = (
-        f"{name} took {format_ns(excess.total_ns)} longer than {peers}:"
+        f"{name} took {format_ns(excess.total_ns)} more time of its own than {peers}:"
         f" {share:.0%} of the {'last ' * excess.recent_only}{format_ns(excess.wall_ns)} compared,"
         f" and above the minimum in {excess.late_periods} of {plural(excess.periods, 'period')}"
     )

@@ -84,11 +84,17 @@ class WaitGraph:
         for meeting in self.meetings:
             self.edges[meeting] = list(meeting.missing)
             for item in meeting.present:
-                if item.stuck_for(self.settled_ns) and not self.is_lost(item.party):
+                if self._is_settled(item) and not self.is_lost(item.party):
                     self.edges[item.party].append(meeting)
         self._excuse_missing_dumps()
         # Those that lack only parties that wait for nothing themselves.
         self.due = {m for m in self.meetings if not any(self.edges.get(p) for p in m.missing)}
+
+    def _is_settled(self, item: Open) -> bool:
+        """A polling loop's wait starts anew at each pause, so a quiet process is enough."""
+        process = self._job.process(item.party)
+        quiet_ns = process.quiet_ns if process and item.blocked else 0
+        return item.stuck_for(self.settled_ns) or quiet_ns >= self.settled_ns
 
     def _excuse_missing_dumps(self) -> None:
         """A rank with no dump may be waiting in a call that a known root holds up anyway."""
@@ -201,8 +207,7 @@ class WaitGraph:
         free, running = [], []
         for rank in everyone:
             party = self._member(call, rank).party
-            process = self._job.process(party)
-            if party in self._waits or not (process and process.state == "closed" and self._alive):
+            if party in self._waits or not self._has_exited(party):
                 running.append(rank)
                 if not any(
                     wait.kind == "teardown"
@@ -212,6 +217,13 @@ class WaitGraph:
                 ):
                     free.append(rank)
         return free or running or everyone
+
+    def _has_exited(self, party: Party) -> bool:
+        """Of its own accord: one that hung may have said goodbye when the job was killed."""
+        process = self._job.process(party)
+        if process is None or process.state != "closed":
+            return False
+        return self._alive or process.quiet_ns < self.settled_ns
 
     def _drop_finished_parts(self) -> None:
         """A thread that waits for several calls shows them all as open until the last is done.
