@@ -140,8 +140,8 @@ TEST(PlannerShapes, CompileHandsItsArgumentsToEveryPart) {
     log.push_back("emit " + std::to_string(id));
     return ir.text() + hints.suffix;
   };
-  const Planner<std::string, Program, std::string, const Hints&, Lines&, int> planner(
-      lower, std::move(passes), emit);
+  const Planner<std::string, Program, std::string, const Hints&, Lines&, int> planner(lower, passes,
+                                                                                      emit);
   Lines log;
   const auto [plan, metrics] = planner.Compile("x", Hints("+"), log, 7);
   EXPECT_EQ(plan, "x++");
