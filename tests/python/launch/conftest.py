@@ -15,7 +15,7 @@ def install(tmp_path, monkeypatch):
     def lay_out(name="prefix", lib="lib", files=MPI_FILES):
         prefix = tmp_path / name
         (prefix / lib).mkdir(parents=True)
-        for file in "librankscope.so.0", *files:
+        for file in "librankscope.so.0", "librankscope_torch.so", *files:
             (prefix / lib / file).touch()
         (prefix / "bin").mkdir()
         (prefix / "bin/rankscope-monitor").touch(0o755)

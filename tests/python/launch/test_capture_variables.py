@@ -88,6 +88,12 @@ def test_what_cannot_be_captured_starts_nothing(install, cli, out, prefix, names
     assert not out.exists()
 
 
+def test_the_libraries_of_an_earlier_release_cannot_capture_pytorch(install, cli):
+    (install() / "librankscope_torch.so").unlink()
+    status, _, errors = cli("env", "--capture", "torch")
+    assert status == 2 and "lack librankscope_torch.so" in errors
+
+
 def test_with_no_library_the_error_says_where_to_get_one(install, cli):
     shutil.rmtree(install())
     status, _, errors = cli("env", "--capture", "all")

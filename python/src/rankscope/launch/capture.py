@@ -13,6 +13,7 @@ from rankscope.launch.native import LIBRARY, MONITOR, find_library_folder
 
 _MPI_PRELOAD = "librankscope_mpi.so"
 _MPI_BINDING = "librankscope_mpi_for_"  # Followed by the soname of the MPI that it links.
+_TORCH_CALLS = "librankscope_torch.so"
 _STARTUP = Path(__file__).absolute().parents[1] / "record" / "startup"
 # These end the process unless they are the first library that it loads.
 _SANITIZER = re.compile(r"lib(asan|clang_rt\.asan)\b")
@@ -83,7 +84,13 @@ def _mpi(environment: Mapping[str, str]) -> Capture:
 
 
 def _torch(environment: Mapping[str, str]) -> Capture:
-    library = Path(environment.get("RANKSCOPE_LIBRARY") or _library_folder() / LIBRARY).absolute()
+    named = environment.get("RANKSCOPE_LIBRARY")
+    library = Path(named).absolute() if named else _library_folder() / LIBRARY
+    if not named and not library.with_name(_TORCH_CALLS).is_file():
+        raise NotInstalledError(
+            f"the libraries in {library.parent} lack {_TORCH_CALLS}",
+            "Install or build all of them again, from this release.",
+        )
     if not os.path.isfile(library):
         raise CaptureError(f"RANKSCOPE_LIBRARY={library}: no such file", "Correct it, or unset it.")
     _refuse(":", _STARTUP, "PYTHONPATH")
