@@ -3,6 +3,7 @@
 
 test_packages=(
   'chromium?' clang dpkg-dev file fonts-dejavu-core git iproute2 libgtest-dev pkg-config prometheus
+  'hpcc?' 'lammps?' libopenmpi-dev openmpi-bin
 )
 
 # What the benchmarks compare against.

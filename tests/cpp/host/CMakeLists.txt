@@ -14,3 +14,6 @@ target_link_libraries(host_plugin PRIVATE rankscope::rankscope)
 add_library(host_plugin_static MODULE host_plugin.cc)
 target_link_libraries(host_plugin_static PRIVATE rankscope_internal)
 target_link_options(host_plugin_static PRIVATE LINKER:--exclude-libs,ALL)
+
+rankscope_test_program(host_with_plugin host_with_plugin.cc)
+target_link_libraries(host_with_plugin PRIVATE rankscope::rankscope ${CMAKE_DL_LIBS})

@@ -59,6 +59,8 @@ void Record(const rankscope::Communicator& comm, int step) {
   RANKSCOPE_SCOPE("literal");
   const rankscope::ScopedTimer timer("looked up each time");
   const rankscope::CollectiveTimer call(comm, rankscope::CollectiveKind::kSend, 8, 0);
+  rankscope::Call posted(comm, rankscope::CollectiveKind::kRecv, 8, 0, /*tag=*/step);
+  posted.Block();
   rankscope::Counter("counter").Add();
   rankscope::Gauge("gauge").Set(step);
   const auto wait = rankscope::WaitCounter("wait").Measure();

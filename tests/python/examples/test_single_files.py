@@ -7,6 +7,7 @@ import pytest
 
 from rankscope.collect.collector import Collector
 from support.collecting import environment, query
+from support.toolchain import WARNINGS, call
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -21,9 +22,26 @@ def collected(program, out):
     return run
 
 
-@pytest.mark.parametrize("name", ["scopes.cc", "planner.cc", "nccl.cc", "subscriber.py"])
+@pytest.mark.parametrize("name", ["scopes.cc", "calls.c", "planner.cc", "nccl.cc", "subscriber.py"])
 def test_each_fits_on_a_screen(name):
     assert len((EXAMPLES / name).read_text().splitlines()) < 60
+
+
+def test_calls_from_c(collected, out):
+    assert collected("example_calls") == "received 30 bytes\n"
+    assert query(
+        out,
+        """SELECT step, comm, kind, peer, tag, seq, bytes, blocked_ns < duration_ns - 1e6
+           FROM collectives ORDER BY step""",
+    ) == [(step, "pipe", "recv", 1, 7, step + 1, 6, True) for step in range(5)]
+    assert query(out, "SELECT name, count(*) FROM spans GROUP BY 1") == [("compute", 5)]
+
+
+def test_c_h_is_c99():
+    source = "#include <rankscope/c.h>\nrankscope_context context = RANKSCOPE_CONTEXT_INIT;\n"
+    for compiler in ("gcc", "clang"):
+        flags = ["-std=c99", *WARNINGS, f"-I{EXAMPLES.parent}/include", "-fsyntax-only"]
+        call(compiler, *flags, "-xc", "-", input=source)
 
 
 def test_scopes(collected, out):

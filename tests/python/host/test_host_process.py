@@ -121,6 +121,27 @@ def test_a_plugin_that_recorded_can_be_closed(recorded, build_dir, plugin, fate)
     assert span_counts(run) == {"a literal in the plugin": 1}
 
 
+@pytest.mark.parametrize("first", ["host", "plugin"])
+def test_a_plugin_shares_its_hosts_recorder_and_outlasts_it(recorded, build_dir, first):
+    run, _ = recorded("host_with_plugin", build_dir / "lib/libhost_plugin.so", first)
+    assert run.row_count("sources") == 1
+    assert span_counts(run) == {"a literal in the plugin": 2, "in the host": 1}
+
+
+@pytest.mark.parametrize("first", ["host", "plugin"])
+def test_a_second_copy_of_the_library_is_warned_of(program, build_dir, tmp_path, imported, first):
+    plugin = build_dir / "lib/libhost_plugin_static.so"
+    done = execute(program("host_with_plugin"), plugin, first, endpoint=f"file://{tmp_path}/sink")
+    warning = rf"2 copies of the library, in .*librankscope\.so\.0 and {re.escape(str(plugin))}"
+    assert re.search(warning, done.stderr)
+    assert re.search(warning, str(imported().table("sources")["notes"].to_pylist()))
+
+
+def test_two_copies_that_record_nothing_are_silent(program, build_dir):
+    plugin = build_dir / "lib/libhost_plugin_static.so"
+    assert execute(program("host_with_plugin"), plugin, "host").stderr == ""
+
+
 def test_stepping_the_wall_clock_changes_no_row(recorded):
     run, _ = recorded("host_lifecycle", "clock-step")
     across, after = run.sql("select * from spans order by name").to_pylist()

@@ -1,0 +1,6 @@
+if(TARGET rankscope_mpi_hooks)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3 REQUIRED QUIET COMPONENTS CXX)
+  rankscope_test_program(bench_mpi_calls mpi_calls.cc)
+  target_link_libraries(bench_mpi_calls PRIVATE MPI::MPI_CXX)
+endif()
