@@ -15,6 +15,7 @@ option(RANKSCOPE_LLVM "Build the pass plugin where LLVM is found" ${PROJECT_IS_T
 option(RANKSCOPE_MPI "Build the capture of MPI, with hooks for the MPI that is found" ${PROJECT_IS_TOP_LEVEL})
 option(RANKSCOPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RANKSCOPE_TESTS "Build the tests and benchmarks" OFF)
+option(RANKSCOPE_UNITY "Compile the files of a folder together, which is faster" ON)
 option(RANKSCOPE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -26,6 +26,28 @@ function(rankscope_private_code target)
   rankscope_compiled_in(${target} PRIVATE)
 endfunction()
 
+# Most of a file's time goes into the standard library's headers, so a target's files are compiled
+# as one for each folder. Those named after ALONE are left out, and those after TOGETHER form one more.
+function(rankscope_unity target)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "ALONE;TOGETHER")
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${RANKSCOPE_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes a file that is included for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cc$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE name)
+    cmake_path(GET name PARENT_PATH group)
+    if(name IN_LIST given_TOGETHER)
+      set(group together)
+    endif()
+    if(NOT name IN_LIST given_ALONE)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP all_${group})
+    endif()
+  endforeach()
+endfunction()
+
 # rankscope_add_library(rankscope_cuda cuda SOURCES...) makes and installs rankscope::cuda.
 # It has an export set of its own, so a consumer loads only the parts whose dependencies it has.
 function(rankscope_add_library target exported_name)

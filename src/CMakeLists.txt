@@ -11,6 +11,10 @@ endif()
 foreach(part base wire record ship sink compile session c)
   add_subdirectory(${part})
 endforeach()
+# The files that use JSON share its templates. A scope's code stays as it was tuned.
+rankscope_unity(rankscope_objects ALONE base/format.cc record/scope.cc
+                TOGETHER compile/json.cc record/attributes.cc ship/batcher.cc ship/source.cc
+                         sink/memory_sink.cc wire/encoder.cc)
 
 set(RANKSCOPE_SYSTEM_LIBRARIES RankscopeZmq::zmq Threads::Threads ${CMAKE_DL_LIBS})
 rankscope_add_library(rankscope rankscope $<TARGET_OBJECTS:rankscope_objects>)

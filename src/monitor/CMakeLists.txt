@@ -23,6 +23,7 @@ add_library(rankscope_monitor_objects OBJECT
   sources/smi_table.cc
 )
 rankscope_private_code(rankscope_monitor_objects)
+rankscope_unity(rankscope_monitor_objects)
 
 add_executable(rankscope-monitor main.cc)
 rankscope_private_code(rankscope-monitor)

@@ -27,6 +27,7 @@ endif()
 add_library(rankscope_mpi_hooks MODULE collectives.cc communicators.cc completion.cc hooks.cc
             messages.cc payload.cc requests.cc)
 rankscope_private_code(rankscope_mpi_hooks)
+rankscope_unity(rankscope_mpi_hooks)
 set_target_properties(rankscope_mpi_hooks PROPERTIES OUTPUT_NAME rankscope_mpi_for_${mpi_soname}
                       SUFFIX "" INSTALL_RPATH $ORIGIN)
 target_include_directories(rankscope_mpi_hooks SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
