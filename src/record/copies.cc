@@ -13,16 +13,19 @@
 #include "base/notices.h"
 
 // Each copy is found by an ELF note, which outlasts stripping and hidden symbols. The note holds
-// the distance to this flag. Other releases look for the same.
+// the distances to this flag and to the ELF header. Only their difference counts, since patchelf
+// moves notes and leaves all else. Other releases look for the same.
 extern "C" {
 [[gnu::used, gnu::visibility("hidden")]] std::atomic<bool> rankscope_copy_has_recorder{false};
 }
 asm(R"(.pushsection .note.rankscope, "a", %note
        .balign 4
-       .long 10, 4, 1
+       .long 10, 8, 1
        .asciz "rankscope"
        .balign 4
+       .hidden __ehdr_start
        .long rankscope_copy_has_recorder - .
+       .long __ehdr_start - . + 4
        .popsection)");
 
 namespace rankscope::internal {
@@ -34,6 +37,20 @@ struct Copies {
   std::vector<const char*> files;
   bool any_recorder = false;
 };
+
+/// Reads only within the object's own data, whatever a tool has done to the file.
+bool FlagIsSet(const dl_phdr_info& object, std::int64_t from_header) {
+  ElfW(Addr) flag = 0;
+  for (int i = 0; i < object.dlpi_phnum; ++i) {
+    const ElfW(Phdr)& segment = object.dlpi_phdr[i];
+    if (segment.p_type != PT_LOAD) continue;
+    if (segment.p_offset == 0) flag = segment.p_vaddr + from_header;
+    if ((segment.p_flags & PF_W) != 0 && flag - segment.p_vaddr < segment.p_memsz) {
+      return *reinterpret_cast<const std::atomic<bool>*>(object.dlpi_addr + flag);
+    }
+  }
+  return false;
+}
 
 void ReadNotes(const dl_phdr_info& object, const ElfW(Phdr) & segment, Copies& copies) {
   const auto padded = [&](std::size_t size) {
@@ -47,10 +64,12 @@ void ReadNotes(const dl_phdr_info& object, const ElfW(Phdr) & segment, Copies& c
     const std::string_view name(notes + place + sizeof(header), header.n_namesz);
     const std::size_t body = padded(place + sizeof(header) + header.n_namesz);
     place = padded(body + header.n_descsz);
-    if (place > segment.p_memsz || name != kNoteName) continue;
-    std::int32_t distance = 0;
-    std::memcpy(&distance, notes + body, sizeof(distance));
-    copies.any_recorder |= *reinterpret_cast<const std::atomic<bool>*>(notes + body + distance);
+    std::int32_t distances[2];
+    if (place > segment.p_memsz || name != kNoteName || header.n_descsz < sizeof(distances)) {
+      continue;
+    }
+    std::memcpy(distances, notes + body, sizeof(distances));
+    copies.any_recorder |= FlagIsSet(object, std::int64_t{distances[0]} - distances[1]);
     copies.files.push_back(*object.dlpi_name != '\0' ? object.dlpi_name : program_invocation_name);
   }
 }
