@@ -49,7 +49,8 @@ void rankscope_comm_destroy(rankscope_comm* comm) { delete comm; }
 
 rankscope_call* rankscope_call_begin(rankscope_comm* comm, const rankscope_call_start* start) {
   if (comm == nullptr || start == nullptr) return nullptr;
-  const auto all = Complete(start, RANKSCOPE_CALL_START_INIT(RANKSCOPE_NONE));
+  rankscope_call_start unset = RANKSCOPE_CALL_START_INIT(RANKSCOPE_NONE);
+  const auto& all = Complete(start, unset);
   if (!IsKind(all.kind)) return nullptr;
   return reinterpret_cast<rankscope_call*>(
       PostCall(*CommState::Of(comm->communicator), static_cast<CollectiveKind>(all.kind),
@@ -62,7 +63,8 @@ void rankscope_calls_wait(rankscope_call* const* calls, size_t count, int32_t wa
 
 void rankscope_call_end(rankscope_call* call, const rankscope_call_result* result) {
   if (call == nullptr) return;
-  const auto all = Complete(result, RANKSCOPE_CALL_RESULT_INIT);
+  rankscope_call_result unset = RANKSCOPE_CALL_RESULT_INIT;
+  const auto& all = Complete(result, unset);
   EndCall(*reinterpret_cast<CallSlot*>(call),
           {StatusOf(all.status), all.peer, all.tag, NameOf(all.dtype), all.bytes, Cell(all.end_ns),
            all.blocked_ns});
@@ -74,7 +76,8 @@ void rankscope_call_discard(rankscope_call* call) {
 
 void rankscope_call_add(rankscope_comm* comm, const rankscope_finished_call* call) {
   if (comm == nullptr || call == nullptr) return;
-  const auto all = Complete(call, RANKSCOPE_FINISHED_CALL_INIT(RANKSCOPE_NONE));
+  rankscope_finished_call unset = RANKSCOPE_FINISHED_CALL_INIT(RANKSCOPE_NONE);
+  const auto& all = Complete(call, unset);
   if (!IsKind(all.kind)) return;
   AddCall(comm->communicator,
           {static_cast<CollectiveKind>(all.kind), StatusOf(all.status), Given(all.seq),

@@ -12,9 +12,9 @@
 
 namespace rankscope::internal {
 
-/// The fields that the caller's release has, over `defaults`.
+/// The fields that the caller's release has, over `defaults`. It copies only an older struct.
 template <typename Struct>
-Struct Complete(const Struct* given, Struct defaults) noexcept {
+const Struct& Complete(const Struct* given, Struct& defaults) noexcept {
   if (given == nullptr) return defaults;
   if (given->size >= sizeof(Struct)) return *given;
   std::memcpy(&defaults, given, given->size);

@@ -23,7 +23,8 @@ void rankscope_context_get(rankscope_context* context) {
 }
 
 void rankscope_context_set(const rankscope_context* context) {
-  const auto all = Complete(context, RANKSCOPE_CONTEXT_INIT);
+  rankscope_context unset = RANKSCOPE_CONTEXT_INIT;
+  const auto& all = Complete(context, unset);
   const std::string_view op(all.op, strnlen(all.op, sizeof(all.op)));
   thread_state.context = {OpId::Parse(op).value_or(OpId()), Given(all.step), NameOf(all.origin),
                           Given(all.rank)};

@@ -26,7 +26,8 @@ bool Unset(const char* variable) noexcept {
 rankscope_session* rankscope_session_open() { return rankscope_session_open_with(nullptr); }
 
 rankscope_session* rankscope_session_open_with(const rankscope_defaults* defaults) try {
-  const auto wanted = rankscope::internal::Complete(defaults, RANKSCOPE_DEFAULTS_INIT);
+  rankscope_defaults unset = RANKSCOPE_DEFAULTS_INIT;
+  const auto& wanted = rankscope::internal::Complete(defaults, unset);
   rankscope::Config config = rankscope::Config::FromEnv();
   if (wanted.role != nullptr && Unset("RANKSCOPE_ROLE")) config.role = wanted.role;
   if (wanted.ring_bytes != 0 && Unset("RANKSCOPE_RING_KB")) config.ring_bytes = wanted.ring_bytes;

@@ -74,7 +74,8 @@ void AddCall(const Communicator& comm, const FinishedCall& call) noexcept {
   if (state == nullptr) return;
   internal::CollectiveRow row;
   if (call.status != Status::kCancelled) {
-    row.seq = call.seq ? *call.seq : state->Enqueue(call.kind, call.peer, call.tag);
+    row.seq = call.seq ? *call.seq
+                       : state->Enqueue(call.kind, OrNull<I32>(call.peer), OrNull<I32>(call.tag));
     state->Finish(call.kind, row.seq);
   }
   if (!internal::Publishing()) return;

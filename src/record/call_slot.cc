@@ -1,7 +1,6 @@
 #include "record/call_slot.h"
 
 #include <algorithm>
-#include <new>
 
 #include "base/ticks.h"
 #include "record/drops.h"
@@ -28,9 +27,7 @@ class Now {
   std::int64_t ns_ = 0;
 };
 
-std::optional<int> Known(std::int32_t value) noexcept {
-  return value < 0 ? std::nullopt : std::optional<int>(value);
-}
+std::int32_t Known(std::int32_t value) noexcept { return value < 0 ? kNull<I32> : value; }
 
 std::int32_t OwnThreadId() noexcept { return thread_state.id != 0 ? thread_state.id : ThreadId(); }
 
@@ -66,7 +63,7 @@ void Poll(CallSlot* const* calls, std::size_t count) noexcept {
 }
 
 void GiveNumberBack(CallStart& start) noexcept {
-  if (start.seq != kNull<I64>) start.comm->Retract(start.kind, Known(start.peer), Known(start.tag));
+  if (start.seq != kNull<I64>) start.comm->Retract(start.kind, start.peer, start.tag);
   start.seq = kNull<I64>;
 }
 
@@ -77,10 +74,10 @@ CallSlot* PostCall(CommState& comm, CollectiveKind kind, Wait wait, std::int32_t
   const bool timed = detail::Recording() && Shipping();
   const bool deferred = (kind == CollectiveKind::kRecv || kind == CollectiveKind::kSend) &&
                         (peer < 0 || tag == Call::kAny);
-  const std::int64_t seq = deferred ? kNull<I64> : comm.Enqueue(kind, Known(peer), Known(tag));
+  const std::int64_t seq = deferred ? kNull<I64> : comm.Enqueue(kind, peer, tag);
   const std::uint64_t ticks = timed ? Ticks() : 0;
-  CallSlot* slot = CallSlot::Take({&comm, bytes, OrNull<I32>(Known(peer)), OrNull<I32>(Known(tag)),
-                                   dtype, kind, deferred, seq, ticks, thread_state.context});
+  CallSlot* slot = CallSlot::Take({&comm, bytes, Known(peer), Known(tag), dtype, kind, deferred,
+                                   seq, ticks, thread_state.context});
   if (slot == nullptr) {
     if (timed) CountDrop(Drop::kTooManyCalls);
     return nullptr;
@@ -121,9 +118,13 @@ void EndCall(CallSlot& slot, const CallEnd& end) noexcept {
   }
   constexpr std::uint64_t kSlots = SlotsFor(sizeof(FinishedCallBody));
   Ring* ring = slot.Close() && Shipping() ? Claim(kSlots, 1) : nullptr;
-  FinishedCallBody unrecorded;
-  auto* body = new (ring != nullptr ? ring->NextBody() : &unrecorded)
-      FinishedCallBody{slot.start(), end.end_ns, slot.blocked_ticks, slot.polled_ns};
+  // It is put together in place: zeroing or copying it would cost a fifth of the call.
+  alignas(FinishedCallBody) char unrecorded[sizeof(FinishedCallBody)];
+  auto* body = static_cast<FinishedCallBody*>(ring != nullptr ? ring->NextBody() : unrecorded);
+  slot.CopyStart(&body->start);
+  body->end_ns = end.end_ns;
+  body->blocked_ticks = slot.blocked_ticks;
+  body->blocked_ns = slot.polled_ns;
 
   CallStart& call = body->start;
   CommState& comm = *call.comm;
@@ -131,7 +132,7 @@ void EndCall(CallSlot& slot, const CallEnd& end) noexcept {
   if (end.peer >= 0) call.peer = end.peer;
   if (end.tag >= 0) call.tag = end.tag;
   if (call.deferred && end.status != Status::kCancelled) {
-    call.seq = comm.Enqueue(call.kind, Known(call.peer), Known(call.tag));
+    call.seq = comm.Enqueue(call.kind, call.peer, call.tag);
   }
   comm.Finish(call.kind, call.seq);
 

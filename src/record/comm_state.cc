@@ -152,8 +152,7 @@ void CommState::Close() noexcept try {
   return;  // It stays listed as open.
 }
 
-std::int64_t CommState::Enqueue(CollectiveKind kind, std::optional<int> peer,
-                                std::optional<int> tag) noexcept {
+std::int64_t CommState::Enqueue(CollectiveKind kind, std::int32_t peer, std::int32_t tag) noexcept {
   if (member_rank_ == kNull<I32>) {
     if (const auto rank = CurrentContext().rank) {
       context_rank_.store(*rank, std::memory_order_relaxed);
@@ -163,25 +162,23 @@ std::int64_t CommState::Enqueue(CollectiveKind kind, std::optional<int> peer,
   return last == nullptr ? kNull<I64> : last->fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-void CommState::Retract(CollectiveKind kind, std::optional<int> peer,
-                        std::optional<int> tag) noexcept {
+void CommState::Retract(CollectiveKind kind, std::int32_t peer, std::int32_t tag) noexcept {
   if (auto* last = Sequence(kind, peer, tag)) last->fetch_sub(1, std::memory_order_relaxed);
 }
 
-std::atomic<std::int64_t>* CommState::Sequence(CollectiveKind kind, std::optional<int> peer,
-                                               std::optional<int> tag) noexcept {
+std::atomic<std::int64_t>* CommState::Sequence(CollectiveKind kind, std::int32_t peer,
+                                               std::int32_t tag) noexcept {
   if (IsCollective(kind)) return &enqueued_;
   const bool send = kind == CollectiveKind::kSend;
-  if (!peer || *peer < 0 || *peer >= size_ || (!send && kind != CollectiveKind::kRecv))
-    return nullptr;
-  if (!tag) return &peer_seq_[send ? *peer : size_ + *peer];
-  TagLanes* lanes = tag_seq_[*peer].load(std::memory_order_acquire);
+  if (peer < 0 || peer >= size_ || (!send && kind != CollectiveKind::kRecv)) return nullptr;
+  if (tag < 0) return &peer_seq_[send ? peer : size_ + peer];
+  TagLanes* lanes = tag_seq_[peer].load(std::memory_order_acquire);
   if (lanes == nullptr) {
     std::unique_ptr<TagLanes> fresh(new (std::nothrow) TagLanes);
     if (!fresh) return nullptr;
-    if (tag_seq_[*peer].compare_exchange_strong(lanes, fresh.get())) lanes = fresh.release();
+    if (tag_seq_[peer].compare_exchange_strong(lanes, fresh.get())) lanes = fresh.release();
   }
-  return &(send ? lanes->sends : lanes->receives)[static_cast<unsigned>(*tag) % TagLanes::kCount];
+  return &(send ? lanes->sends : lanes->receives)[static_cast<unsigned>(tag) % TagLanes::kCount];
 }
 
 void CommState::Finish(CollectiveKind kind, std::int64_t seq) noexcept {

@@ -44,12 +44,17 @@ class RANKSCOPE_API CommState {
 
   /// Numbers a call, from 1. Call it for every call, recorded or not, so that ranks stay matched.
   /// Null for what cannot be matched: a copy, a group, a send or receive without a valid peer.
-  std::int64_t Enqueue(CollectiveKind kind, std::optional<int> peer,
-                       std::optional<int> tag = std::nullopt) noexcept;
+  /// A negative tag is none.
+  std::int64_t Enqueue(CollectiveKind kind, std::int32_t peer, std::int32_t tag) noexcept;
+  std::int64_t Enqueue(CollectiveKind kind, std::optional<int> peer) noexcept {
+    return Enqueue(kind, OrNull<I32>(peer), kNull<I32>);
+  }
 
   /// Undoes the last Enqueue, for a call that was refused and so never happened.
-  void Retract(CollectiveKind kind, std::optional<int> peer,
-               std::optional<int> tag = std::nullopt) noexcept;
+  void Retract(CollectiveKind kind, std::int32_t peer, std::int32_t tag) noexcept;
+  void Retract(CollectiveKind kind, std::optional<int> peer) noexcept {
+    Retract(kind, OrNull<I32>(peer), kNull<I32>);
+  }
 
   /// Notes that the call has ended, in whatever way.
   void Finish(CollectiveKind kind, std::int64_t seq) noexcept;
@@ -90,8 +95,8 @@ class RANKSCOPE_API CommState {
 
   struct TagLanes;
 
-  std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::optional<int> peer,
-                                      std::optional<int> tag) noexcept;
+  std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::int32_t peer,
+                                      std::int32_t tag) noexcept;
   void Bury() noexcept;
   static void FreeBuried() noexcept;
 

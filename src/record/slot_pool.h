@@ -16,9 +16,10 @@ template <typename Start, typename Held, std::uint32_t kLimit>
 class alignas(64) PooledSlot : public Held {
  public:
   /// Null when all are taken. It allocates only when more are taken than ever before.
-  static PooledSlot* Take(const Start& start) noexcept {
+  [[gnu::always_inline]] static PooledSlot* Take(const Start& start) noexcept {
     PooledSlot* slot = Reuse();
     if (slot == nullptr && (slot = Make()) == nullptr) return nullptr;
+#pragma GCC unroll 16
     for (std::size_t i = 0; i < kWords; ++i) {
       std::uint64_t word = 0;
       std::memcpy(&word, reinterpret_cast<const char*>(&start) + 8 * i, 8);
@@ -47,12 +48,17 @@ class alignas(64) PooledSlot : public Held {
                                               std::memory_order_relaxed));
   }
 
-  Start start() const noexcept {
-    Start start;
+  void CopyStart(void* start) const noexcept {
+#pragma GCC unroll 16
     for (std::size_t i = 0; i < kWords; ++i) {
       const std::uint64_t word = start_[i].load(std::memory_order_acquire);
-      std::memcpy(reinterpret_cast<char*>(&start) + 8 * i, &word, 8);
+      std::memcpy(static_cast<char*>(start) + 8 * i, &word, 8);
     }
+  }
+
+  Start start() const noexcept {
+    Start start;
+    CopyStart(&start);
     return start;
   }
 
