@@ -89,7 +89,7 @@ def measure(quick):
 
             rounds(1, "step 1")
             calls = rounds(2 if quick else 15, "call 2000")
-            steps = rounds(2 if quick else 25, "step 3")
+            steps = rounds(2 if quick else 60, "step 1")
         with open_run(folder) as run:
             status = run.status()
     return calls, steps, f"{status.stored:,} of {status.recorded:,}"

@@ -194,18 +194,21 @@ bool rankscope_torch_issued(int pieces) {
 /// Says how this thread stands to the call.
 void rankscope_torch_wait(Ticket ticket, std::int32_t wait) {
   WithOpenCall(ticket, [&](Slot& slot) {
-    slot.wait = wait;
+    if (std::exchange(slot.wait, wait) == wait) return;
     rankscope_calls_wait(&slot.call, 1, wait);
   });
 }
 
-/// Ends the call, if it is still open.
-void rankscope_torch_end(Ticket ticket, std::int32_t status, std::int32_t peer) {
+/// Ends the call. False if it had ended.
+bool rankscope_torch_end(Ticket ticket, std::int32_t status, std::int32_t peer) {
+  bool was_open = false;
   WithOpenCall(ticket, [&](Slot& slot) {
     slot.status = status;
     slot.end_ns = RANKSCOPE_NONE;
     slot.End(peer);
+    was_open = true;
   });
+  return was_open;
 }
 
 }  // extern "C"

@@ -77,6 +77,17 @@ def test_each_kind_has_its_size_type_and_root(job):
         assert found == [(seq, *call) for seq, call in enumerate(expected, 1)]
 
 
+def test_a_repeated_call_has_the_same_row_each_time(job):
+    round_of_calls = [
+        ("all_reduce", 16, "float32"),
+        ("all_reduce", 16, "float64"),
+        ("all_gather", 32, "float32"),
+        ("all_reduce", 16, "float32"),
+    ]
+    assert calls(job, "repeated", "kind, bytes, dtype") == round_of_calls * 3
+    assert calls(job, "profiled", "kind, blocked_ns = duration_ns") == [("all_reduce", True)]
+
+
 def test_sends_and_receives_have_their_peer_and_tag(job):
     for rank, kind in enumerate(["send", "recv"]):
         peer = 1 - rank
@@ -95,7 +106,7 @@ def test_members_agree_on_their_communicators(job):
         " FROM communicators GROUP BY comm_id",
     )
     labels = [*job.seen[0]["counts"], "default_pg"]
-    expected = [(label, [0, 1], ["[0,1]"]) for label in labels] + [("group 11", [1], ["[1]"])]
+    expected = [(label, [0, 1], ["[0,1]"]) for label in labels] + [("group 13", [1], ["[1]"])]
     assert sorted((c, r, [m.replace(" ", "") for m in ms]) for c, r, ms in found) == sorted(
         expected
     )
@@ -144,7 +155,7 @@ def test_every_row_has_its_step_also_with_a_compiled_optimizer(job):
 
 def test_results_graph_breaks_and_recompiles_are_as_without_capture(job, plain):
     for ours, theirs in zip(job.seen, plain.seen, strict=True):
-        for what in ("losses", "dtensor", "compiled", "counts", "dynamo"):
+        for what in ("losses", "dtensor", "compiled", "profiled", "counts", "dynamo"):
             assert ours[what] == theirs[what], what
     assert job.stderr.count("Warning") == plain.stderr.count("Warning")
 

@@ -15,17 +15,14 @@ from contextlib import suppress
 from rankscope.record.library import NONE, Library, Scope, find_library, utf8
 
 
-class _Thread(threading.local):
-    step = NONE  # What the library's context holds.
-
-
 class Session:
     def __init__(self) -> None:
         self.library: Library | None = None  # Set while this process records.
         self.step = NONE
         self.user_counts_steps = False
         self.at_close: list[Callable[[], None]] = []
-        self._thread = _Thread()
+        self._main_thread = threading.main_thread().ident
+        self._has_step: int | None = None  # The main thread, once the library has its step.
         self._notes: dict[str, str] = {}
         self._handle: int | None = None
         self._tried = False
@@ -74,7 +71,8 @@ class Session:
 
     def _after_fork(self) -> None:
         self.library, self._tried, self._forked = None, False, True
-        self._thread, self._lock = _Thread(), threading.RLock()
+        self._main_thread, self._has_step = threading.get_ident(), None
+        self._lock = threading.RLock()
 
     def note(self, subject: str, reason: str) -> None:
         self._notes[subject] = reason
@@ -82,13 +80,15 @@ class Session:
             self.library.note(utf8(subject), utf8(reason))
 
     def set_step(self, step: int) -> None:
-        self.step = step
+        self.step, self._has_step = step, None
         self.share_step()
 
     def share_step(self) -> None:
         """The step is the process's, and the library keeps one for each thread."""
-        if self._thread.step != self.step and self.library:
-            self._thread.step = self.step
+        thread = threading.get_ident()
+        if thread != self._has_step and self.library and self.step != NONE:
+            if thread == self._main_thread:  # The ids of the others are used again.
+                self._has_step = thread
             self.library.set_step(self.step)
 
     def begin_scope(self, name: str) -> OpenScope | None:

@@ -81,6 +81,20 @@ def direct(g):
         dist.all_reduce(ones(5), group=g)
 
 
+def repeated(g):
+    for _ in range(3):
+        dist.all_reduce(ones(4), group=g)
+        dist.all_reduce(ones(2).double(), group=g)
+        dist.all_gather_into_tensor(ones(8), ones(4), group=g)
+        dist.all_reduce(ones(4), group=g, async_op=True).wait()
+
+
+def profiled(g):
+    with torch.profiler.profile() as profile:
+        dist.all_reduce(ones(3), group=g)
+    seen["profiled"] = sorted(event.name for event in profile.events())
+
+
 def paired(g):
     if RANK == 0:
         dist.send(ones(3), 1, group=g, tag=7)
@@ -178,7 +192,7 @@ mesh = DeviceMesh.from_group(group("dtensor"), "cpu")
 left = distribute_tensor(torch.ones(4, 4), mesh, [Shard(1)])
 right = distribute_tensor(torch.ones(4, 4), mesh, [Shard(0)])
 seen["dtensor"] = (left @ right).redistribute(mesh, [Shard(0)]).full_tensor().tolist()
-for use in (direct, paired, overlapped, with_the_gil_held, compiled):
+for use in (direct, repeated, profiled, paired, overlapped, with_the_gil_held, compiled):
     use(group(use.__name__))
 alone = dist.new_group([1])
 if RANK == 1:

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -29,10 +29,17 @@ SIZED_BY = {
 SIZED_BY_DEFAULT = (INPUTS, False)
 
 
+class Begun(NamedTuple):
+    ticket: int
+    kind: int
+    peer: int
+    wait: int  # UNSEEN also where `Work.wait` will not be called.
+    start: bytes
+
+
 class _Thread(threading.local):
     # The Work that was issued last. Python gets this same object only if it is still alive then.
     work: Any = None
-    ticket = 0
 
 
 class Calls:
@@ -42,9 +49,9 @@ class Calls:
         self.native = Native(library.path)
         self._library = library
         self._thread = _Thread()
-        self._held: weakref.WeakKeyDictionary[Any, tuple[int, int, int]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._held: dict[weakref.ref[Any], Begun] = {}  # The Works whose `wait` matters.
+        # Kinds that the library has been seen to end. Until then, `wait` makes sure of it.
+        self.proven: set[int] = set()
         self._buckets: list[int] = []  # DDP's calls in this backward pass.
         self._backward = NONE
         c10d = torch.distributed.distributed_c10d
@@ -57,22 +64,24 @@ class Calls:
         name = self._library.name(str(dtype).removeprefix("torch.")) if dtype else 0
         return bytes(CallStart(ctypes.sizeof(CallStart), kind, wait, peer, tag, size, name))
 
+    def caller(self, hook: FrameType) -> dict[str, Any]:
+        """The module that a call comes from. The engine's own threads have no Python frame."""
+        return hook.f_back.f_globals if hook.f_back else self._engine
+
     def begin(
         self,
-        comm: int,
+        comm: ctypes.c_void_p,
         kind: int,
         tensors: Sequence[Any],
         shares: int,
         peer: int,
         tag: int,
-        blocks: bool,
-        caller: FrameType | None,
-    ) -> tuple[int, int, int, int]:
-        """Returns what `issued` needs. `caller` is the Python frame that the call comes from."""
-        module = caller.f_globals if caller else self._engine
-        if blocks:
+        caller: dict[str, Any] | None,
+    ) -> Begun:
+        """Returns what `issued` needs. `caller` is from `self.caller`, or None if it blocks."""
+        if caller is None:
             wait = BLOCKED
-        elif module is self._api or (module is self._engine and kind == c.ALL_REDUCE):
+        elif caller is self._api or (caller is self._engine and kind == c.ALL_REDUCE):
             wait = POSTED
         else:
             wait = UNSEEN  # It is waited for in C++, as functional collectives are.
@@ -85,54 +94,57 @@ class Calls:
         session.share_step()
         start = self._start(kind, wait, peer, tag, size, tensors[0].dtype if tensors else None)
         ticket = self.native.begin(comm, start)
-        if wait == POSTED and module is self._engine:
+        if wait == POSTED and caller is self._engine:
             self._awaited_after_backward(ticket)
             wait = UNSEEN
-        return ticket, kind, peer, wait
+        return Begun(ticket, kind, peer, wait, start)
 
-    def issued(self, begun: tuple[int, int, int, int], work: Any, pieces: int) -> None:
-        ticket, kind, peer, wait = begun
-        if self.native.issued(pieces) or work is None or (wait == UNSEEN and kind < c.SEND):
+    def issued(self, begun: Begun, pieces: int, work: Callable[[], Any]) -> None:
+        """`work` gets the call's Work. That is dear, and most calls do without."""
+        kind, wait = begun.kind, begun.wait
+        if self.native.issued(pieces):
+            self.proven.add(kind)
             return
-        thread = self._thread
-        thread.work, thread.ticket = work, ticket if wait == BLOCKED else 0
-        if wait != BLOCKED:
-            self._held[work] = ticket, kind, peer
+        if kind >= c.SEND or wait == POSTED or (wait == BLOCKED and kind not in self.proven):
+            self._thread.work = kept = work()
+            if kept is not None:
+                self._held[weakref.ref(kept, self._held.pop)] = begun
+
+    def _release(self, work: Any) -> Begun | None:
+        if self._thread.work is work:
+            self._thread.work = None
+        return self._held.get(weakref.ref(work)) if session.library is self._library else None
 
     def _timed_wait(self, original: Callable[..., bool]) -> Callable[..., bool]:
-        before, after = CALLS.guard(self._before_wait), CALLS.guard(self._after_wait)
+        before = CALLS.guard(self._before_wait, always=True)
+        after = CALLS.guard(self._after_wait, always=True)
+        held, being_compiled = self._held, torch.compiler.is_dynamo_compiling
 
         def wait(work: Any, *args: Any, **kwargs: Any) -> bool:
-            call, done = before(work), False
+            if being_compiled() or not held or not (begun := before(work)):
+                return original(work, *args, **kwargs)
+            done = False
             try:
                 result = original(work, *args, **kwargs)
                 done = True
                 return result
             finally:
-                if call:
-                    after(work, call, done)
+                after(work, begun, done)
 
         return wait
 
-    def _before_wait(self, work: Any) -> tuple[int, int, int] | None:
-        if session.library is not self._library:
-            return None
-        thread = self._thread
-        if thread.work is work:
-            thread.work = None
-            if thread.ticket:
-                return thread.ticket, NONE, NONE
-        call = self._held.get(work)
-        if call:
-            self.native.wait(call[0], BLOCKED)
-        return call
+    def _before_wait(self, work: Any) -> Begun | None:
+        begun = self._release(work)
+        if begun:
+            self.native.wait(begun.ticket, BLOCKED)
+        return begun
 
-    def _after_wait(self, work: Any, call: tuple[int, int, int], done: bool) -> None:
-        ticket, kind, peer = call
+    def _after_wait(self, work: Any, begun: Begun, done: bool) -> None:
+        ticket, kind, peer, _, _ = begun
         if done:
-            if kind != NONE:
-                self._held.pop(work, None)
-            self.native.end(ticket, c.OK, work._source_rank() if peer == c.ANY else NONE)
+            self._held.pop(weakref.ref(work), None)
+            if not self.native.end(ticket, c.OK, work._source_rank() if peer == c.ANY else NONE):
+                self.proven.add(kind)
         elif kind >= c.SEND:
             self.native.end(ticket, c.FAILED, NONE)
         else:
@@ -149,10 +161,9 @@ class Calls:
         return get_future
 
     def _future_taken(self, work: Any) -> None:
-        if self._thread.work is work:
-            self._thread.work = None
-        if session.library is self._library and (call := self._held.pop(work, None)):
-            self._awaited_after_backward(call[0])  # As from a DDP communication hook.
+        if (begun := self._release(work)) and begun.wait == POSTED:
+            del self._held[weakref.ref(work)]
+            self._awaited_after_backward(begun.ticket)  # As from a DDP communication hook.
 
     def _awaited_after_backward(self, ticket: int) -> None:
         """DDP's buckets overlap the backward pass. It waits for them in the engine's final

@@ -123,10 +123,10 @@ def install() -> None:
     ) -> None:
         _begin(event_name, compile_id)
 
-    @COMPILES.guard
-    def end(logger: Any, event_name: str, *args: Any, **kwargs: Any) -> None:
+    def ending(logger: Any, event_name: str, *args: Any, **kwargs: Any) -> None:
         _end(event_name)
 
+    end = COMPILES.guard(ending, always=True)
     explain = COMPILES.guard(_explain)
 
     def preceded_by(action: Callable[..., None], original: Any) -> Callable[..., Any]:

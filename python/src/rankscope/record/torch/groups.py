@@ -47,7 +47,7 @@ class Groups:
 
     def add(self, name: str, process_group: Any) -> None:
         library = session.start(as_rank=True)
-        if library is None:
+        if library is None or not CALLS.on:
             return
         world = torch.distributed.distributed_c10d._world
         if world.default_pg is None:
@@ -81,7 +81,7 @@ class Groups:
                 "unseen gloo calls", "not recorded on GPU tensors: this PyTorch is too old"
             )
 
-    def _communicator(self, library: Library, name: str, process_group: Any) -> int:
+    def _communicator(self, library: Library, name: str, process_group: Any) -> ctypes.c_void_p:
         """At the first call, since PyTorch lists the members only after it has made the group."""
         world = torch.distributed.distributed_c10d._world
         places = world.pg_group_ranks.get(process_group)
@@ -100,14 +100,14 @@ class Groups:
         )
         if not comm:
             raise ValueError(f"the members of group {name} contradict its size or rank")
-        return int(comm)
+        return ctypes.c_void_p(comm)
 
     def remove(self, name: str) -> None:
         if hooks := self._hooks.pop(name, None):
             hooks.remove()
         group = self._groups.pop(name, None)
         if group and group.comm and session.library:
-            comm, group.comm = group.comm, 0
+            comm, group.comm = group.comm, None
             session.library.comm_destroy(comm)
 
     def remove_all(self) -> None:
@@ -136,7 +136,7 @@ groups = Groups()
 
 
 def _followed_by(action: Callable[..., None]) -> Wrap:
-    guarded = CALLS.guard(action)
+    guarded = CALLS.guard(action, always=True)
 
     def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -157,4 +157,4 @@ def install() -> None:
     replace(c10d, "_unregister_all_process_groups", _followed_by(groups.remove_all))
     replace(c10d, "_register_process_group", _followed_by(groups.add))
     session.at_close.append(groups.close)
-    os.register_at_fork(after_in_child=CALLS.guard(groups.after_fork))
+    os.register_at_fork(after_in_child=CALLS.guard(groups.after_fork, always=True))

@@ -8,7 +8,9 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable
+from ctypes import c_void_p
 from dataclasses import dataclass
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -17,7 +19,7 @@ import torch
 from rankscope.record import library as c
 from rankscope.record.library import NONE
 from rankscope.record.session import session
-from rankscope.record.torch.calls import INPUTS, SIZED_BY, SIZED_BY_DEFAULT, Calls
+from rankscope.record.torch.calls import INPUTS, SIZED_BY, SIZED_BY_DEFAULT, Begun, Calls
 from rankscope.record.torch.parts import CALLS, uncompiled
 
 # An operation's name begins with one of these. The first that fits counts.
@@ -36,6 +38,7 @@ _KINDS = {
     "recv": c.RECV,
 }
 _ROOTED = (c.BROADCAST, c.REDUCE, c.GATHER, c.SCATTER)
+_REPEATS = 1024
 _HOOK_ID = int.from_bytes(b"rksc", "big")
 
 
@@ -49,10 +52,10 @@ class Group:
     size: int
     gloo: dict[str, Any]  # The backend, by type of device.
     mixed: bool  # Whether some devices have another backend.
-    make_comm: Callable[[], int]
-    comm: int = 0
+    make_comm: Callable[[], c_void_p]
+    comm: c_void_p | None = None
 
-    def communicator(self) -> int:
+    def communicator(self) -> c_void_p:
         self.comm = self.comm or self.make_comm()
         return self.comm
 
@@ -62,56 +65,80 @@ class Group:
 
 
 class Hooks:
+    """A job's work empties the caches between calls, so each function that a hook enters costs
+    microseconds. A blocking call that is like an earlier one therefore takes a short cut."""
+
     def __init__(self, calls: Calls, group: Group, process_group: Any) -> None:
-        self._process_group = process_group
-        operations = torch._C._distributed_c10d.HookOpName.__members__
-        kinds = {
-            operation.value: (kind, *SIZED_BY.get(kind, SIZED_BY_DEFAULT))
-            for name, operation in operations.items()
+        self._calls, self._group, self._process_group = calls, group, process_group
+        self._kinds = {
+            operation.value: kind
+            for name, operation in torch._C._distributed_c10d.HookOpName.__members__.items()
             if (kind := _kind(name)) is not None and kind < c.SEND
         }
-        issuing: dict[int, tuple[tuple[int, int, int, int], int | None]] = {}
+        # By operation, size and dtype: the arguments of `native.begin`.
+        self._repeats: dict[tuple[int, int, Any], tuple[c_void_p, bytes]] = {}
+        # By thread: its call, unless that took the short cut. None for one that is not recorded.
+        self._issuing: dict[int, tuple[Begun, int | None] | None] = {}
+        repeats, issuing, native = self._repeats, self._issuing, calls.native
+        dense = torch.strided
 
-        # These two run for every call, so they spare the frame that `CALLS.guard` would add.
         def before(call: Any) -> None:
             try:
-                known = kinds.get(call.name.value)
-                if known is None or not CALLS.on:
-                    return
-                kind, side, shared = known
-                tensors = getattr(call, side)
-                if group.mixed:
-                    device = tensors[0].device if tensors else call.device
-                    if device is None or device.type not in group.gloo:
-                        return
-                begun = calls.begin(
-                    group.comm or group.communicator(),
-                    kind,
-                    tensors,
-                    group.size if shared else 1,
-                    call.root if kind in _ROOTED else NONE,
-                    NONE,
-                    not call.async_op,
-                    sys._getframe().f_back,
-                )
-                first = group.pieces_so_far() if kind == c.REDUCE_SCATTER else None
-                issuing[call.op_id] = begun, first
+                if issuing:
+                    issuing.pop(get_ident(), None)  # PyTorch refused it.
+                operation, tensors, key = call.name.value, call.input_tensors, None
+                if len(tensors) == 1 and not call.async_op and tensors[0].layout is dense:
+                    key = operation, tensors[0].nbytes, tensors[0].dtype
+                if key in repeats and CALLS.on:
+                    session.share_step()
+                    native.begin(*repeats[key])
+                else:
+                    issuing[get_ident()] = self._begin(call, operation, tensors, key)
             except Exception as error:
-                calls.native.refused()
+                native.refused()
                 CALLS.fail(error)
 
         def after(call: Any) -> None:
             try:
-                if found := issuing.pop(call.op_id, None):
+                if not issuing or get_ident() not in issuing:
+                    native.issued(1)
+                elif found := issuing.pop(get_ident()):
                     begun, first = found
                     pieces = 1 if first is None else group.pieces_so_far() - first
-                    calls.issued(begun, call.work, pieces)
+                    calls.issued(begun, pieces, lambda: call.work)
             except Exception as error:
-                calls.native.refused()
+                native.refused()
                 CALLS.fail(error)
 
         process_group.register_post_hook(_HOOK_ID, uncompiled(after))
         process_group.register_pre_hook(_HOOK_ID, uncompiled(before))
+
+    def _begin(
+        self, call: Any, operation: int, inputs: list[Any], key: tuple[int, int, Any] | None
+    ) -> tuple[Begun, int | None] | None:
+        calls, group, kind = self._calls, self._group, self._kinds.get(operation)
+        if kind is None or not CALLS.on:
+            return None
+        side, shared = SIZED_BY.get(kind, SIZED_BY_DEFAULT)
+        tensors = inputs if side == INPUTS else call.output_tensors
+        if group.mixed:
+            device = tensors[0].device if tensors else call.device
+            if device is None or device.type not in group.gloo:
+                return None
+        comm = group.communicator()
+        begun = calls.begin(
+            comm,
+            kind,
+            tensors,
+            group.size if shared else 1,
+            call.root if kind in _ROOTED else NONE,
+            NONE,
+            calls.caller(sys._getframe(1)) if call.async_op else None,
+        )
+        told_by_key = kind in (c.ALL_REDUCE, c.ALL_GATHER, c.ALL_TO_ALL) and not group.mixed
+        if key and told_by_key and kind in calls.proven and len(self._repeats) < _REPEATS:
+            self._repeats[key] = comm, begun.start
+        return begun, group.pieces_so_far() if kind == c.REDUCE_SCATTER else None
 
     def remove(self) -> None:
         self._process_group.unregister_pre_hook(_HOOK_ID)
@@ -152,7 +179,7 @@ class Kernels:
         returns_work = bool(operation._schema.returns)
 
         @CALLS.guard
-        def before(args: tuple[Any, ...], caller: FrameType | None) -> Any:
+        def before(args: tuple[Any, ...], frame: FrameType) -> Any:
             name = torch.distributed.ProcessGroup.unbox(args[group_at]).group_name
             group = self._groups.get(name)
             if group is None or "cpu" not in group.gloo or not session.library:
@@ -166,8 +193,7 @@ class Kernels:
                 group.size if shared else 1,
                 given.get(peer_name, no_peer),
                 given.get("tag", NONE),
-                not (returns_work and given.get("async_op", True)),
-                caller,
+                calls.caller(frame) if returns_work and given.get("async_op", True) else None,
             )
             return group, begun, first
 
@@ -177,12 +203,12 @@ class Kernels:
             if returns_work:
                 work = result[-1] if isinstance(result, tuple) else result
                 pieces = 1 if first is None else group.pieces_so_far() - first
-                calls.issued(begun, torch.distributed.Work.unbox(work), pieces)
+                calls.issued(begun, pieces, lambda: torch.distributed.Work.unbox(work))
             else:
-                calls.native.end(begun[0], c.OK, NONE)
+                calls.native.end(begun.ticket, c.OK, NONE)
 
         def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-            found = before(args, sys._getframe().f_back)
+            found = before(args, sys._getframe())
             try:
                 result = original.call_boxed(keyset, *args, **kwargs)
                 if found:
@@ -190,7 +216,7 @@ class Kernels:
                 return result
             except BaseException:
                 if found and not returns_work:
-                    calls.native.end(found[1][0], c.FAILED, NONE)
+                    calls.native.end(found[1].ticket, c.FAILED, NONE)
                 raise
             finally:
                 if found:

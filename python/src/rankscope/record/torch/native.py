@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-from ctypes import c_bool, c_int, c_int32, c_uint64, c_void_p
+from ctypes import c_bool, c_int32, c_uint64, c_void_p
 from pathlib import Path
 
 import torch
@@ -41,11 +41,12 @@ class Native:
         ours = ctypes.PyDLL(os.path.join(os.path.dirname(beside), "librankscope_torch.so"))
         if not declare(ours, "torch_bind", c_bool, c_void_p)(libtorch._handle):
             raise LookupError("libtorch_cpu.so does not export RecordFunction's callbacks")
-        self.begin = declare(ours, "torch_begin", c_uint64, c_void_p, c_void_p)
-        self.issued = declare(ours, "torch_issued", c_bool, c_int)
+        # These run for every call, and are quicker with no conversion of their arguments.
+        self.begin, self.issued = ours.rankscope_torch_begin, ours.rankscope_torch_issued
+        self.begin.restype, self.issued.restype = c_uint64, c_bool
         self.refused = declare(ours, "torch_refused", None)
         self.wait = declare(ours, "torch_wait", None, c_uint64, c_int32)
-        self.end = declare(ours, "torch_end", None, c_uint64, c_int32, c_int32)
+        self.end = declare(ours, "torch_end", c_bool, c_uint64, c_int32, c_int32)
 
         self.begin(None, bytes(CallStart(ctypes.sizeof(CallStart), BARRIER)))
         profiler = torch._C._autograd

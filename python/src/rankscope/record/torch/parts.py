@@ -65,11 +65,13 @@ class Part:
             session.note(self.subject, f"off on PyTorch {version}: {type(error).__name__}: {error}")
 
     def guard(
-        self, function: Callable[_Parameters, _Result]
+        self, function: Callable[_Parameters, _Result], *, always: bool = False
     ) -> Callable[_Parameters, _Result | None]:
+        """What tidies up runs `always`, even once the part is off."""
+
         def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
             try:
-                return function(*args, **kwargs) if self.on else None
+                return function(*args, **kwargs) if self.on or always else None
             except Exception as error:
                 self.fail(error)
                 return None

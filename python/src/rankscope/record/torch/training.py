@@ -45,7 +45,7 @@ class _Span(threading.local):
             session.end_scope(self._scope, status)
 
     def wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        begin, end = self._part.guard(self.begin), self._part.guard(self.end)
+        begin, end = self._part.guard(self.begin), self._part.guard(self.end, always=True)
         being_compiled = torch.compiler.is_dynamo_compiling
 
         def timed(*args: Any, **kwargs: Any) -> Any:
