@@ -210,6 +210,9 @@ class _Comparison:
         usual = size * _lower_median(own / size)
         excess = own - self._allowance[at] - usual
         wall = np.where(np.isnan(excess), np.nan, wall)
+        # Under jitter a lower median is below the mean, and every member seems a little late.
+        seeming = _lower_median(np.nanmean(excess / wall, axis=-1, keepdims=True))
+        excess -= np.fmax(seeming, 0) * wall
         if not alike:  # Workers are a measure for their master, and it is none for them.
             excess[np.isin(seats, self._workers)] = np.nan
         if by_task:  # Tasks vary by factors, and a few long ones should prove nothing.
