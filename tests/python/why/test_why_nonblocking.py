@@ -125,7 +125,7 @@ def test_serial_phases_at_both_ends_are_no_lateness(why, slow):
 
 
 def test_a_slow_rank_of_a_job_that_is_mostly_calls_in_most_phases(why):
-    job, pace = Mpi(4), work([2], 2)
+    job, pace = Mpi(4), work([2], 3)
     for _ in range(2):
         halo(pace, steps=30, reduce=True, job=job)
         for _ in range(200):

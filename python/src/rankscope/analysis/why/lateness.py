@@ -23,9 +23,9 @@ _SIGNIFICANCE = 4.0
 _UNLIKE_FACTOR = 5
 # Less than this over a whole run matters to no one.
 _LEAST_TOTAL_NS = 2e6
-# In a phase that is nearly all calls, a slow rank is not late by the minimum. It still counts as
-# late there if it has this much more own time than its peers.
-_NOTICEABLE = 0.25
+# A rank that is late only in some phases of a job must be so in this share of its slices, and
+# in all by this multiple of the minimum.
+_PHASES_SHARE, _PHASES_FACTOR = 0.3, 1.5
 # A slow worker is as busy as the others, to within this share of the time, or busier.
 AS_BUSY = 0.1
 
@@ -71,7 +71,6 @@ class _Block:
     calls: Floats
     score: Floats  # The excess, on the scale of `deviation`.
     deviation: Floats  # From the mean of the other members: signed, to measure jitter.
-    noticeable: Floats | float = np.inf  # An excess that counts as late, even below the minimum.
 
 
 def find_lateness(seats: list[Seat], time: OwnTime, minimum: MinLateness) -> Lateness:
@@ -110,6 +109,11 @@ def _quarters(values: Floats) -> Floats:
 def _jitter(shares: Floats) -> float:
     """A standard deviation from successive differences, which steady lateness does not raise."""
     return float(np.nan_to_num(np.nanmedian(np.abs(np.diff(shares, axis=-1))))) / 0.954
+
+
+def _is_clear(score: Floats, deviation: Floats) -> np.typing.NDArray[np.bool_]:
+    errors = _SIGNIFICANCE * _jitter(deviation) / np.sqrt(np.sum(~np.isnan(score), axis=-1))
+    return np.asarray(np.nanmean(score, axis=-1) >= errors)
 
 
 class _Comparison:
@@ -207,8 +211,7 @@ class _Comparison:
         own, wall = self._own[at], self._time.wall[at]
         by_task = alike and self._seats[seats[0, 0]].duty == "worker"
         size = self._tasks[at] if by_task else wall
-        usual = size * _lower_median(own / size)
-        excess = own - self._allowance[at] - usual
+        excess = own - self._allowance[at] - size * _lower_median(own / size)
         wall = np.where(np.isnan(excess), np.nan, wall)
         # Under jitter a lower median is below the mean, and every member seems a little late.
         seeming = _lower_median(np.nanmean(excess / wall, axis=-1, keepdims=True))
@@ -220,17 +223,7 @@ class _Comparison:
             deviation = _widened(score)
         else:
             score, deviation = excess / wall, _deviation(own / size)
-        return _Block(
-            seats,
-            alike,
-            by_task,
-            excess,
-            wall,
-            self._time.calls[at],
-            score,
-            deviation,
-            _NOTICEABLE * usual,
-        )
+        return _Block(seats, alike, by_task, excess, wall, self._time.calls[at], score, deviation)
 
     def _judge(self, block: _Block, undelayed: float) -> None:
         periods = block.excess.shape[-1]
@@ -242,7 +235,7 @@ class _Comparison:
 
         # In most periods; in each quarter, for a delay that is rarer than a period; or lately.
         persistent = enough & self._persists(
-            block.excess, block.score, block.deviation, least, 0.51, noticeable=block.noticeable
+            block.excess, block.score, block.deviation, least, 0.51
         )
         if periods >= 8 and not block.by_task:
             # Here four unlucky drops would do, so the worst is assumed of them.
@@ -252,6 +245,8 @@ class _Comparison:
             excess = block.excess - np.maximum(hidden[..., None], 0) / periods
             coarse = [_quarters(a) for a in (excess, block.score, block.deviation, least)]
             persistent |= enough & self._persists(coarse[0], coarse[1], coarse[2], coarse[3], 1)
+        if self._sliced and not block.by_task:
+            persistent |= enough & self._recurs(block, least)
         start = np.where(persistent, 0, -1)
         # A few short periods may all lie within one unlucky step, so they get no discount.
         even = np.maximum(least, np.nanmedian(_quarters(least), axis=-1, keepdims=True))
@@ -265,23 +260,25 @@ class _Comparison:
 
     @staticmethod
     def _persists(
-        excess: Floats,
-        score: Floats,
-        deviation: Floats,
-        least: Floats,
-        part: float,
-        last: int = 0,
-        noticeable: Floats | float = np.inf,
+        excess: Floats, score: Floats, deviation: Floats, least: Floats, part: float, last: int = 0
     ) -> np.typing.NDArray[np.bool_]:
         """Late in `part` of the `last` periods (or of all), by more than jitter explains."""
         excess, score, least = excess[..., -last:], score[..., -last:], least[..., -last:]
         known = np.sum(~np.isnan(excess), axis=-1)
-        often = np.sum(excess >= np.minimum(least, noticeable), axis=-1) >= np.maximum(
-            part * known, MIN_PERIODS - 1
-        )
-        clear = np.nanmean(score, axis=-1) * np.sqrt(known) >= _SIGNIFICANCE * _jitter(deviation)
+        often = np.sum(excess >= least, axis=-1) >= np.maximum(part * known, MIN_PERIODS - 1)
+        clear = _is_clear(score, deviation)
         # Periods differ in length. By quarters, one long pause or one dropped row decides nothing.
         large = np.nanmedian(_quarters(excess - least), axis=-1) >= 0
+        return np.asarray(often & clear & large)
+
+    @staticmethod
+    def _recurs(block: _Block, least: Floats) -> np.typing.NDArray[np.bool_]:
+        """Much later in some phases, in both halves of the run. Others may be nearly all calls."""
+        late = block.excess >= least
+        halves = np.sum(np.split(late, 2, axis=-1), axis=-1)
+        often = (halves.min(axis=0) > 1) & (halves.sum(axis=0) >= _PHASES_SHARE * PERIODS)
+        clear = _is_clear(block.score, block.deviation)
+        large = np.nansum(block.excess - _PHASES_FACTOR * least, axis=-1) >= 0
         return np.asarray(often & clear & large)
 
     def _record(self, block: _Block, least: Floats, cohort: int, member: int, start: int) -> None:
