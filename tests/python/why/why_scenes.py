@@ -1,5 +1,7 @@
 """Small jobs, described in a line or two, for the tests of `why`."""
 
+import os
+import signal
 import subprocess
 import time
 from collections import Counter
@@ -39,7 +41,10 @@ def hanging(command, folder):
             yield verdict, process
         finally:
             process.terminate()
-            process.communicate(timeout=60)
+            try:
+                process.communicate(timeout=20)
+            except subprocess.TimeoutExpired:  # mpirun may not end while ranks are in MPI_Finalize.
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def ranks(parties):
