@@ -63,8 +63,15 @@ def notes_of(run):
 
 
 def test_inductors_passes_have_pytorchs_names(alone):
-    compiles = query(alone, "SELECT name, status FROM compiles ORDER BY start_ns")
-    assert compiles == [("product", "ok"), ("product (backward)", "ok"), ("broken", "failed")]
+    compiles = query(alone, "SELECT name, status, reason FROM compiles ORDER BY start_ns")
+    grown = "tensor 'x' size mismatch at index 0. expected 4, actual 5"
+    assert [(name, status, reason or None) for name, status, reason in compiles] == [
+        ("product", "ok", None),
+        ("product (backward)", "ok", None),
+        ("product", "ok", grown),
+        ("product (backward)", "ok", grown),
+        ("broken", "failed", None),
+    ]
     passes = query(alone, "SELECT path FROM passes WHERE kind = 'pass'")
     assert any("/inductor_compile/" in path and "/pass.post_grad" in path for (path,) in passes)
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 import torch._inductor.config
 import torch.distributed as dist
+from torch._dynamo.utils import dynamo_timed
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import rankscope
@@ -16,13 +18,20 @@ torch._inductor.config.cpp.vec_isa_ok = True  # With only matrix products, no C+
 weight = torch.ones(4, 4, requires_grad=True)
 
 
-@torch.compile(fullgraph=True)
+@torch.compile(fullgraph=True, dynamic=False)
 def product(x):
     with rankscope.scope("traced"):
         return x @ weight
 
 
+def help_compile():
+    with dynamo_timed("compile_file"):
+        pass
+
+
 def refuse(graph, inputs):
+    with ThreadPoolExecutor() as pool:  # As Inductor's are, this is no compile of its own.
+        pool.submit(help_compile).result()
     raise ValueError
 
 
@@ -31,8 +40,8 @@ def broken(x):
     return x + 1
 
 
-for _ in range(2):
-    product(torch.ones(4, 4)).backward(torch.ones(4, 4))
+for rows in (4, 5):
+    product(torch.ones(rows, 4)).backward(torch.ones(rows, 4))
 with contextlib.suppress(RuntimeError):
     broken(torch.ones(1))
 

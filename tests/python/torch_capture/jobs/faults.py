@@ -37,23 +37,28 @@ def scale(x, options):
     return x * len(options)
 
 
+def slow_backend(graph, inputs):
+    time.sleep(0.5)
+    return graph
+
+
 def train(rank, store, fault):
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     model = nn.parallel.DistributedDataParallel(nn.Linear(8, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    prepare = torch.compile(scale, backend="aot_eager") if fault == "recompile" else scale
+    prepare = torch.compile(scale, backend=slow_backend) if fault == "recompile" else scale
     fault = fault if rank == 1 else None
     for step, batch in enumerate(DataLoader(Samples(fault))):
         time.sleep(WORK_S)
         if fault == "gc":
             gc.collect()
-        model(prepare(batch, [0] * (step + 1 if fault == "recompile" else 1))).sum().backward()
+        options = [0] * (1 + min(step, 4) if fault == "recompile" else 1)
+        model(prepare(batch, options)).sum().backward()
         optimizer.step()
     dist.destroy_process_group()
 
 
 INPUT = os.dup(0)
-torch._dynamo.config.recompile_limit = 2 * STEPS
 for attempt, name in enumerate(sys.argv[2:]):
     os.environ["RANKSCOPE_ATTEMPT"] = str(attempt)
     arguments = (f"{sys.argv[1]}/store{attempt}", name)

@@ -79,6 +79,8 @@ def find_activities(
     run: Run, job: Job, late: Mapping[Party, Excess], spans: str
 ) -> dict[Party, list[Activity]]:
     """For each party, what it spent longer in than its peers did: the most telling first."""
+    if not late:
+        return {}
     peers = {
         party: [peer for peer in excess.peers if peer not in late][:_PEERS]
         for party, excess in late.items()
@@ -117,6 +119,7 @@ def find_activities(
         telling = [a for a in activities if a.extra_ns >= _EXPLAINS * late[party].total_ns]
         # An outer span is as much longer as the inner one that is the cause.
         most_ns = max((activity.extra_ns for activity in telling), default=0)
+        most_ns = min(most_ns, late[party].total_ns)
         telling.sort(key=lambda a: (a.extra_ns < 0.6 * most_ns, -a.depth, -a.extra_ns))
         found[party] = telling[:3]
     return found
@@ -136,10 +139,13 @@ def activity_evidence(job: Job, party: Party, activity: Activity) -> Evidence:
     return Evidence(f"longer_{activity.what}", sentence(words), ranks_of([party]), data)
 
 
-def passing_causes(run: Run, job: Job, late: Mapping[Party, Excess], spans: str) -> list[Evidence]:
-    """For lateness that did not last, as that from a few recompiles does not."""
-    found = find_activities(run, job, late, spans) if late else {}
-    return [activity_evidence(job, p, a) for p, activities in found.items() for a in activities[:1]]
+def keeps_recompiling(activities: list[Activity]) -> bool:
+    """Compilers stop after a few recompiles, so these seldom make a rank late in most periods.
+    But they are no jitter, and no warm-up that the peers share."""
+    return any(
+        first.recompiles and first.recompiles.times > 1 and first.ns > 2 * first.peers_ns
+        for first in activities[:1]
+    )
 
 
 def find_throttling(run: Run, job: Job, devices: Mapping[Party, int | None]) -> list[Evidence]:

@@ -32,13 +32,16 @@ def explain_slowness(matching: Matching, minimum: MinLateness, spans: str) -> Ve
     job, names = matching.job, Names(matching)
     time = measure_own_time(matching)
     lateness = find_lateness(matching.seats, time, minimum)
+    passing = causes.find_activities(matching.run, job, lateness.passing, spans)
+    for party in [party for party, found in passing.items() if causes.keeps_recompiling(found)]:
+        lateness.suspects[party] = lateness.passing.pop(party)
     culprits = confirm(matching, lateness, minimum)
     transfers = find_slow_transfers(matching, names.labels(), time, minimum)
     unproven = [party for party in lateness.suspects if party not in culprits]
     doubts = find_doubts(matching, lateness, time, minimum, unproven if not culprits else [])
     context = [*asides(matching, lateness, culprits), *split_evidence(matching)]
     if not culprits:
-        context += causes.passing_causes(matching.run, job, lateness.passing, spans)
+        context += [causes.activity_evidence(job, p, a) for p in passing for a in passing[p][:1]]
 
     if not culprits and not transfers:
         if doubts.decisive:

@@ -34,7 +34,9 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_names: dict[str, str] = {}  # By compile id, for a backward graph that is compiled later.
+_compiling: set[int] = set()  # The compiles that are open, on any thread.
+# Names and reasons by compile id, for a backward graph that is compiled later.
+_forwards: dict[str, tuple[str, str]] = {}
 
 
 def in_progress() -> bool:
@@ -65,18 +67,24 @@ def _compile_id(given: object = None) -> str:
 def _begin(event: str, compile_id: object) -> None:
     current = _thread.compile
     if current is None:
-        # Inductor's helper processes log events too, but never these.
-        library = session.start() if event in (_FRAME, _BACKWARD) else session.library
-        if library is None:
+        # Inductor's helper threads and processes log events too, but never these. Their work
+        # shows in the compile that waits for it.
+        is_main = event in (_FRAME, _BACKWARD)
+        library = session.start() if is_main else session.library
+        if library is None or (_compiling and not is_main):
             return
-        name = event
+        name, reason = event, ""
         if event == _FRAME:
-            name = _names[_compile_id(compile_id)] = _function_being_compiled()
-        elif event == _BACKWARD and (forward := _names.get(_compile_id(compile_id))):
-            name = f"{forward} (backward)"
+            name = _function_being_compiled()
+            _forwards[_compile_id(compile_id)] = name, reason
+        elif event == _BACKWARD and (forward := _forwards.get(_compile_id(compile_id))):
+            name, reason = f"{forward[0]} (backward)", forward[1]
         session.share_step()
         handle = library.compile_begin(library.name(name))
         current = _thread.compile = _Compile(library, handle)
+        _compiling.add(handle)
+        if reason:
+            library.compile_set_reason(handle, utf8(reason))
     library = current.library
     if library is session.library:
         kind = PASS if event.startswith("pass.") else STAGE
@@ -102,6 +110,7 @@ def _end(event: str) -> None:
     current.library.pass_end(current.handle, run, status)
     if not current.open:
         _thread.compile = None
+        _compiling.discard(current.handle)
         current.library.compile_end(current.handle, status)
 
 
@@ -109,6 +118,8 @@ def _explain(failures: list[str]) -> None:
     current = _thread.compile
     if current and current.library is session.library and (reason := describe_failures(failures)):
         current.library.compile_set_reason(current.handle, utf8(reason))
+        if forward := _forwards.get(_compile_id()):
+            _forwards[_compile_id()] = forward[0], reason
 
 
 def install() -> None:
