@@ -2,6 +2,7 @@
 
 #include "capture/mpi/hooks.h"
 
+#include <cstdlib>
 #include <utility>
 
 #include "capture/mpi/communicators.h"
@@ -18,6 +19,13 @@ constexpr std::size_t kBufferBytes = std::size_t{128} << 20;
 constexpr int kAbortFlushMs = 500;
 
 rankscope_session* session = nullptr;
+bool aborting = false;
+
+/// The recorder stops next, before any exit handler or static object that is older than MPI_Init.
+void NoteEarlyExit() {
+  if (session == nullptr || aborting) return;
+  rankscope_note("MPI", "this rank began to exit before MPI_Finalize; later calls have no rows");
+}
 
 template <typename... Arguments>
 constexpr int Count(int (*)(Arguments...)) {
@@ -30,6 +38,7 @@ int Started(int error) noexcept {
   if (error != MPI_SUCCESS || session != nullptr) return error;
   const rankscope_defaults defaults = {sizeof(defaults), nullptr, kRingBytes, kBufferBytes};
   session = rankscope_session_open_with(&defaults);
+  std::atexit(NoteEarlyExit);
   int threads = MPI_THREAD_MULTIPLE;
   PMPI_Query_thread(&threads);
   TableLock::needed = threads == MPI_THREAD_MULTIPLE;
@@ -89,6 +98,7 @@ int rankscope_MPI_Finalize() {
 }
 
 int rankscope_MPI_Abort(MPI_Comm comm, int code) {
+  aborting = true;
   rankscope_note("MPI", "this rank called MPI_Abort");
   rankscope_flush(kAbortFlushMs);
   return next.Abort(comm, code);

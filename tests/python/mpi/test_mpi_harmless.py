@@ -145,6 +145,27 @@ def test_windows_are_noted_and_an_abort_keeps_its_rows(captured, built, out):
     assert query(out, "SELECT count(*) FROM collectives") == [(2,)]
 
 
+def test_calls_from_an_old_exit_handler_work_and_their_loss_is_noted(
+    captured, build_dir, tmp_path, out
+):
+    mpi.hooks(build_dir)
+    (tmp_path / "late.c").write_text(
+        """#include <mpi.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        static void Leave(void) {
+          MPI_Comm copy;
+          MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+          int error = MPI_Barrier(copy);
+          printf("%d\\n", error + MPI_Finalize());
+        }
+        int main(void) { return atexit(Leave) + MPI_Init(0, 0); }"""
+    )
+    program = mpi.compile_c(tmp_path / "late.c", tmp_path / "late")
+    assert captured(*mpi.mpirun(2, program)) == "0\n0\n"
+    assert ["before MPI_Finalize" in note["MPI"] for note in notes(out)] == [True, True]
+
+
 @pytest.mark.skipif(not shutil.which("gfortran"), reason="gfortran is not installed")
 @pytest.mark.parametrize("module", ["mpi", "mpi_f08"])
 def test_fortran_runs_and_is_noted(captured, build_dir, tmp_path, out, module):
