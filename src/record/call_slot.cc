@@ -31,13 +31,14 @@ std::int32_t Known(std::int32_t value) noexcept { return value < 0 ? kNull<I32> 
 
 std::int32_t OwnThreadId() noexcept { return thread_state.id != 0 ? thread_state.id : ThreadId(); }
 
-/// Adds up the wait that is now over.
-[[gnu::always_inline]] inline void EndWait(CallSlot& slot, bool completed, Now& now) noexcept {
+/// Adds up the wait that is now over. `blocks` says that a blocking one follows.
+[[gnu::always_inline]] inline void EndWait(CallSlot& slot, bool completed, Now& now,
+                                           bool blocks = false) noexcept {
   const Wait wait = slot.wait.load(kRelaxed);
   if (wait == Wait::kBlocked || (wait == Wait::kBlockedOnAny && completed)) {
     slot.blocked_ticks += now.ticks() - slot.blocked_since_ticks.load(kRelaxed);
   } else if (wait == Wait::kPolled && slot.thread.load(kRelaxed) == OwnThreadId()) {
-    slot.polled_ns += thread_state.polling.Collect(now.ns(), slot.first_poll_mark);
+    slot.polled_ns += thread_state.polling.Collect(now.ns(), slot.first_poll_mark, !blocks);
   }
 }
 
@@ -96,12 +97,13 @@ CallSlot* PostCall(CommState& comm, CollectiveKind kind, Wait wait, std::int32_t
 
 void SetWait(CallSlot* const* calls, std::size_t count, Wait wait) noexcept {
   if (wait == Wait::kPolled) return Poll(calls, count);
+  const bool blocks = wait == Wait::kBlocked || wait == Wait::kBlockedOnAny;
   Now now;
   for (std::size_t i = 0; i < count; ++i) {
     CallSlot* slot = calls[i];
     if (slot == nullptr || !slot->timed) continue;
-    EndWait(*slot, /*completed=*/false, now);
-    if (wait == Wait::kBlocked || wait == Wait::kBlockedOnAny) {
+    EndWait(*slot, /*completed=*/false, now, blocks);
+    if (blocks) {
       slot->blocked_since_ticks.store(now.ticks(), kRelaxed);
       slot->thread.store(OwnThreadId(), kRelaxed);
     }

@@ -81,14 +81,19 @@ bool IsCollective(CollectiveKind kind) noexcept {
 }  // namespace
 
 /// Messages with one tag keep their order, so both ends can count them alike. Tags are unbounded,
-/// and so share a few counters: a prime number of them, since tags often come in round steps.
+/// and so share counters: a prime number of them, since tags often come in round steps. Where two
+/// tags of one counter overtake each other the ends disagree, so no two small tags share one.
 struct CommState::TagLanes {
-  static constexpr unsigned kCount = 31;
+  static constexpr unsigned kCount = 251;
   std::array<std::atomic<std::int64_t>, kCount> sends{}, receives{};
 };
 
-CommState::~CommState() {
+CommState::~CommState() { FreePeerCounters(); }
+
+void CommState::FreePeerCounters() noexcept {
   for (int peer = 0; tag_seq_ && peer < size_; ++peer) delete tag_seq_[peer].load();
+  tag_seq_.reset();
+  peer_seq_.reset();
 }
 
 void CommState::Bury() noexcept {
@@ -146,6 +151,10 @@ void CommState::Close() noexcept try {
   if (all.closed.size() > kClosedKept) {
     all.closed.front()->Release();
     all.closed.pop_front();
+  }
+  // One that only this list holds will number no more calls.
+  for (CommState* state : all.closed) {
+    if (state->references_.load(std::memory_order_acquire) == 1) state->FreePeerCounters();
   }
   FreeBuried();
 } catch (const std::bad_alloc&) {

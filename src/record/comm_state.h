@@ -97,6 +97,7 @@ class RANKSCOPE_API CommState {
 
   std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::int32_t peer,
                                       std::int32_t tag) noexcept;
+  void FreePeerCounters() noexcept;
   void Bury() noexcept;
   static void FreeBuried() noexcept;
 

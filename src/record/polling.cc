@@ -38,9 +38,9 @@ std::int64_t Polling::Poll(std::int64_t now_ns) noexcept {
   return gap_ns;
 }
 
-std::int64_t Polling::Collect(std::int64_t now_ns, std::int64_t mark) noexcept {
+std::int64_t Polling::Collect(std::int64_t now_ns, std::int64_t mark, bool by_test) noexcept {
   const bool with_the_last = !looping_ && now_ns - last_ns_ <= kWorkNs;
-  if (looping_) Poll(now_ns);
+  if (looping_ && by_test) Poll(now_ns);
   if (!with_the_last) given_from_ns_ = std::exchange(given_to_ns_, waited_ns_);
   looping_ = false;
   last_ns_ = now_ns;

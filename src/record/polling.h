@@ -17,8 +17,9 @@ class Polling {
   std::int64_t Poll(std::int64_t now_ns) noexcept;
 
   /// The loop is over for a call whose first poll came at `mark`. Returns the waiting since then
-  /// that no earlier call was given. Calls that end together each get the same.
-  std::int64_t Collect(std::int64_t now_ns, std::int64_t mark) noexcept;
+  /// that no earlier call was given. Calls that end together each get the same. Unless a test has
+  /// ended the loop, it was over at its last poll.
+  std::int64_t Collect(std::int64_t now_ns, std::int64_t mark, bool by_test = true) noexcept;
 
   /// The thread has finished something, so what follows is a new wait.
   void Interrupt() noexcept { looping_ = false; }

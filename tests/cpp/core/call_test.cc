@@ -108,6 +108,25 @@ TEST_F(CallTest, NumbersEachTagApartAndWildcardsAtTheirEnd) {
   EXPECT_EQ(rows.at(3).Int("bytes"), 24);
 }
 
+TEST_F(CallTest, AReceiveThatIsPostedEarlyShiftsNoOtherSmallTag) {
+  const Call stop(comm, Kind::kRecv, 8, 1, 250);
+  for (int tag = 0; tag < 250; ++tag) Call(comm, Kind::kRecv, 8, 1, tag).Finish();
+  EXPECT_EQ(Column(Rows(), "seq"), Numbers(250, 1));
+}
+
+TEST_F(CallTest, AWildcardIsNumberedAfterItsCommunicatorHasClosed) {
+  Call any;
+  {
+    const Communicator brief("brief", 81, 0, 2);
+    Call(brief, Kind::kRecv, 8, 1, 4).Finish();
+    any = Call(brief, Kind::kRecv, 8, Call::kAny, 4);
+  }
+  ASSERT_EQ(Rows().size(), 1u);
+  { const Communicator later("later", 82, 0, 2); }
+  any.Finish(From(1, 4));
+  EXPECT_EQ(Column(Rows(), "seq"), (Numbers{1, 2}));
+}
+
 TEST_F(CallTest, WhatDidNotHappenGivesItsNumberBack) {
   Call(comm, Kind::kRecv, 8, 1, 3).Discard();
   CallResult cancelled;
@@ -156,6 +175,18 @@ TEST_F(CallTest, WorkBetweenPollsIsNotWaiting) {
   }
   call.Finish();
   EXPECT_EQ(Rows().at(0).Int("blocked_ns"), 0);
+}
+
+TEST_F(CallTest, WhatLiesBetweenTheLastPollAndABlockingWaitIsNotWaiting) {
+  for (int round = 0; round < 20; ++round) {
+    Call call(comm, Kind::kRecv, 8, 1);
+    call.Polled();
+    Sleep(1);  // As for a disk or a GPU.
+    call.Block();
+  }
+  for (const auto& row : Rows()) {
+    EXPECT_GE(*row.Int("duration_ns") - *row.Int("blocked_ns"), kMillisecondNs * 9 / 10);
+  }
 }
 
 TEST(Polling, GivesEachWaitOnceButToAllThatEndTogether) {

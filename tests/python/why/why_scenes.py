@@ -187,7 +187,7 @@ class Mpi:
         self.seqs = Counter()
 
     def row(self, rank, kind, start, end, blocked=None, peer=None, tag=None, **fields):
-        series = (rank, kind, peer, tag % 31) if tag is not None else (rank,)
+        series = (rank, kind, peer, tag % 251) if tag is not None else (rank,)
         self.seqs[series] += 1
         start_ns, end_ns = round(start * MS), round(end * MS)
         blocked_ns = end_ns - (start_ns if blocked is None else round((end - blocked) * MS))

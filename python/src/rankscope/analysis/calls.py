@@ -23,7 +23,7 @@ FLOW = f"""CASE WHEN kind IN ({_SYNCHRONISING_KINDS}) THEN {SYNCHRONISING}
 # The part of a call in which a thread waited for it. It lies at the call's end.
 BLOCKED_SQL = "if(blocked_ns BETWEEN 0 AND duration_ns, blocked_ns, duration_ns)"
 # A pair's sends are numbered apart for each remainder of their tag.
-TAG_CLASSES = 31
+TAG_CLASSES = 251
 
 _KIND = f"""ENUM ({_SYNCHRONISING_KINDS}, 'send', 'recv', 'broadcast', 'reduce', 'gather',
                   'scatter', 'copy', 'group', 'scan', 'neighbor', 'setup', 'teardown')"""
