@@ -19,6 +19,13 @@ rankscope_unity(rankscope_objects ALONE base/format.cc record/scope.cc
 set(RANKSCOPE_SYSTEM_LIBRARIES RankscopeZmq::zmq Threads::Threads ${CMAKE_DL_LIBS})
 rankscope_add_library(rankscope rankscope $<TARGET_OBJECTS:rankscope_objects>)
 target_link_libraries(rankscope PRIVATE ${RANKSCOPE_SYSTEM_LIBRARIES})
+if(NOT RANKSCOPE_SHARED)
+  # A C compiler does not link the C++ runtime by itself.
+  set(cxx_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+  list(FILTER cxx_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+  target_link_libraries(rankscope INTERFACE "$<$<LINK_LANGUAGE:C>:${cxx_runtime}>")
+  set_target_properties(rankscope PROPERTIES RANKSCOPE_CXX_RUNTIME "${cxx_runtime}")
+endif()
 add_subdirectory(gpu)
 if(RANKSCOPE_SHARED AND RANKSCOPE_MPI)
   add_subdirectory(capture/mpi)

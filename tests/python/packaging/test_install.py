@@ -120,6 +120,31 @@ def test_pkg_config_in_a_moved_prefix(request, outside, tmp_path, kind):
     assert_runs_the_main_job(tmp_path / "consumer", tmp_path, env=env)
 
 
+@pytest.mark.parametrize("kind", ["shared", "static"])
+def test_a_project_in_c_alone_links(request, tmp_path, kind):
+    prefix = request.getfixturevalue(kind)
+    (tmp_path / "main.c").write_text(
+        "#include <rankscope/c.h>\n"
+        "int main(void) { rankscope_session_close(rankscope_session_open()); }"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        """cmake_minimum_required(VERSION 3.22)
+        project(in_c LANGUAGES C)
+        find_package(rankscope REQUIRED)
+        add_executable(by_cmake main.c)
+        target_link_libraries(by_cmake PRIVATE rankscope::rankscope)"""
+    )
+    call("cmake", "-B", "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    call("cmake", "--build", tmp_path / "build")
+    call(tmp_path / "build/by_cmake")
+
+    (folder,) = prefix.glob("lib*/pkgconfig")
+    env = {"PKG_CONFIG_LIBDIR": folder, "LD_LIBRARY_PATH": folder.parent}
+    flags = call("pkg-config", "--cflags", "--libs", "rankscope", env=env).split()
+    call("gcc", tmp_path / "main.c", *flags, "-o", tmp_path / "by_pkg_config")
+    call(tmp_path / "by_pkg_config", env=env)
+
+
 def test_a_consumer_needs_no_header_of_our_dependencies(outside, shared):
     headers = call("g++", "-std=c++17", "-M", f"-I{shared}/include", outside / "consumer/main.cc")
     assert "rankscope/scope.h" in headers
