@@ -52,7 +52,7 @@ class RANKSCOPE_API Call {
   void Unblock() noexcept;
 
   /// This thread has just tested it in vain. The time between such tests is waiting, except where
-  /// the thread computed for more than 25 microseconds.
+  /// the thread computed for more than 25 microseconds and a tenth of the wait so far.
   void Polled() noexcept;
 
   /// Records the row. Later calls do nothing. A `cancelled` call gives its number back.

@@ -39,6 +39,7 @@ class Polling {
   std::int64_t last_ns_ = 0;
   std::int64_t cpu_ns_ = 0;  // The thread's CPU time, had it only polled since it was read; or 0.
   std::int64_t cpu_read_ns_ = 0;
+  std::int64_t slack_ns_ = 0;  // The CPU time that the loop may still use between polls.
   bool looping_ = false;
 };
 

@@ -203,6 +203,24 @@ TEST(Polling, GivesEachWaitOnceButToAllThatEndTogether) {
   EXPECT_EQ(polling.Collect(now_ns + kMillisecondNs, 0), 0);
 }
 
+TEST(Polling, ALongWaitOutlastsAHiccupButNotWork) {
+  internal::Polling polling;
+  std::int64_t now_ns = internal::kSecondNs;
+  const auto poll_after = [&](std::int64_t cpu_ns) {
+    Compute(cpu_ns);
+    polling.Poll(now_ns += internal::kSecondNs);
+  };
+  ASSERT_TRUE(test::Eventually([&] {
+    poll_after(0);
+    return polling.since_ns() < now_ns;
+  }));
+  const std::int64_t since_ns = polling.since_ns();
+  poll_after(kMillisecondNs);
+  EXPECT_EQ(polling.since_ns(), since_ns);
+  poll_after(12 * kMillisecondNs);
+  EXPECT_EQ(polling.since_ns(), now_ns);
+}
+
 TEST(Polling, SleepBetweenPollsIsWaiting) {
   // An interrupt can be charged to the thread, so one round without any is enough.
   EXPECT_TRUE(test::Eventually([] {

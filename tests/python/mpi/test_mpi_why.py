@@ -14,6 +14,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 JOBS = {
     "halo": ("halo", 8, 0),
     "halo_of_large_messages_and_a_sum": ("halo", 20_000, 1),
+    "polled_halo": ("halo", 8, 0, "poll"),
     "static_queue": ("work_queue", 0),
     "dynamic_queue": ("work_queue", 1),
 }
@@ -46,7 +47,7 @@ def test_a_slow_rank_is_blamed_alone(programs, captured, out, job, fault, blamed
     assert verdict.verdict != "inconclusive", verdict
 
 
-@pytest.mark.parametrize("job", ["halo", "static_queue", "dynamic_queue"])
+@pytest.mark.parametrize("job", ["halo", "polled_halo", "static_queue", "dynamic_queue"])
 def test_a_hung_rank_is_blamed_alone(programs, captured, out, job):
     name, *arguments = JOBS[job]
     with hanging(captured(programs / name, "hung", *arguments), out) as (verdict, _):

@@ -1,4 +1,4 @@
-/* A ring's halo exchange.  halo FAULT DOUBLES REDUCE
+/* A ring's halo exchange.  halo FAULT DOUBLES REDUCE [POLL]
  * FAULT is `none`, or `slow` or `hung` for rank 2. Work is sleep, so ranks need no core each. */
 
 #include <mpi.h>
@@ -30,6 +30,7 @@ int main(int argc, char** argv) {
                 MPI_COMM_WORLD, &requests[2 + side]);
     }
     usleep(strcmp(fault, "slow") == 0 ? 3 * kWorkUs : kWorkUs);
+    for (int done = argc <= 4; !done;) MPI_Testall(4, requests, &done, MPI_STATUSES_IGNORE);
     MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
     if (reduce) MPI_Allreduce(MPI_IN_PLACE, halos, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   }
