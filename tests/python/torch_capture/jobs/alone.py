@@ -70,8 +70,9 @@ dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 groups.groups.calls.begin = lambda *arguments: 1 / 0
 dist.all_reduce(torch.ones(1))
 
-# Neither backend can run here. The MPI library gives MPI's rows, and this layer gives none.
+# NCCL and MPI cannot run here. The MPI library gives MPI's rows, and this layer gives none.
 assert "NCCL plugin is missing" in groups.why_unrecorded("nccl")
+assert "DETAIL" in groups.why_unrecorded("gloo")
 assert "--capture" in groups.why_unrecorded("mpi")
 os.environ["LD_PRELOAD"] = "librankscope_mpi.so"
 assert groups.why_unrecorded("mpi") is None

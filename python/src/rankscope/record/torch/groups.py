@@ -22,6 +22,8 @@ def why_unrecorded(backend: str) -> str | None:
     """None if another layer records this backend's calls."""
     if backend.startswith("nccl"):
         return "not recorded: the NCCL plugin is missing, and the host's times are not the GPU's"
+    if backend == "gloo":
+        return "not recorded: Gloo is wrapped, as TORCH_DISTRIBUTED_DEBUG=DETAIL does"
     if backend != "mpi":
         return "not recorded: only Gloo's calls are"
     if "librankscope_mpi" in os.environ.get("LD_PRELOAD", ""):
