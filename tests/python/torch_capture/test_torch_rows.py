@@ -14,6 +14,7 @@ pytestmark = needs_torch
 
 def run_everything(folder, build_dir, *prefix):
     command = [*prefix, *torchrun(JOBS / "everything.py", folder)]
+    command = ["timeout", "280", *command]  # It passes SIGTERM on, so no hung rank is left.
     done = subprocess.run(command, env=job_environment(build_dir), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     seen = [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]

@@ -9,7 +9,9 @@ import json
 import os
 import select
 import sys
+import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -72,7 +74,11 @@ def direct(g):
     dist.gather(ones(3), [ones(3), ones(3)] if RANK == 1 else None, 1, group=g)
     dist.scatter(ones(3), [ones(3), ones(3)] if RANK == 1 else None, 1, group=g)
     dist.barrier(g)
-    dist.monitored_barrier(g)
+    if RANK == 0:  # Another thread must be able to run during the call.
+        threading.Timer(0.3, (FOLDER / "ran").touch).start()
+    else:
+        wait_for("ran")
+    dist.monitored_barrier(g, timedelta(seconds=60))
     if RANK == 0:  # A call that PyTorch refuses takes no number.
         with contextlib.suppress(ValueError, RuntimeError):
             dist.all_gather([ones(3), ones(4)], ones(3), group=g)

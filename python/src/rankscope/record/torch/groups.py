@@ -78,10 +78,6 @@ class Groups:
         )
         if hasattr(process_group, "register_pre_hook"):
             self._hooks[name] = Hooks(self.calls, group, process_group)
-        elif "cuda" in gloo and torch.cuda.device_count():
-            session.note(
-                "unseen gloo calls", "not recorded on GPU tensors: this PyTorch is too old"
-            )
 
     def _communicator(self, library: Library, name: str, process_group: Any) -> ctypes.c_void_p:
         """At the first call, since PyTorch lists the members only after it has made the group."""

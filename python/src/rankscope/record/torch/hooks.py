@@ -6,7 +6,6 @@ Hooks cost less, but older versions have none, and they see neither tags nor `mo
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable
 from ctypes import c_void_p
 from dataclasses import dataclass
@@ -146,7 +145,11 @@ class Hooks:
 
 
 class Kernels:
-    """Stands in front of the CPU's kernels only, so that no call on a GPU goes through Python."""
+    """Each passes its call on by `redispatch`, which lets go of the GIL as PyTorch itself does.
+
+    `torch.library.get_kernel` would keep it. That deadlocks, since Gloo's threads free tensors,
+    which takes the GIL, under the lock that issuing a call needs.
+    """
 
     def __init__(self, calls: Calls, groups: dict[str, Group]) -> None:
         self._calls, self._groups = calls, groups
@@ -157,18 +160,15 @@ class Kernels:
             kind = _kind(name) if name != full_name else None
             if kind is None or (hooked and kind < c.SEND and name != "monitored_barrier_"):
                 continue
-            for key in ("CPU", "SparseCPU"):
-                if torch._C._dispatch_has_kernel_for_dispatch_key(full_name, key):
-                    kernel = self._kernel(getattr(torch.ops.c10d, name).default, kind, key)
-                    with warnings.catch_warnings():
-                        warnings.simplefilter("ignore")  # That a kernel is overridden.
-                        self._library.impl(name, kernel, key, with_keyset=True)
+            kernel = self._kernel(getattr(torch.ops.c10d, name).default, kind)
+            self._library.impl(name, kernel, "BackendSelect", with_keyset=True)
 
     def remove(self) -> None:
         self._library._destroy()
 
-    def _kernel(self, operation: Any, kind: int, key: str) -> Callable[..., Any]:
-        calls, original = self._calls, torch.library.get_kernel(operation, key)
+    def _kernel(self, operation: Any, kind: int) -> Callable[..., Any]:
+        calls = self._calls
+        below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
         names = [argument.name for argument in operation._schema.arguments]
         side, shared = SIZED_BY.get(kind, SIZED_BY_DEFAULT)
         # The tensors come first, and outputs before inputs.
@@ -182,7 +182,9 @@ class Kernels:
         def before(args: tuple[Any, ...], frame: FrameType) -> Any:
             name = torch.distributed.ProcessGroup.unbox(args[group_at]).group_name
             group = self._groups.get(name)
-            if group is None or "cpu" not in group.gloo or not session.library:
+            if group is None or not session.library:
+                return None
+            if any(t.device.type not in group.gloo for t in _flat(list(args[:group_at]))[:1]):
                 return None
             given = dict(zip(names, args, strict=False))  # Defaults at the end are left out.
             first = group.pieces_so_far() if kind == c.REDUCE_SCATTER else None
@@ -210,7 +212,7 @@ class Kernels:
         def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
             found = before(args, sys._getframe())
             try:
-                result = original.call_boxed(keyset, *args, **kwargs)
+                result = operation.redispatch(keyset & below, *args, **kwargs)
                 if found:
                     after(found, result)
                 return result
