@@ -216,7 +216,7 @@ enum rankscope_wait {
   RANKSCOPE_BLOCKED = 1,
   /** This thread is blocked until one of several completes. Only a call that ends gets the time. */
   RANKSCOPE_BLOCKED_ON_ANY = 2,
-  /** This thread has just tested it in vain. A loop of such tests with no work between is a wait.
+  /** This thread is about to test it. A loop of such tests with no work between is a wait.
    */
   RANKSCOPE_POLLED = 3,
   /** The source cannot see waits, so `blocked_ns` stays empty. */

@@ -51,7 +51,7 @@ class RANKSCOPE_API Call {
   void BlockOnAny() noexcept;
   void Unblock() noexcept;
 
-  /// This thread has just tested it in vain. The time between such tests is waiting, except where
+  /// This thread is about to test it. The time between such tests is waiting, except where
   /// the thread computed for more than 25 microseconds and a tenth of the wait so far.
   void Polled() noexcept;
 

@@ -13,7 +13,7 @@ class Polling {
   /// Longer than a test with a short sleep takes, and shorter than work worth overlapping.
   static constexpr std::int64_t kWorkNs = 25'000;
 
-  /// A test has failed. Returns the time since the one before if that was waiting, else 0.
+  /// A test begins. Returns the time since the one before if that was waiting, else 0.
   std::int64_t Poll(std::int64_t now_ns) noexcept;
 
   /// The loop is over for a call whose first poll came at `mark`. Returns the waiting since then

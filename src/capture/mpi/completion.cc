@@ -123,14 +123,6 @@ class Batch {
 /// Whether the call's results can be read.
 bool Answered(int error) noexcept { return error == MPI_SUCCESS || error == MPI_ERR_IN_STATUS; }
 
-/// For the tests that end at most one request. `index` may be MPI_UNDEFINED.
-void AfterTest(Batch& batch, int error, const int* flag, const int* index,
-               const MPI_Status* status) noexcept {
-  if (error != MPI_SUCCESS) return;
-  if (*flag == 0) return batch.Set(RANKSCOPE_POLLED);
-  batch.Complete(index == nullptr ? 0 : *index, error, status);
-}
-
 template <typename Start>
 int StartAll(int count, MPI_Request* handles, Start start) {
   Batch batch(count, handles);
@@ -178,8 +170,9 @@ int rankscope_MPI_Request_free(MPI_Request* handle) {
 int rankscope_MPI_Request_get_status(MPI_Request handle, int* flag, MPI_Status* given) {
   Batch batch(1, &handle);
   const StatusPlace status(given);
+  batch.Set(RANKSCOPE_POLLED);
   const int error = next.Request_get_status(handle, flag, status.get());
-  AfterTest(batch, error, flag, nullptr, status.get());
+  if (error == MPI_SUCCESS && *flag != 0) batch.Complete(0, error, status.get());
   return error;
 }
 
@@ -223,8 +216,9 @@ int rankscope_MPI_Waitsome(int count, MPI_Request* handles, int* done, int* indi
 int rankscope_MPI_Test(MPI_Request* handle, int* flag, MPI_Status* given) {
   Batch batch(1, handle);
   const StatusPlace status(given);
+  batch.Set(RANKSCOPE_POLLED);
   const int error = next.Test(handle, flag, status.get());
-  AfterTest(batch, error, flag, nullptr, status.get());
+  if (error == MPI_SUCCESS && *flag != 0) batch.Complete(0, error, status.get());
   return error;
 }
 
@@ -232,20 +226,18 @@ int rankscope_MPI_Testany(int count, MPI_Request* handles, int* index, int* flag
                           MPI_Status* given) {
   Batch batch(count, handles);
   const StatusPlace status(given);
+  batch.Set(RANKSCOPE_POLLED);
   const int error = next.Testany(count, handles, index, flag, status.get());
-  AfterTest(batch, error, flag, index, status.get());
+  if (error == MPI_SUCCESS && *flag != 0) batch.Complete(*index, error, status.get());
   return error;
 }
 
 int rankscope_MPI_Testall(int count, MPI_Request* handles, int* flag, MPI_Status* given) {
   Batch batch(count, handles);
   MPI_Status* statuses = batch.Statuses(given);
+  batch.Set(RANKSCOPE_POLLED);
   const int error = next.Testall(count, handles, flag, statuses);
-  if (error == MPI_SUCCESS && *flag == 0) {
-    batch.Set(RANKSCOPE_POLLED);
-  } else {
-    batch.CompleteMany(error, count, nullptr, statuses);
-  }
+  if (error != MPI_SUCCESS || *flag != 0) batch.CompleteMany(error, count, nullptr, statuses);
   return error;
 }
 
@@ -253,9 +245,8 @@ int rankscope_MPI_Testsome(int count, MPI_Request* handles, int* done, int* indi
                            MPI_Status* given) {
   Batch batch(count, handles);
   MPI_Status* statuses = batch.Statuses(given);
+  batch.Set(RANKSCOPE_POLLED);
   const int error = next.Testsome(count, handles, done, indices, statuses);
-  if (!Answered(error)) return error;
-  if (*done == 0) batch.Set(RANKSCOPE_POLLED);
-  batch.CompleteMany(error, *done, indices, statuses);
+  if (Answered(error)) batch.CompleteMany(error, *done, indices, statuses);
   return error;
 }

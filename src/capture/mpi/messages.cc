@@ -112,12 +112,12 @@ int TimeProbe(MPI_Comm handle, int source, const int* flag, const MPI_Message* m
   }
 
   const StatusPlace status(given);
-  if (flag == nullptr) SetWait(probe.call, RANKSCOPE_BLOCKED);
+  SetWait(probe.call, flag == nullptr ? RANKSCOPE_BLOCKED : RANKSCOPE_POLLED);
   const int error = look(status.get());
   probe.found = error == MPI_SUCCESS && (flag == nullptr || *flag != 0);
   probe.source = source;
   if (probe.found) probe.message = *status.get();
-  SetWait(probe.call, error == MPI_SUCCESS && !probe.found ? RANKSCOPE_POLLED : RANKSCOPE_POSTED);
+  if (probe.found || error != MPI_SUCCESS) SetWait(probe.call, RANKSCOPE_POSTED);
 
   if (probe.found && message != nullptr) {
     KeepMatched(*message, probe.call);
