@@ -50,6 +50,7 @@ def test_the_late_rank_is_blamed_alone(
     assert [party["rank"] for party in verdict["waiting"]] == [0, 2]
     assert [(c["comm"], c["seq"], c["kind"]) for c in verdict["blocking"]] == [blocking]
     assert f"`{inside}`" in verdict["evidence"][0]["text"]
+    assert ("until the open group is closed" in verdict["evidence"][0]["text"]) == (case == "group")
 
     for rank in (1, 0, 2):
         ranks[rank].finish()

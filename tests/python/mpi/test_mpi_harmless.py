@@ -168,7 +168,7 @@ def test_calls_from_an_old_exit_handler_work_and_their_loss_is_noted(
 
 @pytest.mark.skipif(not shutil.which("gfortran"), reason="gfortran is not installed")
 @pytest.mark.parametrize("module", ["mpi", "mpi_f08"])
-def test_fortran_runs_and_is_noted(captured, build_dir, tmp_path, out, module):
+def test_fortran_runs_and_is_noted(captured, build_dir, tmp_path, out, cli, module):
     mpi.hooks(build_dir)
     (tmp_path / "program.f90").write_text(
         f"""use {module}
@@ -182,3 +182,6 @@ def test_fortran_runs_and_is_noted(captured, build_dir, tmp_path, out, module):
     call("mpifort.openmpi", "program.f90", "-o", "program", cwd=tmp_path)
     assert captured(*mpi.mpirun(2, tmp_path / "program")) == "2\n2\n"
     assert [list(note) for note in notes(out)] == [["unseen MPI Fortran calls"]] * 2
+    report = " ".join(cli("report", out)[1].split())
+    assert report.startswith("inconclusive:")
+    assert "their calls cannot be seen" in report

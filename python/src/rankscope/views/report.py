@@ -84,6 +84,8 @@ def advice(report: Report) -> str:
         )
     if report.narrowed:
         return "Nothing finished in this time. Give --last a longer one."
+    if any(note.startswith("unseen ") for source in report.status.sources for note in source.notes):
+        return "Processes reported, but their calls cannot be seen. `rankscope status` says why."
     return (
         'Processes reported, but no timing has finished. Put RANKSCOPE_SCOPE("name") or a timer'
         " around the work; `rankscope why` shows what is open now."

@@ -15,6 +15,7 @@ from rankscope.analysis.why.wait_graph import Absence, Meeting
 from rankscope.analysis.words import format_ns, join_words, plural
 
 _HEADLINES = 3
+_OPEN_GROUP = "open NCCL group"  # As in src/gpu/open_group.cc.
 _CYCLE_STEPS = 4
 
 
@@ -113,8 +114,8 @@ class StallText:
             "never_enqueued": f"{name} {_stayed_away(first)} {calls}",
             "only_posted": f"{name} posted {calls}, but neither waits for it nor tests it, and"
             " MPI may move no data until it does",
-            "not_started": f"{name} enqueued {calls}, but it has not started: earlier work holds"
-            " up its stream",
+            "not_started": f"{name} enqueued {calls}, but it has not started:"
+            f" {self._held_by([party], 'its')}",
             "silent": f"{self.doing(party, absence, meetings)}, and is awaited for {calls}",
             "compiling": f"{name} is still compiling op {first.op}",
         }[absence]
@@ -123,6 +124,11 @@ class StallText:
             words += f" ({', '.join(tags + [f'from pass `{first.origin}`'] * bool(first.origin))})"
         data = {**self._state(party), "op": first.op, "origin": first.origin}
         return Evidence(absence, words + self._where(party), ranks_of([party]), data)
+
+    def _held_by(self, parties: list[Party], whose: str) -> str:
+        if all(any(i.name == _OPEN_GROUP for i in self._pending.inside(p)) for p in parties):
+            return "NCCL launches nothing until the open group is closed"
+        return f"earlier work holds up {whose} stream"
 
     def _awaited(self, meeting: Meeting, party: Party) -> str:
         call = meeting.first
@@ -190,7 +196,7 @@ class StallText:
         call, parties = _longest(meeting.queued), _parties(meeting.queued)
         words = (
             f"{self._job.names(parties)} enqueued {call}, but it has not started{call.since()}:"
-            " earlier work holds up the stream"
+            f" {self._held_by(parties, 'the')}"
         )
         return Evidence("not_started", words, ranks_of(parties), asdict(call.call))
 

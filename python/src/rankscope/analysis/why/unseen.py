@@ -27,8 +27,10 @@ def allow_for_unseen(verdict: Verdict, job: Job) -> Verdict:
     words = f"{job.names(parties)} may wait for others unseen, in {join_words(subjects)}"
     remark = Evidence("unseen_waits", sentence(words), ranks_of(parties), {"unseen": subjects})
     verdict = replace(verdict, evidence=[*verdict.evidence, remark])
-    if doubted or verdict.verdict == "healthy":
+    if doubted or verdict.verdict in ("healthy", "idle", "inconclusive"):
         verdict = replace(verdict, reason=f"{verdict.reason} But {words}.")
+    if verdict.verdict == "idle":
+        return replace(verdict, verdict="inconclusive")
     if not doubted or verdict.verdict != "slow":
         return verdict
     culprits = [party for party in verdict.culprits if party not in unseen]
