@@ -113,7 +113,7 @@ class StallText:
         words = {
             "never_enqueued": f"{name} {_stayed_away(first)} {calls}",
             "only_posted": f"{name} posted {calls}, but neither waits for it nor tests it, and"
-            " MPI may move no data until it does",
+            " its data may not move until it does",
             "not_started": f"{name} enqueued {calls}, but it has not started:"
             f" {self._held_by([party], 'its')}",
             "silent": f"{self.doing(party, absence, meetings)}, and is awaited for {calls}",
