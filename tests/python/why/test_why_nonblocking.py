@@ -150,6 +150,42 @@ def test_a_rank_that_is_held_up_in_sends_that_were_received(why, one_host, blame
     assert ranks(why({**job.tables(), "sources": sources}).culprits) == blamed
 
 
+@pytest.mark.parametrize("slow", [[], [3]])
+def test_a_loop_of_reductions_whose_leaves_run_ahead(why, slow):
+    job, pace = Mpi(5), work(slow, 2)
+    for step in range(40):
+        ready = [now + pace(rank, step) for rank, now in enumerate(job.now)]
+        for rank, start in enumerate(ready):
+            job.row(rank, "reduce", start, (start if rank else max(ready)) + 0.01, peer=0)
+    job.meet("teardown")
+    verdict = why(job.tables())
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("slow" if slow else "healthy", slow)
+
+
+@pytest.mark.parametrize("slow", [[], [4]])
+@pytest.mark.parametrize("tagged", [False, True], ids=["collectives", "tags"])
+def test_teams_that_meet_only_at_the_end(why, tagged, slow):
+    job, pace = Mpi(9), work(slow, 2)
+    for step in range(40):
+        for team in (range(3), range(3, 6), range(6, 9)):
+            ready = {rank: job.now[rank] + pace(rank, step) for rank in team}
+            end = max(ready.values()) + 0.01
+            for place, rank in enumerate(team):
+                if tagged:
+                    job.row(rank, "send", ready[rank], end, None, team[(place + 1) % 3], 0)
+                    job.row(rank, "recv", ready[rank], end, None, team[place - 1], 0)
+                else:
+                    seat = {"comm": "team", "comm_id": f"team{team[0]}", "comm_rank": place}
+                    job.row(rank, "all_reduce", ready[rank], end, comm_size=3, **seat)
+    job.meet("barrier")
+    verdict = why(job.tables())
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("slow" if slow else "healthy", slow)
+    if slow:
+        assert verdict.blocking[0].kind != "barrier"
+        late = findings(verdict, "late_rank")[0].data
+        assert late["late_per_call_ns"] == pytest.approx(10 * MS, rel=0.1)
+
+
 def test_set_up_is_no_steady_work_and_leaves_no_gap(why):
     job = Mpi(4)
     for _ in range(8):

@@ -118,6 +118,31 @@ def test_waiting_for_a_message_or_the_end_while_others_work_is_no_stall(
     assert not any("collectives" in query for query in queries)
 
 
+@pytest.mark.parametrize(
+    ("last_call_age", "hung", "blamed"),
+    [(1, [], []), (30, [], [1, 2]), (1, [3], [3])],
+    ids=["at_work", "busy_without_calls", "beside_a_hung_rank"],
+)
+def test_a_spare_rank_waits_in_a_barrier_for_a_team(tmp_path, last_call_age, hung, blamed):
+    hang = MpiHang(3 + len(hung))
+    hang.wait(0, "barrier", seq=7)
+    for rank, kind in ((1, "send"), (2, "recv")):
+        hang.done(rank, kind, 3 - rank, 0, 1, age=last_call_age)
+        hang.sources[rank]["progress_ns"] = NOW
+    verdict = hang.judge(tmp_path)
+    assert (verdict.verdict == "stalled", ranks(verdict.culprits)) == (bool(blamed), blamed)
+
+
+@pytest.mark.parametrize("state", ["silent", "closed"])
+def test_a_rank_that_was_at_work_when_it_went_is_not_excused(tmp_path, state):
+    hang = MpiHang(2)
+    hang.wait(0, "barrier", seq=7)
+    hang.done(1, "send", 0, 0, 1, age=34)
+    hang.fall_silent(1, ago=33)
+    hang.sources[1]["state"] = state
+    assert_blames(hang.judge(tmp_path), [1], [0])
+
+
 @pytest.mark.parametrize("age", [33.5, 500], ids=["seen_in_rows", "seen_in_heartbeats"])
 def test_listener_threads_are_no_stall_and_hide_no_hang(tmp_path, age):
     hang = MpiHang(3)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rankscope.analysis.why.graph import next_hops
 from rankscope.analysis.why.lateness import AS_BUSY, Excess, Lateness
-from rankscope.analysis.why.matching import WHOLE, Matching
+from rankscope.analysis.why.matching import MIN_PERIODS, WHOLE, Matching
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import (
     Party,
@@ -46,9 +46,11 @@ def confirm(matching: Matching, lateness: Lateness, minimum: MinLateness) -> dic
         least_ns = excess.minimum_ns / 2 / max(1, excess.workers)
         if rows and sum(row.total_ns for row in rows) >= least_ns:
             # Of the channels with much of the waiting, that with the fewest calls is nearest to
-            # one call a step.
-            much_ns = rows[0].total_ns / 2
+            # one call a step. One with hardly any, such as a last barrier, has no steps.
+            rare = {row.channel for row in rows if calls[party, row.channel] <= MIN_PERIODS}
+            much_ns = next((row for row in rows if row.channel not in rare), rows[0]).total_ns / 2
             rows.sort(key=lambda r: (r.total_ns < much_ns, r.by_clock, calls[party, r.channel]))
+            rows.sort(key=lambda row: row.channel in rare)
             share = excess.seat.expected_calls / calls[party, rows[0].channel]
             culprits[party] = Culprit(excess, rows, excess.total_ns / excess.calls * share)
     return culprits

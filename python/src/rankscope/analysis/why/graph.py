@@ -1,4 +1,4 @@
-"""The two graph algorithms that a wait graph needs."""
+"""The graph algorithms that `why` needs."""
 
 from __future__ import annotations
 
@@ -46,6 +46,25 @@ def sinks(edges: Mapping[Node, Collection[Node]], starts: Iterable[Node]) -> lis
                         found.append(component)
                     done.update(component)
     return found
+
+
+def components(groups: Iterable[Collection[Node]]) -> dict[Node, int]:
+    """A number for each node, the same for those that a chain of `groups` joins."""
+    groups_of: dict[Node, list[list[Node]]] = defaultdict(list)
+    for group in map(list, groups):
+        for node in group:
+            groups_of[node].append(group)
+    numbers: dict[Node, int] = {}
+    for number, start in enumerate(groups_of):
+        stack = [start]
+        while stack:
+            node = stack.pop()
+            if node not in numbers:
+                numbers[node] = number
+                for group in groups_of[node]:
+                    stack += group
+                    group.clear()  # So that each is walked once.
+    return numbers
 
 
 def next_hops(edges: Mapping[Node, Collection[Node]], ends: Iterable[Node]) -> dict[Node, Node]:

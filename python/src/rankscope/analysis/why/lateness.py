@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from rankscope.analysis.why.graph import components
 from rankscope.analysis.why.matching import MIN_PERIODS, PERIODS, WHOLE, Seat
 from rankscope.analysis.why.own_time import Floats, OwnTime
 from rankscope.analysis.why.settings import MinLateness
@@ -116,6 +117,20 @@ def _is_clear(score: Floats, deviation: Floats) -> np.typing.NDArray[np.bool_]:
     return np.asarray(np.nanmean(score, axis=-1) >= errors)
 
 
+def _teams(seats: list[Seat]) -> dict[Party, int]:
+    """Numbers the sets of parties that hold each other back. A last barrier joins no teams.
+
+    A job that is cut into slices is one team if any of its parties would be in none.
+    """
+    members: dict[int, list[Party]] = defaultdict(list)
+    for seat in seats:
+        if seat.calls > MIN_PERIODS and seat.channel != WHOLE:
+            members[seat.channel].append(seat.party)
+    teams = components(parties for parties in members.values() if len(set(parties)) > 1)
+    sliced = [seat.party for seat in seats if seat.channel == WHOLE]
+    return teams if all(party in teams for party in sliced) else dict.fromkeys(sliced, 0)
+
+
 class _Comparison:
     def __init__(self, seats: list[Seat], time: OwnTime, minimum: MinLateness) -> None:
         self._seats, self._time, self._minimum = seats, time, minimum
@@ -140,6 +155,8 @@ class _Comparison:
         self._apart = {seat.party for seat in seats if seat.duty == "master"}
         self._workers = [index for index, seat in enumerate(seats) if seat.duty == "worker"]
         self._usual: dict[Hashable, float] = {}
+        self._teams = _teams(seats)
+        self._team_sizes = Counter(self._teams.values())
 
     def run(self) -> Lateness:
         self._measure_shares()
@@ -167,8 +184,8 @@ class _Comparison:
         shares: dict[Hashable, list[float]] = defaultdict(list)
         for party, index in longest.items():
             share = self._result.own_share[party] = float(own[index] / wall[index])
-            shares[None].append(share)
-            shares[self._kind_of(self._seats[index])].append(share)
+            for kind in (None, self._kind_of(self._seats[index])):
+                shares[self._teams.get(party), kind].append(share)
         self._usual = {kind: sorted(s)[(len(s) - 1) // 2] for kind, s in shares.items()}
 
     def _blocks(self, *, alike: bool) -> Iterator[_Block]:
@@ -177,7 +194,8 @@ class _Comparison:
         for index, seat in enumerate(self._seats):
             compared = seat.periods and (seat.synchronising or not alike)
             if seat.channel == WHOLE or (compared and not self._sliced):
-                cohorts[seat.channel, self._kind_of(seat) if alike else None].append(index)
+                team = self._teams.get(seat.party) if self._sliced else None
+                cohorts[seat.channel, team, self._kind_of(seat) if alike else None].append(index)
         shapes: dict[Hashable, list[list[int]]] = defaultdict(list)
         for members in cohorts.values():
             if len(members) > 1:
@@ -301,10 +319,16 @@ class _Comparison:
             workers=len(seats) if block.by_task else 0,
         )
         # Beside a partner with little to do, everyone looks late.
-        usual = self._usual.get(self._kind_of(seat) if block.alike else None, 0.0)
+        team = self._teams.get(seat.party)
+        usual = self._usual.get((team, self._kind_of(seat) if block.alike else None), 0.0)
         above_usual = self._result.own_share.get(seat.party, 0.0) - usual
         share = found.total_ns / np.nansum(block.wall[cohort, member])
-        if above_usual < (-AS_BUSY if found.workers else 0.4 * share):
+        # But the leaves of a reduction run ahead, and are as busy as a slow one. If the cohort is
+        # the whole team, there is no one else to ask.
+        run_ahead = not (self._sliced or seat.synchronising)
+        whole_team = team is not None and len(seats) == self._team_sizes[team] > 2
+        ordinary = above_usual < (-AS_BUSY if found.workers else 0.4 * share)
+        if ordinary and not (run_ahead and whole_team):
             return
         result = self._result
         unlike = not block.alike and seat.party in self._apart

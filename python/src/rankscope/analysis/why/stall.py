@@ -42,7 +42,7 @@ def explain_stall(run: Run, job: Job, pending: Pending, stalled_after_ns: float)
         # A call that is only queued stalls the job if no started call explains it.
         stalled = [meeting for meeting in stalled if meeting.waiters] or stalled
         if stalled:
-            return _from_graph(job, graph, stalled, text, stalled_after_ns)
+            return _from_graph(run, job, graph, stalled, text, stalled_after_ns)
     return _from_operations(job, pending, text, stalled_after_ns)
 
 
@@ -75,7 +75,7 @@ def _is_stalled(
 
 
 def _from_graph(
-    job: Job, graph: WaitGraph, stalled: list[Meeting], text: StallText, limit_ns: float
+    run: Run, job: Job, graph: WaitGraph, stalled: list[Meeting], text: StallText, limit_ns: float
 ) -> Verdict | None:
     awaited: dict[Party, list[Meeting]] = defaultdict(list)
     for meeting in graph.meetings:
@@ -92,7 +92,14 @@ def _from_graph(
             graph.edges[meeting] = []
             ends.append(meeting)
 
-    for component in sinks(graph.edges, [meeting for meeting in stalled if meeting.waiters]):
+    found = sinks(graph.edges, [meeting for meeting in stalled if meeting.waiters])
+    lone = [node for node, *rest in found if isinstance(node, Party) and not rest]
+    working = _working_with_others(run, job, {party: awaited[party] for party in lone}, limit_ns)
+    found = [component for component in found if component[0] not in working]
+    if working and not found and not ends:
+        return None
+
+    for component in found:
         parties = in_order(node for node in component if isinstance(node, Party))
         meetings = [node for node in component if isinstance(node, Meeting)]
         if parties and meetings:
@@ -138,6 +145,35 @@ def _from_graph(
             *text.queued(),
         ],
     )
+
+
+def _working_with_others(
+    run: Run, job: Job, awaited: dict[Party, list[Meeting]], limit_ns: float
+) -> set[Party]:
+    """The roots that still finish calls, as a team does while spare ranks wait in a barrier.
+
+    That excuses only a thread's wait: a GPU's call, or one that timed out, was meant to end soon.
+    """
+    since_ns = {
+        party: process.heartbeat_ns - limit_ns
+        for party, meetings in awaited.items()
+        if (process := job.process(party)) and process.heartbeat_ns
+        if process.state != "closed" and process.quiet_ns < limit_ns
+        if all(meeting.missing[party] == "never_enqueued" for meeting in meetings)
+        if all(call.blocked for meeting in meetings for call in meeting.waiters)
+    }
+    if not since_ns:
+        return set()
+    rows = run.sql(
+        """SELECT source, rank, max(start_ns + coalesce(duration_ns, 0)) AS ns
+           FROM collectives WHERE comm_size > 1 AND status = 'ok' GROUP BY source, rank"""
+    ).to_pylist()
+    last_ns = {
+        job.party(row["source"], row["rank"]): row["ns"] or 0
+        for row in rows
+        if row["source"] in job.processes
+    }
+    return {party for party, since in since_ns.items() if last_ns.get(party, 0) > since}
 
 
 def _due_first(graph: WaitGraph, meetings: list[Meeting]) -> list[Meeting]:
