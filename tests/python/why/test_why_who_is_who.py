@@ -135,6 +135,12 @@ def test_two_starts_are_never_mixed(record, first, second, size):
     assert bool(status_of(folder).warnings) == (second == NO_SRUN)
 
 
+def test_a_healthy_headline_says_that_it_covers_one_start(record):
+    verdict = judge(record(f"slow 0 {RANKS}", f"fine 0 {RANKS}"))
+    assert verdict.reason.endswith("Only attempt 1 is judged.") == (verdict.verdict == "healthy")
+    assert 0 not in ranks(verdict.culprits)
+
+
 def test_a_rank_that_never_reported_is_not_taken_from_the_start_before(record):
     folder = record(f"slow 3 {RANKS}", f"fine 0 {RANKS} MUTE=0,0,0,1")
     verdict = judge(folder)

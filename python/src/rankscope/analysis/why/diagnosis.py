@@ -148,4 +148,8 @@ def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
         remarks.append(
             Evidence("attempts", text, [], {"attempt": job.attempt, "all": job.attempts})
         )
+        if verdict.verdict == "healthy":  # Alone, it would seem to clear the whole run.
+            verdict = replace(
+                verdict, reason=f"{verdict.reason} Only attempt {job.attempt} is judged."
+            )
     return replace(verdict, evidence=mixups.warnings(job) + verdict.evidence + remarks)
