@@ -29,9 +29,11 @@ def test_a_timeout_exits_with_1_and_its_call_has_failed(ranks, out):
     collector, first, second = ranks("timeout")
     assert first.popen.wait(timeout=120) == 1, first.stderr
     assert "Timed out" in first.stderr
+    assert first.read_line() == "hooked at first: True, at exit: False"
     second.finish()
     collector.stop()
-    assert query(out, "SELECT status FROM collectives WHERE kind = 'all_reduce'") == [("failed",)]
+    sql = "SELECT status FROM collectives WHERE kind = 'all_reduce' AND comm = 'default_pg'"
+    assert query(out, sql) == [("failed",)]
 
 
 def test_calls_may_complete_while_python_is_finalising(ranks, out):
@@ -44,6 +46,14 @@ def test_calls_may_complete_while_python_is_finalising(ranks, out):
     assert query(out, "SELECT status FROM collectives WHERE kind = 'all_reduce'") == (
         [("unfinished",)] * 4
     )
+
+
+def test_a_forked_rank_that_imports_pytorch_itself_says_goodbye(build_dir, out):
+    command = ["--capture", "torch", "--out", out, "--", PYTHON, JOBS / "late_import.py"]
+    done = rankscope("run", *command, env=job_environment(build_dir))
+    assert done.returncode == 0, done.stderr
+    assert query(out, "SELECT ranks, state FROM sources") == [("[0]", "closed")]
+    assert query(out, "SELECT kind FROM collectives") == [("all_reduce",)]
 
 
 @pytest.fixture(scope="module")
@@ -82,12 +92,16 @@ def test_how_steps_are_counted(alone):
         "SELECT name, step, status FROM spans WHERE name NOT IN ('gc', 'dataloader')"
         " ORDER BY start_ns",
     )
+    closure = ("optimizer", "backward")
     assert found == [
         *[("backward", step, "ok") for step in (0, 1)],  # With no optimizer.
         *[("backward", 2, "ok")] * 2,  # Accumulated, for two optimizers.
         *[("optimizer", 2, "ok")] * 2,
-        ("optimizer", 2, "threw"),
-        ("backward", 3, "ok"),
+        ("optimizer", 3, "threw"),  # The same one again.
+        *[(name, step, "ok") for step in (4, 5) for name in closure],
+        ("backward", 6, "ok"),
+        *[(name, step, "ok") for step in (6, 6, 7, 7) for name in closure],  # Two take turns.
+        ("backward", 8, "ok"),
         ("backward", 100, "ok"),  # The job counts.
         ("optimizer", 100, "ok"),
         ("mine", 100, "ok"),

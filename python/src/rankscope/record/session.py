@@ -58,7 +58,8 @@ class Session:
         self.library, self._handle = library, handle
         for subject, reason in list(self._notes.items()):
             self.note(subject, reason)
-        if self._forked and (util := sys.modules.get("multiprocessing.util")):
+        util = sys.modules.get("multiprocessing.util")
+        if util and (self._forked or _forked_by_multiprocessing()):
             util.Finalize(None, self.close, exitpriority=-100)  # Its children skip `atexit`.
 
     def close(self) -> None:
@@ -105,6 +106,12 @@ class Session:
 
 
 OpenScope = tuple[Library, int, Scope]
+
+
+def _forked_by_multiprocessing() -> bool:
+    """Also if that was before this module was imported, as with a fork server."""
+    module = sys.modules["multiprocessing"]
+    return bool(module.parent_process()) and module.get_start_method(allow_none=True) != "spawn"
 
 
 def _loads_data() -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -52,12 +53,23 @@ for optimizer in optimizers:
     optimizer.step()
 with contextlib.suppress(ZeroDivisionError):
     optimizer.step(lambda: 1 / 0)
+for _ in range(2):  # As Lightning does.
+    optimizer.step(lambda: weight.sum().backward())
+weight.sum().backward()
+for each in optimizers * 2:
+    each.step(lambda: weight.sum().backward())
 weight.sum().backward()
 rankscope.step(100)
 weight.sum().backward()
 optimizer.step()
 with rankscope.scope("mine"):
     pass
+
+# What cloudpickle takes along with a script's own optimizer class.
+step = type(optimizer).step
+for cell in step.__closure__:
+    if cell.cell_contents is not step.__wrapped__:
+        assert b"rankscope" not in pickle.dumps(cell.cell_contents)
 
 dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
 dist.all_reduce(torch.ones(1))

@@ -20,6 +20,14 @@ from rankscope.record.torch.parts import DATA, GC, STEPS, Part, replace, wrapped
 _LONG_COLLECTION_NS = 1_000_000
 
 
+class _LeftBehind(list[Callable[..., Any]]):
+    """Is pickled as an empty list. cloudpickle takes a script's own optimizer class by value, with
+    the closure of its `step`, to a process that may have no rankscope."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ()
+
+
 class _Span(threading.local):
     """Times a function of PyTorch's. A call within another, or within a compile, is no span."""
 
@@ -28,15 +36,15 @@ class _Span(threading.local):
         self._depth = 0
         self._scope: OpenScope | None = None
 
-    def begin(self) -> bool:
+    def begin(self, args: tuple[Any, ...]) -> bool:
         if compiles.in_progress():
             return False
         self._depth += 1
         if self._depth == 1:
-            self._scope = self.begin_outermost()
+            self._scope = self.begin_outermost(args)
         return True
 
-    def begin_outermost(self) -> OpenScope | None:
+    def begin_outermost(self, args: tuple[Any, ...]) -> OpenScope | None:
         return session.begin_scope(self._name)
 
     def end(self, status: int, options: dict[str, Any]) -> None:
@@ -45,11 +53,14 @@ class _Span(threading.local):
             session.end_scope(self._scope, status)
 
     def wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        begin, end = self._part.guard(self.begin), self._part.guard(self.end, always=True)
+        hooks = _LeftBehind([self._part.guard(self.begin), self._part.guard(self.end, always=True)])
         being_compiled = torch.compiler.is_dynamo_compiling
 
         def timed(*args: Any, **kwargs: Any) -> Any:
-            if being_compiled() or not begin():
+            if being_compiled() or not hooks:
+                return original(*args, **kwargs)
+            begin, end = hooks
+            if not begin(args):
                 return original(*args, **kwargs)
             status = OK
             try:
@@ -64,12 +75,13 @@ class _Span(threading.local):
 
 
 class _Steps:
-    """A step ends with the first optimizer that follows a backward pass. In a job that has no
-    optimizer, it ends with the backward pass."""
+    """A step ends with an optimizer, and with any others that follow it at once. In a job that has
+    no optimizer, it ends with the backward pass."""
 
-    has_optimizer = False
-    has_ended = False  # And no backward pass has come since.
-    has_backward = False
+    def __init__(self) -> None:
+        self.has_optimizer = False
+        self.in_optimizer = False  # Then a backward pass is that of its closure.
+        self.ended_by: set[int] = set()  # The optimizers since the last other backward pass.
 
     def move_to(self, step: int) -> None:
         if not session.user_counts_steps:
@@ -84,23 +96,28 @@ class _Backward(_Span):
         super().end(status, options)
         if groups.calls:
             groups.calls.backward_ended(outermost=self._depth == 0)
-        if self._depth == 0:
-            _steps.has_backward, _steps.has_ended = True, False
+        if self._depth == 0 and not _steps.in_optimizer:
+            _steps.ended_by.clear()
             # `torch.autograd.grad` does not accumulate, and is only a part of a step.
             if not _steps.has_optimizer and options.get("accumulate_grad", True):
                 _steps.move_to(session.step + 1)
 
 
 class _Optimizer(_Span):
-    def begin_outermost(self) -> OpenScope | None:
-        if _steps.has_ended:  # This is one more optimizer of that step.
+    def begin_outermost(self, args: tuple[Any, ...]) -> OpenScope | None:
+        optimizer = id(args[0])
+        if optimizer in _steps.ended_by:
+            _steps.ended_by.clear()
+        elif _steps.ended_by:  # This is one more optimizer of that step.
             _steps.move_to(session.step - 1)
-        return super().begin_outermost()
+        _steps.ended_by.add(optimizer)
+        _steps.in_optimizer = True
+        return super().begin_outermost(args)
 
     def end(self, status: int, options: dict[str, Any]) -> None:
         super().end(status, options)
         if self._depth == 0:
-            _steps.has_ended, _steps.has_backward = _steps.has_backward or _steps.has_ended, False
+            _steps.in_optimizer = False
             _steps.move_to(session.step + 1)
 
 
