@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from ctypes import c_int64
 
 from rankscope.record.library import NONE, Library, Scope, find_library, utf8
 
@@ -19,7 +20,9 @@ class Session:
     def __init__(self) -> None:
         self.library: Library | None = None  # Set while this process records.
         self.step = NONE
+        self.native_step = c_int64(NONE)  # The same, for code that runs no Python.
         self.user_counts_steps = False
+        self.at_open: list[Callable[[Library], None]] = []
         self.at_close: list[Callable[[], None]] = []
         self._main_thread = threading.main_thread().ident
         self._has_step: int | None = None  # The main thread, once the library has its step.
@@ -58,6 +61,8 @@ class Session:
         self.library, self._handle = library, handle
         for subject, reason in list(self._notes.items()):
             self.note(subject, reason)
+        for action in self.at_open:
+            action(library)
         util = sys.modules.get("multiprocessing.util")
         if util and (self._forked or _forked_by_multiprocessing()):
             util.Finalize(None, self.close, exitpriority=-100)  # Its children skip `atexit`.
@@ -81,7 +86,7 @@ class Session:
             self.library.note(utf8(subject), utf8(reason))
 
     def set_step(self, step: int) -> None:
-        self.step, self._has_step = step, None
+        self.step, self.native_step.value, self._has_step = step, step, None
         self.share_step()
 
     def share_step(self) -> None:

@@ -1,8 +1,13 @@
 """One rank: Inductor, ways to take a step, other backends, and a fault in our own hook."""
 
 import contextlib
+import ctypes
+import functools
+import gc
+import operator
 import os
 import pickle
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,6 +69,14 @@ weight.sum().backward()
 optimizer.step()
 with rankscope.scope("mine"):
     pass
+
+# Ctrl-C during a collection. Nothing runs Python between the signal and the callbacks.
+gc.collect()  # The garbage so far may have finalizers, which would lose it too.
+with contextlib.suppress(KeyboardInterrupt):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    interrupt = functools.partial(ctypes.PyDLL(None)["raise"], int(signal.SIGINT))
+    list(map(operator.methodcaller("__call__"), [interrupt, gc.collect]))
+    raise AssertionError("the interrupt was lost")
 
 # What cloudpickle takes along with a script's own optimizer class.
 step = type(optimizer).step

@@ -33,12 +33,16 @@ def check_layout(header: str) -> None:
         raise LookupError("its RecordFunctionCallback has an unknown layout")
 
 
+def load(beside: str) -> ctypes.PyDLL:
+    return ctypes.PyDLL(os.path.join(os.path.dirname(beside), "librankscope_torch.so"))
+
+
 class Native:
     def __init__(self, beside: str) -> None:
         package = Path(torch.__file__).parent
         check_layout((package / "include/ATen/record_function.h").read_text(encoding="utf-8"))
         libtorch = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
-        ours = ctypes.PyDLL(os.path.join(os.path.dirname(beside), "librankscope_torch.so"))
+        ours = load(beside)
         if not declare(ours, "torch_bind", c_bool, c_void_p)(libtorch._handle):
             raise LookupError("libtorch_cpu.so does not export RecordFunction's callbacks")
         # These run for every call, and are quicker with no conversion of their arguments.

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import gc
+import os
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from rankscope.record.library import OK, THREW
+from rankscope.record.library import OK, THREW, Library, declare
 from rankscope.record.session import OpenScope, session
-from rankscope.record.torch import compiles
+from rankscope.record.torch import compiles, native
 from rankscope.record.torch.groups import groups
 from rankscope.record.torch.parts import DATA, GC, STEPS, Part, replace, wrapped
-
-# Young collections take microseconds, and run hundreds of times a step.
-_LONG_COLLECTION_NS = 1_000_000
 
 
 class _LeftBehind(list[Callable[..., Any]]):
@@ -133,7 +132,7 @@ def install_steps() -> None:
         return wrapped(profiled(step), span.wrap)
 
     optimizer.profile_hook_step = staticmethod(profile_hook_step)
-    session.step = max(session.step, 0)
+    session.set_step(max(session.step, 0))
 
 
 def install_data() -> None:
@@ -143,18 +142,22 @@ def install_data() -> None:
 
 
 def install_gc() -> None:
-    start_ns = 0
+    """The callback must run no Python. src/capture/torch/collections.cc says why."""
+    ours: list[Callable[..., None]] = []
 
     @GC.guard
-    def collecting(phase: str, details: dict[str, int]) -> None:
-        nonlocal start_ns
-        if phase == "start":
-            start_ns = time.monotonic_ns()
-            return
-        duration_ns, library = time.monotonic_ns() - start_ns, session.library
-        if start_ns and duration_ns >= _LONG_COLLECTION_NS and library:
-            session.share_step()
-            library.scope_add(library.name("gc"), library.now_ns() - duration_ns, duration_ns, OK)
+    def add(library: Library) -> None:
+        parameters = ctypes.c_void_p, ctypes.c_wchar_p, ctypes.py_object
+        collecting = declare(native.load(library.path), "torch_collecting", None, *parameters)
+        ours.append(functools.partial(collecting, ctypes.pointer(session.native_step)))
+        gc.callbacks.append(ours[-1])
 
-    gc.callbacks.append(collecting)
-    session.at_close.append(lambda: gc.callbacks.remove(collecting))
+    def remove() -> None:
+        gc.callbacks[:] = [callback for callback in gc.callbacks if callback not in ours]
+        ours.clear()
+
+    if session.library:
+        add(session.library)
+    session.at_open.append(add)
+    session.at_close.append(remove)
+    os.register_at_fork(after_in_child=remove)
