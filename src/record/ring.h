@@ -130,7 +130,7 @@ struct alignas(128) Ring : SlotArray {
   std::uint32_t index = 0;
   std::uint32_t fork_generation = 0;
   std::uint64_t trimmed_at = 0;  ///< The position at which it last had no pages.
-  bool populated = false;
+  std::uint64_t populated = 0;   ///< The slots, from the first, whose pages were asked for.
 };
 
 }  // namespace rankscope::internal

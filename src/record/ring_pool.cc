@@ -189,11 +189,16 @@ std::uint32_t RingCount() noexcept {
 Ring* RingAt(std::uint32_t index) noexcept { return rings[index].load(std::memory_order_acquire); }
 
 void PopulateIfBusy(Ring& ring, std::uint64_t head) noexcept {
-  if (ring.populated || head - ring.trimmed_at < ring.capacity() / 8) return;
-  ring.populated = true;
+  constexpr std::uint64_t kBusySlots = 8192;
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE. Kernels before 5.14 just refuse it.
-  constexpr std::size_t kMostBytes = std::size_t{4} << 20;  // More would hold up the drain.
-  madvise(ring.slots, std::min(ring.capacity() * sizeof(Slot), kMostBytes), kPopulateWrite);
+  constexpr std::uint64_t kMostSlots = (4 << 20) / sizeof(Slot);  // More would hold up the drain.
+  const std::uint64_t capacity = ring.readers_slots.capacity();
+  const std::uint64_t used = head - ring.trimmed_at;
+  if (ring.populated == capacity || used < std::min(capacity / 8, kBusySlots)) return;
+  if (ring.populated > used + kMostSlots / 2) return;
+  const std::uint64_t slots = std::min(capacity - ring.populated, kMostSlots);
+  madvise(ring.readers_slots.slots + ring.populated, slots * sizeof(Slot), kPopulateWrite);
+  ring.populated += slots;
 }
 
 void TrimRetiredRings() noexcept {
@@ -204,7 +209,7 @@ void TrimRetiredRings() noexcept {
     if (head != ring->trimmed_at && head == ring->tail.load(std::memory_order_acquire)) {
       madvise(ring->slots, SlotBytes(ring->capacity()), MADV_DONTNEED);
       ring->trimmed_at = head;
-      ring->populated = false;
+      ring->populated = 0;
     }
     ring->state.store(Ring::State::kRetired, std::memory_order_release);
   }

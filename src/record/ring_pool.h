@@ -53,8 +53,8 @@ void RestartRings(std::size_t ring_bytes) noexcept;
 std::uint32_t RingCount() noexcept;
 Ring* RingAt(std::uint32_t index) noexcept;
 
-/// Shipper only. Once a ring is in real use, asks for all of its pages, so that its owner takes no
-/// page fault for them.
+/// Shipper only. Once a ring is in real use, asks for its pages ahead of its owner, so that it
+/// takes no page fault for them.
 void PopulateIfBusy(Ring& ring, std::uint64_t head) noexcept;
 
 /// Gives the pages of drained rings whose threads have ended back to the system.

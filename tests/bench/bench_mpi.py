@@ -1,7 +1,7 @@
 """What `--capture mpi` costs, with a live collector.
 
 A call: one rank makes bursts of 1,000 captured calls, of bare ones, and of the floor (two rdtsc
-reads). The figure is (captured - bare) / floor for each row; a posted call's includes its wait.
+reads). The figure is (captured - bare) / floor for each call of MPI.
 
 LAMMPS: two jobs of 4 ranks run at the same time, each on a core of its own, so that the machine's
 drift falls on both. The cores swap each round. The figure is the CPU time of all of a job's
@@ -26,7 +26,7 @@ from support import mpi
 CASES = {
     "all_reduce": "`MPI_Allreduce`",
     "blocking": "`MPI_Send` or `MPI_Recv`",
-    "posted": "`MPI_Isend` or `MPI_Irecv`, with its share of `MPI_Waitall`",
+    "posted": "each of `MPI_Irecv`, `MPI_Isend` and their `MPI_Waitall`",
 }
 
 
@@ -93,7 +93,7 @@ def main():
         return skip("Captured MPI", "Open MPI is not installed")
     with tempfile.TemporaryDirectory() as folder:
         calls(Path(folder), *((1, 10) if quick else (7, 50)))
-        lammps(Path(folder), *((1, 20) if quick else (10, 1000)))
+        lammps(Path(folder), *((1, 20) if quick else (4, 1000)))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ Request* Claim(MPI_Request handle) noexcept {
 
 void Remove(Request& request) noexcept {
   Unlink(request);
-  request = {};
+  request.cancelling = request.persistent = request.claimed = false;
+  request.comm.reset();
+  request.makes = MPI_COMM_NULL;
   request.chain = spare;
   spare = &request;
 }

@@ -1,5 +1,6 @@
 // bench_mpi_calls BURSTS: on one rank, what each call costs through MPI_, where it is captured,
-// over the same call through PMPI_, where it is not. The results are nanoseconds for each row.
+// over the same call through PMPI_, where it is not. The results are nanoseconds for each call of
+// MPI.
 
 #include <mpi.h>
 
@@ -23,16 +24,16 @@ int main(int argc, char** argv) {
   const int bursts = std::atoi(argv[1]);
   double out = 1, in = 0;
   std::array<MPI_Request, 2> requests{};
-  const auto measure = [&](const char* name, int rows, auto captured, auto bare) {
+  const auto measure = [&](const char* name, int calls, auto captured, auto bare) {
     const bench::Cost with = bench::Bursts(bursts, captured);
     const bench::Cost without = bench::Bursts(bursts, bare);
-    std::printf("%s %g %g %g\n", name, with.ns / rows, without.ns / rows, with.floor_ns);
+    std::printf("%s %g %g %g\n", name, with.ns / calls, without.ns / calls, with.floor_ns);
   };
   measure(
       "all_reduce", 1, [&] { RANKSCOPE_ALL_REDUCE(MPI_); }, [&] { RANKSCOPE_ALL_REDUCE(PMPI_); });
   measure(
       "blocking", 2, [&] { RANKSCOPE_BLOCKING(MPI_); }, [&] { RANKSCOPE_BLOCKING(PMPI_); });
   measure(
-      "posted", 2, [&] { RANKSCOPE_POSTED(MPI_); }, [&] { RANKSCOPE_POSTED(PMPI_); });
+      "posted", 3, [&] { RANKSCOPE_POSTED(MPI_); }, [&] { RANKSCOPE_POSTED(PMPI_); });
   MPI_Finalize();
 }
