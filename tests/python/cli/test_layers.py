@@ -12,8 +12,9 @@ EVERYWHERE = {"errors", "_version"}
 MAY_IMPORT = {
     "wire": set(),
     "store": set(),
-    "analysis": {"store"},
-    "views": {"analysis", "doctor", "store"},
+    "model": {"store"},
+    "analysis": {"model", "store"},
+    "views": {"analysis", "doctor", "model", "store"},
     "importers": {"store"},
     "collect": {"store", "wire"},
     "doctor": {"collect", "launch", "wire"},

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from rankscope import open_run
-from rankscope.analysis.alignment import shifts
 from rankscope.analysis.page import build_page
+from rankscope.model.alignment import shifts
 from support.runs import source_of, write_run
 from why.why_scenes import MS, SECOND, START, clocks, findings, judge, lockstep, rank_two_by, ranks
 

@@ -28,7 +28,16 @@ def test_json_has_the_documented_shape(why, stalled):
     status, out, _ = why(stalled, "--json")
     answer = json.loads(out)
     assert status == 0
-    assert list(answer) == ["verdict", "culprits", "waiting", "blocking", "reason", "evidence"]
+    assert list(answer) == [
+        "verdict",
+        "culprits",
+        "waiting",
+        "blocking",
+        "reason",
+        "evidence",
+        "lost",
+        "losses",
+    ]
     assert answer["culprits"] == [{"source": "0000000000000001", "rank": 1, "role": "worker"}]
     assert answer["blocking"] == [
         {"comm": "world", "comm_id": "id-world", "seq": 7, "kind": "all_reduce"}

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from rankscope import open_run
-from rankscope.analysis.calls import load_calls
 from rankscope.analysis.report import build_report
 from rankscope.analysis.why import MinLateness, waiting_by_time
+from rankscope.model.calls import load_calls
 from support.runs import write_run
 from why.why_scenes import (
     MS,

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from rankscope import open_run
-from rankscope.analysis.calls import load_calls
-from rankscope.analysis.clocks import load_clocks
 from rankscope.analysis.why import MinLateness, waiting_by_time
+from rankscope.model.calls import load_calls
+from rankscope.model.clocks import load_clocks
 from support.runs import source_of, write_run
 from support.simulated_job import Job, simulate
 from why.why_scenes import MS, SECOND, START, clocks, findings, judge, lockstep, rank_two_by, ranks

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rankscope.analysis.places import label
-from rankscope.analysis.query import Row, records
 from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
+from rankscope.model.query import Row, records
 from rankscope.store.run import Run
 
 

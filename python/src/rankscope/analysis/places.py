@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rankscope.analysis.scratch import Scratch
+from rankscope.model.scratch import Scratch
 
 _MAX_DEPTH = 256
 

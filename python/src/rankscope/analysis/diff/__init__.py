@@ -20,9 +20,9 @@ from rankscope.analysis.diff.compare import (
 from rankscope.analysis.diff.hashes import Hashes, compare_hashes
 from rankscope.analysis.passes import place_paths
 from rankscope.analysis.places import placed_passes
-from rankscope.analysis.query import records
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.words import plural
+from rankscope.model.query import records
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 MIN_CHANGE_PCT = 5.0

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from rankscope.analysis.calls import BLOCKED_SQL
 from rankscope.analysis.diff.compare import (
     MATERIAL,
     MIN_SAMPLES,
@@ -17,9 +16,10 @@ from rankscope.analysis.diff.compare import (
     Strata,
     measure,
 )
-from rankscope.analysis.query import records
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.stats import size_class_sql
+from rankscope.model.calls import BLOCKED_SQL
+from rankscope.model.query import records
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 _TOTALS: dict[Metric, str] = {

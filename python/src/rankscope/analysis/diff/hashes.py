@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rankscope.analysis.query import records
-from rankscope.analysis.scratch import Scratch
+from rankscope.model.query import records
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 # Compiles are paired by name, rank and order, since ids and sources are new in every run.

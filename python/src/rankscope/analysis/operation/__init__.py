@@ -24,9 +24,9 @@ from rankscope.analysis.operation.model import (
 from rankscope.analysis.operation.queries import QUERIES
 from rankscope.analysis.passes import PLACE_SQL, pass_tree
 from rankscope.analysis.places import placed_passes
-from rankscope.analysis.query import Row, records
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.words import join_words
+from rankscope.model.query import Row, records
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 __all__ = [

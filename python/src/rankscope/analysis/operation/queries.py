@@ -1,8 +1,8 @@
 """What each table holds of the operations in `$ops`. Every row has `op` and `attempt`."""
 
-from rankscope.analysis.calls import BLOCKED_SQL
-from rankscope.analysis.query import RANK_SQL, SOURCES_SQL
 from rankscope.analysis.stats import FAILED_SQL
+from rankscope.model.calls import BLOCKED_SQL
+from rankscope.model.query import RANK_SQL, SOURCES_SQL
 
 _CHOSEN = "op IN (SELECT unnest($ops::TEXT[]))"
 _WORK_COLUMNS = f"op, source, {RANK_SQL} AS rank, step, start_ns, duration_ns, status"

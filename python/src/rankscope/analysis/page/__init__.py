@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from rankscope.analysis.page.timeline import Timeline, timeline
 from rankscope.analysis.page.trends import Trend, gpu_power, nic_rate
 from rankscope.analysis.page.waiting import WaitingMap, waiting_map
-from rankscope.analysis.query import records
 from rankscope.analysis.report import Report, load, summarise
 from rankscope.analysis.why.verdict import ranks_of
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from rankscope.analysis.alignment import shifts
 from rankscope.analysis.operation import rank_labels
-from rankscope.analysis.query import RANK_SQL, SOURCES_SQL, Row, records
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.verdict import Party, ranks_of
+from rankscope.model.alignment import shifts
+from rankscope.model.query import RANK_SQL, SOURCES_SQL, Row, records
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 _LANES = 16

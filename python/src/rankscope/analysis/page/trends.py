@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from rankscope.analysis.page.axis import Axis
-from rankscope.analysis.query import records
-from rankscope.analysis.readings import POWER_SQL, once_sql
+from rankscope.model.query import records
+from rankscope.model.readings import POWER_SQL, once_sql
 from rankscope.store.run import Run
 
 _BUCKETS = 300

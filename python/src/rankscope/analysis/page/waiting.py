@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rankscope.analysis.page.axis import Axis
-from rankscope.analysis.query import records
 from rankscope.analysis.why import CausedWait, Verdict, waiting_by_time
 from rankscope.analysis.why.verdict import ranks_of
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
 _BUCKETS = 80

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rankscope.analysis.calls import load_calls
 from rankscope.analysis.passes import (
     CompileSummary,
     PassNode,
@@ -16,15 +15,16 @@ from rankscope.analysis.passes import (
     summarise_tree,
 )
 from rankscope.analysis.places import placed_passes
-from rankscope.analysis.readings import load_readings
 from rankscope.analysis.report.collectives import CollectiveSummary, summarise_collectives
 from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summarise_counters
 from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
 from rankscope.analysis.report.nics import NicSummary, summarise_nics
 from rankscope.analysis.report.operations import OperationSummary, summarise_operations
 from rankscope.analysis.report.spans import SpanSummary, load_spans, time_spent
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why import Verdict, diagnose
+from rankscope.model.calls import load_calls
+from rankscope.model.readings import load_readings
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 from rankscope.store.status import Status
 

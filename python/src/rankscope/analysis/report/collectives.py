@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.query import records
 from rankscope.analysis.stats import FAILED_SQL, Times, size_class_sql, times_sql, whole
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
 

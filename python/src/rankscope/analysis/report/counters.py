@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import groupby
 
-from rankscope.analysis.query import Row, records
+from rankscope.model.query import Row, records
 from rankscope.store.run import Run, open_run
 
 _LATEST = """

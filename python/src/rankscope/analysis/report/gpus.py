@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rankscope.analysis.query import Row, records
-from rankscope.analysis.readings import POWER_SQL, once_sql
 from rankscope.analysis.stats import Readings, exact_sum_sql, readings_sql
+from rankscope.model.query import Row, records
+from rankscope.model.readings import POWER_SQL, once_sql
 from rankscope.store.run import Run
 
 # A field that is absent for this many of its usual intervals has stopped.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.query import records
-from rankscope.analysis.readings import once_sql
 from rankscope.analysis.stats import exact_sum_sql
+from rankscope.model.query import records
+from rankscope.model.readings import once_sql
 from rankscope.store.run import Run
 
 # Counters and the clock are not read at one instant, so a full link may read a little over.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.query import RANK_SQL, SOURCES_SQL, records
 from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
+from rankscope.model.query import RANK_SQL, SOURCES_SQL, records
 from rankscope.store.run import Run
 
 

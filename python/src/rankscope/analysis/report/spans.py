@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.query import records
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.stats import FAILED_SQL, Times, times_sql
+from rankscope.model.query import records
+from rankscope.model.scratch import Scratch
 
 
 @dataclass(frozen=True)

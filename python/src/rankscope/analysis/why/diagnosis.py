@@ -5,20 +5,20 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 
-from rankscope.analysis.calls import load_calls
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why import mixups
-from rankscope.analysis.why.aborted import load_aborted
+from rankscope.analysis.why.hang.aborted import load_aborted
+from rankscope.analysis.why.hang.pending import Pending, load_pending
+from rankscope.analysis.why.hang.stall import explain_stall
+from rankscope.analysis.why.hang.stall_text import unknown_since
 from rankscope.analysis.why.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.analysis.why.matching import Matching
-from rankscope.analysis.why.pending import Pending, load_pending
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.slow import explain_slowness
-from rankscope.analysis.why.stall import explain_stall
-from rankscope.analysis.why.stall_text import unknown_since
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
+from rankscope.model.calls import load_calls
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 _NO_CALLS = "Nothing is stalled, and there are no timed calls between ranks to compare."

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rankscope.analysis.clocks import load_readers, typical_bounds
 from rankscope.analysis.why.lateness import MAX_MISSING, Lateness
 from rankscope.analysis.why.matching import MIN_PERIODS, Matching
 from rankscope.analysis.why.own_time import OwnTime
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
 from rankscope.analysis.words import format_ns, plural
+from rankscope.model.clocks import load_readers, typical_bounds
 
 
 @dataclass

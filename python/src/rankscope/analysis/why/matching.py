@@ -13,10 +13,10 @@ from typing import Literal
 
 import pyarrow as pa
 
-from rankscope.analysis.calls import FLOW, RECV, SEND, SETUP, SYNCHRONISING, TAG_CLASSES
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.job import Job, Process
 from rankscope.analysis.why.verdict import Party
+from rankscope.model.calls import FLOW, RECV, SEND, SETUP, SYNCHRONISING, TAG_CLASSES
+from rankscope.model.scratch import Scratch
 
 # A channel's calls are cut into at least this many periods, if it has as many, and under twice.
 PERIODS = 16

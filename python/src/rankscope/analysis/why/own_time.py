@@ -16,9 +16,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from rankscope.analysis.calls import RECV, SEND, SETUP
-from rankscope.analysis.clocks import load_readers, readers_table
 from rankscope.analysis.why.matching import PERIODS, WHOLE, Matching, Seat
+from rankscope.model.calls import RECV, SEND, SETUP
+from rankscope.model.clocks import load_readers, readers_table
 
 Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int64]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from rankscope.analysis.why import causes
+from rankscope.analysis.why import activities as causes
 from rankscope.analysis.why.blame import confirm, waiters
+from rankscope.analysis.why.causes import find_readings
+from rankscope.analysis.why.causes.inquiry import Inquiry
 from rankscope.analysis.why.doubts import find_doubts
 from rankscope.analysis.why.lateness import find_lateness
 from rankscope.analysis.why.matching import Matching
@@ -72,8 +74,9 @@ def explain_slowness(matching: Matching, minimum: MinLateness, spans: str) -> Ve
         more = f", as on {plural(len(findings) - 1, 'other communicator')}" * (len(findings) > 1)
         headlines.append(f"t{findings[0].text[1:-1]}{more}")
         evidence += findings
-    involved = {*culprits, *(seat.party for slow in transfers for seat in slow.members)}
-    evidence += causes.find_saturation(matching.run, job, involved)
+    involved = in_order(seat.party for slow in transfers for seat in slow.members)
+    inquiry = Inquiry(matching.run, job, "slow_transfer", involved, [], [(0, 1 << 62)], 0, {})
+    evidence += [reading.evidence for reading in find_readings(inquiry)]
     return Verdict(
         "slow",
         in_order(culprits),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from rankscope.analysis.why import causes
+from rankscope.analysis.why import activities as causes
 from rankscope.analysis.why.blame import Culprit
+from rankscope.analysis.why.causes import find_readings
+from rankscope.analysis.why.causes.inquiry import Inquiry
 from rankscope.analysis.why.lateness import Lateness
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.names import Names
@@ -27,9 +29,32 @@ def explain_culprits(
     run, job = matching.run, matching.job
     activities = causes.find_activities(run, job, {p: c.excess for p, c in culprits.items()}, spans)
     ops = names.ops({c.awaited[0].op_key for c in culprits.values() if c.awaited[0].op_key})
-    throttled = causes.find_throttling(
-        run, job, {party: culprit.awaited[0].device_key for party, culprit in culprits.items()}
+    devices = (
+        {
+            row["key"]: row["device"]
+            for row in run.sql(
+                "SELECT DISTINCT hash(device) AS key, device FROM collectives"
+            ).to_pylist()
+        }
+        if run.row_count("gpu")
+        else {}
     )
+    readings = {
+        party: find_readings(
+            Inquiry(
+                run,
+                job,
+                "steady_rank",
+                [party],
+                [],
+                [(0, 1 << 62)],
+                c.excess.total_ns,
+                {party: device} if (device := devices.get(c.awaited[0].device_key)) else {},
+            )
+        )
+        for party, c in culprits.items()
+    }
+    throttled = [reading.evidence for found in readings.values() for reading in found]
     evidence, headlines = [], []
     for party, culprit in culprits.items():
         evidence += _late_evidence(job.name(party), names, culprit, ops)
@@ -37,7 +62,7 @@ def explain_culprits(
         comm = name_communicator(*names.comm(culprit.awaited[0].comm_key))
         words = f"{job.name(party)} averages {format_ns(culprit.call_ns)} late for calls on {comm}"
         reasons = [activity.as_cause for activity in activities[party][:1]]
-        reasons += ["its GPU is throttled" for found in throttled if party.rank in found.ranks]
+        reasons += [reading.clause for reading in readings[party] if reading.clause]
         headlines.append(words + f" because {join_words(reasons)}" * bool(reasons))
     if len(headlines) > 2:
         headlines = [f"{job.names(culprits)} are persistently late"]

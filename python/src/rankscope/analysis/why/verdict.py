@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Outcome = Literal["healthy", "idle", "slow", "stalled", "inconclusive"]
+Outcome = Literal["healthy", "idle", "slow", "stalled", "failed", "inconclusive"]
+Pattern = Literal[
+    "steady_rank", "episode", "pauses", "rotating", "uneven_stages", "drift", "slow_transfer"
+]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,29 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Lost:
+    """How much sooner the job could have finished. `share` is of the wall time that was judged."""
+
+    share: float
+    ns: int
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One part of what was lost. Its times are on the collector's clock."""
+
+    pattern: Pattern
+    share: float
+    ns: int
+    ranks: list[int]
+    span: str | None
+    from_ns: int | None
+    to_ns: int | None
+    text: str
+    expected: bool = False  # Its span was declared as meant, so it is no part of `Lost`.
+
+
+@dataclass(frozen=True)
 class Verdict:
     verdict: Outcome
     culprits: list[Party] = field(default_factory=list)
@@ -48,6 +74,8 @@ class Verdict:
     blocking: list[BlockingCall] = field(default_factory=list)
     reason: str = ""
     evidence: list[Evidence] = field(default_factory=list)
+    lost: Lost | None = None
+    losses: list[Loss] = field(default_factory=list)
 
 
 def name_communicator(label: str | None, comm_id: str | None) -> str:

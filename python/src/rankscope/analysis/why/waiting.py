@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from rankscope.analysis.calls import SETUP
-from rankscope.analysis.clocks import with_arrivals
-from rankscope.analysis.scratch import Scratch
 from rankscope.analysis.why.job import load_job
 from rankscope.analysis.why.matching import Matching
+from rankscope.model.calls import SETUP
+from rankscope.model.clocks import with_arrivals
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 

@@ -9,9 +9,9 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from rankscope.analysis.alignment import Shift, shifts
-from rankscope.analysis.query import SOURCES_SQL, records
 from rankscope.errors import RankscopeError
+from rankscope.model.alignment import Shift, shifts
+from rankscope.model.query import SOURCES_SQL, records
 from rankscope.store.run import Run
 from rankscope.views.terminal import format_ns
 from rankscope.views.trace import events

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from rankscope.analysis.calls import TAG_CLASSES
+from rankscope.analysis.why.hang.pending import Open
 from rankscope.analysis.why.job import Job
-from rankscope.analysis.why.pending import Open
+from rankscope.model.calls import TAG_CLASSES
 from rankscope.store.run import Run
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rankscope.analysis.scratch import Scratch
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 # `flow` sorts the kinds once, since comparing text in every later query is slow. In a

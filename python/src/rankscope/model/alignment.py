@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.clocks import load_readers, measurements_sql, readers_table
-from rankscope.analysis.scratch import Scratch
+from rankscope.model.clocks import load_readers, measurements_sql, readers_table
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 # The best estimate of each minute shows drift, which a single shift cannot follow.

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from rankscope.analysis.why.hang.messages import Messages, Route, route_of
+from rankscope.analysis.why.hang.pending import POINT_TO_POINT, Open, Pending
 from rankscope.analysis.why.job import Job, Member
-from rankscope.analysis.why.messages import Messages, Route, route_of
-from rankscope.analysis.why.pending import POINT_TO_POINT, Open, Pending
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.store.run import Run
 

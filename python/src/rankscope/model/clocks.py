@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from rankscope.analysis.query import Row
-from rankscope.analysis.scratch import Scratch
+from rankscope.model.query import Row
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 # How fast two clocks may run apart between measurements: twice what common crystals do.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rankscope.analysis.calls import BLOCKED_SQL
+from rankscope.analysis.why.hang.pending import Open, open_item
 from rankscope.analysis.why.job import Job
-from rankscope.analysis.why.pending import Open, open_item
+from rankscope.model.calls import BLOCKED_SQL
 from rankscope.store.run import Run
 
 

@@ -1,9 +1,9 @@
-"""What a late rank spent its extra time on, and what its GPU and links were doing."""
+"""What a late rank spent its extra time on."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from statistics import median
 from textwrap import shorten
@@ -17,9 +17,6 @@ from rankscope.store.run import Run
 _PEERS = 8
 # Something explains lateness when it accounts for this much of it.
 _EXPLAINS = 0.25
-_SATURATED = 0.9
-# Throttling or saturation is worth telling when this share of the readings shows it.
-_OFTEN = 0.2
 _REASON_CHARACTERS = 160  # In a headline. The evidence has all of it.
 
 _TIME_SPENT = {
@@ -146,56 +143,3 @@ def keeps_recompiling(activities: list[Activity]) -> bool:
         first.recompiles and first.recompiles.times > 1 and first.ns > 2 * first.peers_ns
         for first in activities[:1]
     )
-
-
-def find_throttling(run: Run, job: Job, devices: Mapping[Party, int | None]) -> list[Evidence]:
-    """`devices` has the hash of each party's GPU."""
-    if not run.row_count("gpu") or not any(devices.values()):
-        return []
-    rows = run.sql(
-        """SELECT hash(device) AS key, device, avg((throttle <> 'none')::INTEGER) AS share,
-                  mode(throttle) FILTER (throttle <> 'none') AS reasons,
-                  min(sm_clock_mhz) AS lowest_mhz,
-                  (max(throttled_ns) - min(throttled_ns))
-                      / nullif(max(time_ns) - min(time_ns), 0) AS counted_share
-           FROM (SELECT *, unnest([uuid, partition]) AS device FROM gpu)
-           WHERE device IS NOT NULL GROUP BY device"""
-    ).to_pylist()
-    by_key = {row["key"]: row for row in rows}
-    evidence = []
-    for party, key in devices.items():
-        row = by_key.get(key)
-        share = max(row["share"] or 0, row["counted_share"] or 0) if row else 0
-        if row and share >= _OFTEN:
-            words = f"{job.name(party)}'s GPU {row['device']} was throttled {share:.0%} of the time"
-            words += f" ({row['reasons']})" if row["reasons"] else ""
-            words += f", down to {row['lowest_mhz']:.0f} MHz" if row["lowest_mhz"] else ""
-            data = {"device": row["device"], "share": share, "reasons": row["reasons"]}
-            evidence.append(Evidence("gpu_throttled", sentence(words), ranks_of([party]), data))
-    return evidence
-
-
-def find_saturation(run: Run, job: Job, parties: Collection[Party]) -> list[Evidence]:
-    if not run.row_count("nic"):
-        return []
-    hosts: dict[str | None, list[Party]] = defaultdict(list)
-    for party in parties:
-        process = job.process(party)
-        hosts[process.host if process else None].append(party)
-    rows = run.sql(
-        f"""SELECT host, interface, avg((greatest(rx_bytes_per_s, tx_bytes_per_s)
-                                         >= {_SATURATED} * link_bytes_per_s)::INTEGER) AS share
-            FROM nic WHERE link_bytes_per_s > 0 AND kind IS DISTINCT FROM 'loopback'
-            GROUP BY ALL HAVING share >= {_OFTEN} ORDER BY share DESC, host, interface"""
-    ).to_pylist()
-    return [
-        Evidence(
-            "link_saturated",
-            f"Link `{row['interface']}` of {row['host']} ({job.names(hosts[row['host']])}) was"
-            f" saturated, above {_SATURATED:.0%} of its speed, {row['share']:.0%} of the time.",
-            ranks_of(hosts[row["host"]]),
-            row,
-        )
-        for row in rows
-        if row["host"] in hosts
-    ]

@@ -6,7 +6,7 @@ used, and the others only for the times that no better one covers, as after a mo
 
 from __future__ import annotations
 
-from rankscope.analysis.scratch import Scratch
+from rankscope.model.scratch import Scratch
 
 # A card with no UUID goes by its PCI address or its index, which repeat from host to host.
 _CARD = """CASE WHEN uuid NOT LIKE '%:%' THEN uuid

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import Any
 
+from rankscope.analysis.why.hang.pending import Open, Pending
+from rankscope.analysis.why.hang.wait_graph import Absence, Meeting
 from rankscope.analysis.why.job import Job, Process
-from rankscope.analysis.why.pending import Open, Pending
 from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
-from rankscope.analysis.why.wait_graph import Absence, Meeting
 from rankscope.analysis.words import format_ns, join_words, plural
 
 _HEADLINES = 3

@@ -1,0 +1,1 @@
+"""What a run means, defined once. docs/model.md lists the relations."""
