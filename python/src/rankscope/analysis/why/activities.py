@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from textwrap import shorten
 
-from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.lateness import Excess
 from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
 from rankscope.analysis.words import format_ns, plural
+from rankscope.model.job import Job
 from rankscope.store.run import Run
 
 _PEERS = 8

@@ -10,7 +10,6 @@ from rankscope.analysis.why.hang.aborted import load_aborted
 from rankscope.analysis.why.hang.pending import Pending, load_pending
 from rankscope.analysis.why.hang.stall import explain_stall
 from rankscope.analysis.why.hang.stall_text import unknown_since
-from rankscope.analysis.why.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.slow import explain_slowness
@@ -18,6 +17,7 @@ from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
 from rankscope.model.calls import load_calls
+from rankscope.model.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 

@@ -13,9 +13,9 @@ from typing import Literal
 
 import pyarrow as pa
 
-from rankscope.analysis.why.job import Job, Process
 from rankscope.analysis.why.verdict import Party
 from rankscope.model.calls import FLOW, RECV, SEND, SETUP, SYNCHRONISING, TAG_CLASSES
+from rankscope.model.job import Job, Process
 from rankscope.model.scratch import Scratch
 
 # A channel's calls are cut into at least this many periods, if it has as many, and under twice.

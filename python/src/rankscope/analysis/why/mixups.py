@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.verdict import Evidence, Verdict
+from rankscope.model.job import Job
 
 
 def unjudgeable(job: Job) -> Verdict | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.verdict import Evidence, Party, Verdict, ranks_of, sentence
 from rankscope.analysis.words import join_words
+from rankscope.model.job import Job
 
 _PREFIX = "unseen "
 

@@ -6,19 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from rankscope.model.job import Party as Party
+from rankscope.model.job import ranks_of as ranks_of
+
 Outcome = Literal["healthy", "idle", "slow", "stalled", "failed", "inconclusive"]
 Pattern = Literal[
     "steady_rank", "episode", "pauses", "rotating", "uneven_stages", "drift", "slow_transfer"
 ]
-
-
-@dataclass(frozen=True)
-class Party:
-    """One rank of a process, or a process with no rank. One that never reported has no source."""
-
-    source: str | None
-    rank: int | None
-    role: str | None
 
 
 @dataclass(frozen=True)
@@ -85,10 +79,6 @@ def name_communicator(label: str | None, comm_id: str | None) -> str:
 def in_order(parties: Iterable[Party]) -> list[Party]:
     """Each party once: by rank, then those with none."""
     return sorted(set(parties), key=lambda p: (p.rank is None, p.rank or 0, p.source or ""))
-
-
-def ranks_of(parties: Iterable[Party]) -> list[int]:
-    return sorted({party.rank for party in parties if party.rank is not None})
 
 
 def sentence(words: str) -> str:

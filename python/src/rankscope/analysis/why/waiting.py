@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from rankscope.analysis.why.job import load_job
 from rankscope.analysis.why.matching import Matching
 from rankscope.model.calls import SETUP
 from rankscope.model.clocks import with_arrivals
+from rankscope.model.job import load_job
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.verdict import Evidence, Party, Pattern
+from rankscope.model.job import Job
 from rankscope.store.run import Run
 
 

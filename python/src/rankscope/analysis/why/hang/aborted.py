@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from rankscope.analysis.why.hang.pending import Open, open_item
-from rankscope.analysis.why.job import Job
 from rankscope.model.calls import BLOCKED_SQL
+from rankscope.model.job import Job
 from rankscope.store.run import Run
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from rankscope.analysis.why.hang.pending import Open
-from rankscope.analysis.why.job import Job
 from rankscope.model.calls import TAG_CLASSES
+from rankscope.model.job import Job
 from rankscope.store.run import Run
 
 

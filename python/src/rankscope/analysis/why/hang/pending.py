@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.verdict import BlockingCall, Party, name_communicator
 from rankscope.analysis.words import format_ns
+from rankscope.model.job import Job
 from rankscope.store.run import Run
 
 POINT_TO_POINT = ("send", "recv")

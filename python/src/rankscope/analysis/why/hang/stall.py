@@ -9,8 +9,8 @@ from rankscope.analysis.why.graph import next_hops, sinks
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.hang.stall_text import StallText
 from rankscope.analysis.why.hang.wait_graph import Absence, Meeting, WaitGraph
-from rankscope.analysis.why.job import Job
 from rankscope.analysis.why.verdict import Evidence, Party, Verdict, in_order, sentence
+from rankscope.model.job import Job
 from rankscope.store.run import Run
 
 # Heartbeats are a second apart, so a busy rank's may be older than the call that awaits it.

@@ -10,9 +10,9 @@ from typing import Any
 
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.hang.wait_graph import Absence, Meeting
-from rankscope.analysis.why.job import Job, Process
 from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
+from rankscope.model.job import Job, Process
 
 _HEADLINES = 3
 _OPEN_GROUP = "open NCCL group"  # As in src/gpu/open_group.cc.

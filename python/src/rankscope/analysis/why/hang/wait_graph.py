@@ -9,8 +9,8 @@ from typing import Literal
 
 from rankscope.analysis.why.hang.messages import Messages, Route, route_of
 from rankscope.analysis.why.hang.pending import POINT_TO_POINT, Open, Pending
-from rankscope.analysis.why.job import Job, Member
 from rankscope.analysis.why.verdict import Party, ranks_of
+from rankscope.model.job import Job, Member
 from rankscope.store.run import Run
 
 Absence = Literal["never_enqueued", "not_started", "only_posted", "silent", "compiling"]

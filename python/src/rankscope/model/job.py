@@ -7,14 +7,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rankscope.analysis.why.verdict import Party, ranks_of
-from rankscope.analysis.words import format_ranks, join_words, plural
 from rankscope.errors import RankscopeError
+from rankscope.model.naming import format_ranks, join_words, plural
 from rankscope.store.identity import Mixup
 from rankscope.store.run import Run
 
 # A process that was last heard this much before the others did not end together with them.
 LEFT_EARLY_NS = 3_000_000_000
+
+
+@dataclass(frozen=True)
+class Party:
+    """One rank of a process, or a process with no rank. One that never reported has no source."""
+
+    source: str | None
+    rank: int | None
+    role: str | None
+
+
+def ranks_of(parties: Iterable[Party]) -> list[int]:
+    return sorted({party.rank for party in parties if party.rank is not None})
 
 
 @dataclass(frozen=True)
