@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,20 @@ def test_signals_are_passed_on(out, processes):
         assert run.read_line() == f"{number.name} sent"
     run.stop(signal.SIGUSR1)
     assert "starting another" not in run.stderr
+
+
+def test_being_stopped_and_continued_sends_the_job_nothing(out, processes):
+    run = processes.start([*RANKSCOPE, "run", "--out", out, sys.executable, "-c", SIGNAL_LISTENER])
+    assert run.read_line() == "ready"
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        run.send_signal(signal.SIGSTOP)
+        time.sleep(1.1)  # Longer than it waits at a time.
+        run.send_signal(signal.SIGCONT)
+        time.sleep(0.1)
+        run.send_signal(number)
+        assert run.read_line() == f"{number.name} sent"
+    run.stop(signal.SIGUSR1)
+    assert "the CSV files are in" in run.stderr
 
 
 def test_on_a_terminal_the_job_reads_the_keyboard_and_gets_ctrl_c_once(out):

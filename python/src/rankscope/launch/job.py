@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 FORWARDED_SIGNALS = frozenset(
@@ -47,17 +48,42 @@ def wait_for_job(job: subprocess.Popen[bytes], look_around: Callable[[], None]) 
 
     Call inside `signals_held`. `look_around` is called whenever a child ends, and each second.
     """
-    while (returncode := job.poll()) is None:
-        look_around()
-        received = signal.sigtimedwait(_AWAITED, 1)
-        if received is None or received.si_signo == signal.SIGCHLD:
-            continue
-        # The terminal sends Ctrl-C to the whole process group, so the job has it already.
-        typed = received.si_signo in _FROM_KEYBOARD and received.si_code == _SI_KERNEL
-        if not typed or os.getpgid(job.pid) != os.getpgrp():
-            with contextlib.suppress(PermissionError):  # The job may be setuid, as sudo is.
-                job.send_signal(received.si_signo)
+    with _woken_each_second():
+        while (returncode := job.poll()) is None:
+            look_around()
+            received = signal.sigwaitinfo(_AWAITED)
+            if received.si_signo == signal.SIGCHLD:
+                continue
+            # The terminal sends Ctrl-C to the whole process group, so the job has it already.
+            typed = received.si_signo in _FROM_KEYBOARD and received.si_code == _SI_KERNEL
+            if not typed or os.getpgid(job.pid) != os.getpgrp():
+                with contextlib.suppress(PermissionError):  # The job may be setuid, as sudo is.
+                    job.send_signal(received.si_signo)
     return returncode if returncode >= 0 else 128 - returncode
+
+
+@contextlib.contextmanager
+def _woken_each_second() -> Iterator[None]:
+    """Sends this thread SIGCHLD, so that its wait needs no timeout.
+
+    If the process is stopped until after a timeout has passed, CPython's `sigtimedwait` returns
+    uninitialised memory, which cannot be told from a signal.
+    """
+    waiter, done = threading.get_ident(), threading.Event()
+
+    def wake() -> None:
+        while not done.wait(1):
+            signal.pthread_kill(waiter, signal.SIGCHLD)
+
+    waker = threading.Thread(target=wake, daemon=True)
+    with contextlib.suppress(RuntimeError):  # With no thread to spare, children still wake us.
+        waker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if waker.is_alive():
+            waker.join()
 
 
 def describe_exit(returncode: int) -> str:
