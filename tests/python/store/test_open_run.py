@@ -43,7 +43,9 @@ def test_threads_may_share_a_run(tmp_path):
         assert [answer.as_py() for answer in answers] == list(range(20))
 
 
-@pytest.mark.parametrize("name", ["a[1]*?", "it's", "rank=7", "größe", os.fsdecode(b"bad\xff")])
+@pytest.mark.parametrize(
+    "name", ["a[1]*?", "a\\b*", "it's", "rank=7", "größe", os.fsdecode(b"bad\xff")]
+)
 def test_a_folders_name_is_only_a_name(tmp_path, name):
     write_run(tmp_path / "a1xy", spans=[SPAN | {"rank": 5}])
     assert open_run(write_run(tmp_path / name, spans=[SPAN])).table("spans")[

@@ -160,7 +160,8 @@ class Folder:
             elif path.stat().st_size > entry.bytes:  # A writer has resumed the run since.
                 with open(path, "rb") as file:
                     path = self._copy(file, entry)
-            elif not str(path).isprintable():  # SQL cannot name a path that is not UTF-8.
+            # SQL cannot name a path that is not UTF-8, and DuckDB's patterns split at a backslash.
+            elif not str(path).isprintable() or "\\" in str(path):
                 (self.scratch() / entry.name).symlink_to(path)
                 path = self.scratch() / entry.name
         except OSError as error:
