@@ -1,5 +1,6 @@
 import json
 
+from support import wire
 from support.runs import source_of, write_run
 
 
@@ -62,3 +63,33 @@ def test_users_text_stays_text(tmp_path, cli):
 
 def test_an_empty_run_says_what_to_check(tmp_path, cli):
     assert "RANKSCOPE_ENDPOINT" in cli("status", write_run(tmp_path))[1]
+
+
+def test_it_tells_when_and_how_each_process_ended(tmp_path, cli):
+    died, left = "00000000000000a1", "00000000000000a2"
+    files = {
+        died: [
+            wire.heartbeat(),
+            wire.steps(1),
+            wire.goodbye(2, died=True, ended_ns=2 * 10**18, signal="SIGSEGV"),
+        ],
+        left: [
+            wire.heartbeat(source=left),
+            wire.goodbye(1, left),
+            wire.heartbeat(source=left, ended_ns=10**18, exit_code=3),
+            wire.heartbeat(source=left),
+        ],
+    }
+    for name, messages in files.items():
+        (tmp_path / f"{name}.rankscope").write_bytes(wire.message_file(messages))
+    run = tmp_path / "run"
+    assert cli("import", *tmp_path.glob("*.rankscope"), "--out", run)[0] == 0
+    sources = json.loads(cli("status", run, "--json")[1])["sources"]
+    keys = ("state", "ended_ns", "exit_code", "signal", "tail_unknown")
+    assert {s["source"]: [s[key] for key in keys] for s in sources} == {
+        died: ["died", 2 * 10**18, None, "SIGSEGV", False],
+        left: ["closed", 10**18, 3, None, False],
+    }
+    text = cli("status", run)[1]
+    assert "1 closed, 1 died" in text
+    assert text.index("exited with status 3 at 2001-") < text.index("ended by SIGSEGV at 2033-")

@@ -229,7 +229,7 @@ def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> Non
             problems = import_message_file(writer, path)[1]
             source = writer.sources.get(path.stem)
             # A process that outlives the job may be writing its file right now.
-            if not problems and (source is None or source.state != "closed"):
+            if not problems and (source is None or not source.final):
                 problems = [
                     f"{path} has no goodbye, so more may follow; it is kept, for"
                     f" `rankscope import {path.parent} --out {settings.out}`"

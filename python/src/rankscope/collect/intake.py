@@ -56,7 +56,8 @@ class Intake:
         if may_skip:
             ledger.skip_released(source, message)
         ledger.note_totals(source, message.first_row, dropped)
-        if source.state != "closed":
+        ledger.note_ending(source, state.vitals)
+        if not source.final:
             self._hold_state(source, state)
         return state.vitals
 
@@ -72,7 +73,8 @@ class Intake:
             if message.type == "goodbye":
                 state = self._read_state(message)
                 self._hold_state(source, state)
-                source.state = "closed"
+                ledger.note_ending(source, state.vitals)
+                source.state = "died" if state.vitals.died else "closed"
                 return state.vitals
             parts = self._row_decoder.split(message)
         except WireError as error:

@@ -50,6 +50,13 @@ def drop(source: Source, reason: str, rows: int) -> None:
         source.dropped[reason] = source.dropped.get(reason, 0) + rows
 
 
+def note_ending(source: Source, vitals: Vitals) -> None:
+    """It may be learnt after the goodbye. A message that does not tell it changes nothing."""
+    source.ended_ns = source.ended_ns or vitals.ended_ns
+    if vitals.exit_code is not None or vitals.signal is not None:
+        source.exit_code, source.signal = vitals.exit_code, vitals.signal
+
+
 def describe(source: Source, vitals: Vitals) -> None:
     process = vitals.process
     source.host, source.pid, source.program = process.host, process.pid, process.program

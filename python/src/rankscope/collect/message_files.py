@@ -51,7 +51,7 @@ def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tupl
     for name in seen:
         source = writer.source(name)
         source.last_heard_ns = max(source.last_heard_ns or 0, source.heartbeat_ns or 0) or None
-        if source.state != "closed":
+        if not source.final:
             source.state = "silent"
     if added:  # Else importing a damaged file again would count its damage again.
         writer.rejected_messages += damage.total()

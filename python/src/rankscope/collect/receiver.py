@@ -128,7 +128,7 @@ class Receiver:
             self.needs_resend = True
         if message.seq <= ledger.last_seq(self._writer.sources[name]):
             self._acknowledge(name)  # Its acknowledgement may have been lost.
-        if self._writer.sources[name].state != "closed":
+        if not self._writer.sources[name].final:
             self._observe_clock(name, self._hear(name, now_ns), vitals, now_ns)
 
     def _receive_numbered(self, message: Message, now_ns: int) -> None:
@@ -137,7 +137,7 @@ class Receiver:
         if source is None or message.seq > ledger.last_seq(source) + 1:
             return  # Its source still holds it, and sends it again on the next subscription.
         self._acknowledge(name)
-        if message.seq in source.batches or source.state == "closed":
+        if message.seq in source.batches or source.final:
             return
         peer = self._hear(name, now_ns)
         if goodbye := self.intake.take_numbered(message):

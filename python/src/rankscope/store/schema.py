@@ -93,7 +93,7 @@ TABLES: dict[str, Table] = {
             "state",
             "kind:t host:t pid program:t role:t ranks:t attempt state:t started_ns heartbeat_ns"
             " progress_ns last_heard_ns recorded stored dropped unconfirmed elsewhere expired"
-            " dropped_by_reason:t notes:t clock_id:t clock_base_ns",
+            " dropped_by_reason:t notes:t clock_id:t clock_base_ns ended_ns exit_code signal:t",
         ),
         _table(
             "communicators",

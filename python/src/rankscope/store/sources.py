@@ -61,6 +61,9 @@ class Source:
     last_heard_ns: int | None = None
     clock_id: str | None = None  # Of the monotonic clock that it reads.
     clock_base_ns: int | None = None  # What it adds to that clock.
+    ended_ns: int | None = None  # When the process ended, or began to exit, on its own clock.
+    exit_code: int | None = None
+    signal: str | None = None  # The name of the one that ended it.
     recorded: int = 0  # As the source last said; see `total`.
     stored: int = 0  # Counted by the writer.
     elsewhere: int = 0
@@ -69,6 +72,11 @@ class Source:
     notes: dict[str, str] = field(default_factory=dict)
     batches: SequenceRanges = field(default_factory=SequenceRanges)
     extra: dict[str, Any] = field(default_factory=dict)  # What its producer needs to resume.
+
+    @property
+    def final(self) -> bool:
+        """Whether its goodbye is here, be it its own or the one recovered after its death."""
+        return self.state in ("closed", "died")
 
     @property
     def _accounted(self) -> int:
@@ -101,7 +109,7 @@ class Source:
 
 def newest(copies: Iterable[Source]) -> Source:
     """Of one source's records in several folders, the one that heard from it last."""
-    return max(copies, key=lambda s: (s.heartbeat_ns or 0, s.state == "closed", s.batches.last))
+    return max(copies, key=lambda s: (s.heartbeat_ns or 0, s.final, s.batches.last))
 
 
 def merge(copies: Sequence[Source]) -> Source:

@@ -31,6 +31,9 @@ class SourceStatus:
     elsewhere: int
     expired: int
     notes: dict[str, str]
+    ended_ns: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,9 @@ def _source_status(source: Source) -> SourceStatus:
         elsewhere=source.elsewhere,
         expired=source.expired,
         notes=source.notes,
+        ended_ns=source.ended_ns,
+        exit_code=source.exit_code,
+        signal=source.signal,
     )
 
 

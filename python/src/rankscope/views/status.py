@@ -14,7 +14,7 @@ from rankscope.views.terminal import format_bytes, format_count, format_ranks, p
 
 _MAX_LISTED = 32
 _MAX_WARNINGS = 3
-_STATE_STYLES = {"running": "green", "closed": "", "silent": "yellow"}
+_STATE_STYLES = {"running": "green", "closed": "", "died": "red", "silent": "yellow"}
 
 
 def accounting(status: Status) -> Text:
@@ -53,7 +53,7 @@ def print_status(out: Console, status: Status, *, show_all: bool = False) -> Non
 
     listed = status.sources
     if not show_all and len(listed) > _MAX_LISTED:
-        listed = sorted(listed, key=lambda s: (s.state != "silent", not s.dropped))[:_MAX_LISTED]
+        listed = sorted(listed, key=lambda s: (not _troubled(s), not s.dropped))[:_MAX_LISTED]
     if listed:
         out.print()
         out.print(_source_table(listed))
@@ -97,8 +97,34 @@ def _name(source: SourceStatus) -> str:
     return f"rank {format_ranks(source.ranks)}" if source.ranks else source.source
 
 
-def _remarks(status: Status, listed: list[SourceStatus]) -> list[str]:
+def _troubled(source: SourceStatus) -> bool:
+    return source.state == "silent" or _ending(source) is not None
+
+
+def _ending(source: SourceStatus) -> str | None:
+    """None unless there is something unusual to tell."""
+    if source.signal:
+        return f"ended by {source.signal}"
+    if source.state != "died":
+        return f"exited with status {source.exit_code}" if source.exit_code else None
+    if source.exit_code is None:
+        return "ended without a goodbye"
+    return f"exited with status {source.exit_code}, without a goodbye,"
+
+
+def _endings(listed: list[SourceStatus]) -> list[str]:
     remarks = []
+    for source in sorted(listed, key=lambda s: s.ended_ns or 0):
+        if ending := _ending(source):
+            when = datetime.fromtimestamp((source.ended_ns or 0) / 1e9)
+            at = f" at {when.isoformat(' ', 'milliseconds')}" if source.ended_ns else ""
+            recovered = "; its last rows were recovered" if source.state == "died" else ""
+            remarks.append(f"{_name(source)}: {(ending + at).rstrip(',')}{recovered}.")
+    return remarks
+
+
+def _remarks(status: Status, listed: list[SourceStatus]) -> list[str]:
+    remarks = _endings(listed)
     for source in listed:
         if source.tail_unknown and source.last_heard_ns is not None:
             heard = datetime.fromtimestamp(source.last_heard_ns // 10**9).isoformat(" ")

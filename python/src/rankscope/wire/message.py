@@ -50,6 +50,10 @@ class Vitals:
     clock_max_ns: int | None
     process: Process
     notes: dict[str, str]
+    ended_ns: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    died: bool = False
 
 
 @dataclass(slots=True)
@@ -99,6 +103,10 @@ class Message:
                 clock_base_ns=_integer(process, "clock_base_ns"),
             ),
             notes=notes,
+            ended_ns=_integer(header, "ended_ns"),
+            exit_code=_integer(header, "exit_code"),
+            signal=_text(header, "signal"),
+            died=header.get("died") is True,
         )
 
 

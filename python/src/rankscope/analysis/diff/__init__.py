@@ -140,7 +140,8 @@ def _failures(run: Run) -> dict[str, dict[str, int]]:
                         UNION ALL
                         SELECT name FROM pending ANTI JOIN {noun}s USING (source, start_ns)
                         WHERE what = '{noun}'
-                            AND source IN (SELECT source FROM sources WHERE state <> 'closed'))
+                            AND source IN (SELECT source FROM sources
+                                WHERE state IN ('running', 'silent')))
                     GROUP BY 1""",
             )
         }

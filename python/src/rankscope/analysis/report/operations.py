@@ -40,7 +40,8 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
             SELECT source, op, name, 'unfinished' AS status
             FROM pending ANTI JOIN ended USING (source, start_ns)
             WHERE what = 'operation'
-                AND source IN (SELECT source FROM sources WHERE state <> 'closed')),
+                AND source IN (SELECT source FROM sources
+                    WHERE state IN ('running', 'silent'))),
         work AS (
             SELECT op_key, source_key, rank, true AS in_step, min(start_ns) AS start_ns,
                 max(start_ns + duration_ns) AS end_ns

@@ -53,7 +53,7 @@ class Group:
         self.processes = sorted(processes, key=lambda process: process.began)
         self.began = self.processes[0].began
         self.seen = max(process.seen for process in processes)
-        self.until = max(p.seen + _UNHEARD_NS * (p.source.state != "closed") for p in processes)
+        self.until = max(p.seen + _UNHEARD_NS * (not p.source.final) for p in processes)
         self.attempts = {process.source.attempt for process in processes}
         self.claims = {(p.source.role, rank): p for p in self.processes for rank in p.ranks}
         places = [place for p in processes for place in {seat[:2] for seat in p.seats}]

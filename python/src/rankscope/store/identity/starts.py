@@ -184,7 +184,7 @@ def _sort_out(singles: list[Group], pieces: list[Group]) -> tuple[list[Group], l
         process = single.processes[0]
         if not single.claims or any(job.overlaps(single) for job in jobs):
             asides.append(single)
-        elif jobs and process.source.state == "closed" and not process.alone:
+        elif jobs and process.source.final and not process.alone:
             apart.append(single)
         else:
             loose.append(single)

@@ -114,7 +114,7 @@ def _accounting(status: Status) -> Iterator[Metric]:
         "sources",
         "Sources, by state.",
         ["state"],
-        (([state], states[state]) for state in ("running", "closed", "silent")),
+        (([state], states[state]) for state in ("running", "closed", "died", "silent")),
     )
 
 

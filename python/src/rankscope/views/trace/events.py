@@ -37,7 +37,7 @@ def _slices(table: str, track: str, name: str, depth: str = "0", start: str = "s
 
 
 # A closed source has written what it left open as `unfinished` rows.
-_STILL_OPEN = " AND source IN (SELECT source FROM sources WHERE state <> 'closed')"
+_STILL_OPEN = " AND source IN (SELECT source FROM sources WHERE state NOT IN ('closed', 'died'))"
 
 SLICES = "CREATE OR REPLACE TABLE trace_slices AS " + " UNION ALL ".join(
     (
