@@ -17,7 +17,7 @@ def why(
     runs: Runs,
     as_json: Json = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit with 1 if the job is slow or stalled.")
+        bool, typer.Option("--check", help="Exit with 1 if the job is slow, stalled or failed.")
     ] = False,
     stalled_after_ns: Annotated[
         int,
@@ -60,7 +60,7 @@ def why(
         print_json(verdict)
     else:
         console().print(render(verdict))
-    if check and verdict.verdict in ("slow", "stalled"):
+    if check and verdict.verdict in ("slow", "stalled", "failed"):
         raise typer.Exit(1)
 
 

@@ -53,6 +53,7 @@ def _calls(run: Run, kind: str, status: str) -> str:
             {BLOCKED_SQL} AS blocked_ns, tag::INTEGER AS tag,
             if(status = 'ok', 'ok'::{status}, status::{status}) AS status, origin,
             if(op IS NULL, NULL, hash(op)) AS op_key,
+            if(dtype IS NULL, NULL, hash(dtype)) AS dtype_key,
             if(device IS NULL, NULL, hash(device)) AS device_key,
             busbw_gb_per_s::FLOAT AS busbw_gb_per_s
         FROM collectives"""

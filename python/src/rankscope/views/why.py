@@ -14,7 +14,7 @@ from rankscope.views.terminal import safe
 if TYPE_CHECKING:
     from rankscope.analysis.why import Party, Verdict
 
-_STYLES = {"healthy": "green", "idle": "blue", "slow": "yellow", "stalled": "red"}
+_STYLES = {"healthy": "green", "idle": "blue", "slow": "yellow", "stalled": "red", "failed": "red"}
 _LINES_A_FINDING = 8
 
 

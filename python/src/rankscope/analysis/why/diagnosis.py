@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from rankscope.analysis.why import mixups
 from rankscope.analysis.why.hang.aborted import load_aborted
+from rankscope.analysis.why.hang.mismatch import first_mismatch
+from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
 from rankscope.analysis.why.hang.stall import explain_stall
 from rankscope.analysis.why.hang.stall_text import unknown_since
@@ -51,13 +53,15 @@ def diagnose(
         return _with_remarks(refusal, job)
     pending = load_pending(run, job, stalled_after_ns)
     verdict = explain_stall(run, job, pending, stalled_after_ns)
-    if verdict is None and run.row_count("collectives"):
+    if run.row_count("collectives") and (verdict is None or _may_be_out_of_step(job, verdict)):
         with ExitStack() as stack:
             calls = calls or stack.enter_context(load_calls(run))
-            if aborted := load_aborted(run, job, calls, stalled_after_ns):
+            if verdict is None and (aborted := load_aborted(run, job, calls, stalled_after_ns)):
                 verdict = explain_stall(
                     run, job, Pending(pending.items + aborted), stalled_after_ns
                 )
+            if mismatch := first_mismatch(run, job, calls):
+                verdict = with_mismatch(job, mismatch, verdict)
             if verdict is None:
                 matching = Matching(stack.enter_context(Scratch(run)), job, calls)
                 if matching.seats:
@@ -67,6 +71,16 @@ def diagnose(
             verdict = Verdict("inconclusive", reason=_NO_CALLS)
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
     return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
+
+
+def _may_be_out_of_step(job: Job, verdict: Verdict) -> bool:
+    """Whether to read every call for an earlier mismatch, which on a large run takes long.
+
+    A few ranks that keep most others waiting would be the minority of any mismatch too.
+    """
+    if any(process.imported for process in job.processes.values()):
+        return True
+    return not 0 < len(verdict.culprits) < len(verdict.waiting)
 
 
 def _at_rest(job: Job, pending: Pending, calls: Verdict | None, limit_ns: float) -> Verdict:

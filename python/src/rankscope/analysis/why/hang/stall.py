@@ -6,6 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from rankscope.analysis.why.graph import next_hops, sinks
+from rankscope.analysis.why.hang.behind import ahead_of
+from rankscope.analysis.why.hang.mismatch_text import describe_mismatch
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.hang.stall_text import StallText
 from rankscope.analysis.why.hang.wait_graph import Absence, Meeting, WaitGraph
@@ -85,9 +87,9 @@ def _from_graph(
     ends: list[Party | Meeting] = []
 
     for meeting in graph.meetings:
-        odd = meeting.mismatched()
+        odd = meeting.mismatch()
         if odd and meeting.waiters and meeting.first.stuck_for(graph.settled_ns):
-            roots.add(text.mismatch(meeting), odd)
+            roots.add(describe_mismatch(job, odd), odd.culprits)
             roots.blocking.append(meeting)
             graph.edges[meeting] = []
             ends.append(meeting)
@@ -115,6 +117,9 @@ def _from_graph(
             roots.add(text.absent(party, absence, meetings), parties, headline)
         elif meetings[0] in ends:
             continue
+        elif ahead := ahead_of(run, job, meetings[0], limit_ns):
+            behind = [call.party for call in meetings[0].waiters]
+            roots.add(text.behind(meetings[0], ahead), behind)
         else:
             roots.add(text.all_entered(meetings[0]), [])
         roots.blocking += meetings

@@ -140,18 +140,15 @@ class StallText:
             return f"its side of {self._job.name(call.party)}'s {call}"
         return str(call)
 
-    def mismatch(self, meeting: Meeting) -> Evidence:
-        variants, parts = [], []
-        for (_, size, root), calls in meeting.variants().items():
-            kind, parties = calls[0].kind, _parties(calls)
-            variants.append({"kind": kind, "bytes": size, "root": root, "ranks": ranks_of(parties)})
-            details = f" of {plural(size, 'byte')}" if size is not None else ""
-            details += f" with root {root}" if root is not None else ""
-            parts.append(f"{self._job.names(parties)} called {kind}{details}")
-        call = meeting.first
-        words = f"calls differ at #{call.seq} on {call.on}: {join_words(parts, limit=4)}"
-        data = {**asdict(call.call), "variants": variants}
-        return Evidence("mismatch", words, ranks_of(meeting.mismatched()), data)
+    def behind(self, meeting: Meeting, ahead: list[Party]) -> Evidence:
+        call, parties = _longest(meeting.waiters), _parties(meeting.waiters)
+        verb, whose = ("has", "its") if len(parties) == 1 else ("have", "their")
+        words = (
+            f"{self._job.names(parties)} {verb} not finished {call}{call.since()}, which"
+            f" {self._job.names(ahead)} finished (look at {whose} GPU, driver and link)"
+        )
+        data = {**asdict(call.call), "finished_by": ranks_of(ahead)}
+        return Evidence("behind", words, ranks_of(parties), data)
 
     def cycle(self, parties: list[Party], meetings: list[Meeting]) -> Evidence:
         steps = [

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rankscope.analysis.why.hang.messages import Messages, Route, route_of
+from rankscope.analysis.why.hang.mismatch import UNEVEN_KINDS, Mismatch, Shape
 from rankscope.analysis.why.hang.pending import POINT_TO_POINT, Open, Pending
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.model.job import Job, Member
@@ -15,8 +16,6 @@ from rankscope.store.run import Run
 
 Absence = Literal["never_enqueued", "not_started", "only_posted", "silent", "compiling"]
 
-# These calls may move a different number of bytes on each member.
-_UNEVEN_KINDS = ("all_to_all", "gather", "scatter", "neighbor")
 _UNKNOWN = Party(None, None, None)
 
 
@@ -38,31 +37,30 @@ class Meeting:
     def first(self) -> Open:
         return (self.waiters or self.present or self.queued)[0]
 
-    def variants(self) -> dict[tuple[str | None, int | None, int | None], list[Open]]:
-        """The members' calls by (kind, bytes, root), most common first. Several is a mismatch."""
+    def variants(self) -> dict[Shape, list[Open]]:
+        """The members' calls by their shape, most common first. Several is a mismatch."""
         calls = self.present + self.queued
         paired = self.first.kind in POINT_TO_POINT
-        sized = all(call.bytes is not None and call.kind not in _UNEVEN_KINDS for call in calls)
+        sized = all(call.bytes is not None and call.kind not in UNEVEN_KINDS for call in calls)
         # A receive that is matched by tag may offer more room than the message needs.
         sized = sized and not any(call.listens for call in calls)
         rooted = not paired and all(call.peer is not None for call in calls)
         groups = defaultdict(list)
         for call in calls:
-            kind = None if paired else call.kind
-            groups[kind, call.bytes if sized else None, call.peer if rooted else None].append(call)
+            size, root = call.bytes if sized else None, call.peer if rooted else None
+            groups[Shape(None if paired else call.kind, size, root)].append(call)
         return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
-    def mismatched(self) -> list[Party]:
-        """Those whose call differs from the majority's; everyone if there is no majority.
-
-        Sizes alone are not held against anyone while a member is missing: that explains more.
-        """
+    def mismatch(self) -> Mismatch | None:
+        """Sizes alone are not held against anyone while a member is missing: that explains more."""
         variants = self.variants()
-        groups = list(variants.values())
-        if len(groups) == 1 or (self.missing and len({kind for kind, _, _ in variants}) == 1):
-            return []
-        odd = groups[1:] if len(groups[0]) > len(groups[1]) else groups
-        return [call.party for group in odd for call in group]
+        if len(variants) == 1 or (self.missing and len({shape.kind for shape in variants}) == 1):
+            return None
+        parties = {
+            shape._replace(kind=calls[0].kind): [call.party for call in calls]
+            for shape, calls in variants.items()
+        }
+        return Mismatch(self.first.call, parties, finished=False)
 
 
 class WaitGraph:

@@ -1,0 +1,164 @@
+"""Members that made different calls at one `seq`, whether the calls hung or went on to finish."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from rankscope.analysis.why.verdict import BlockingCall, Party
+from rankscope.model.job import Job
+from rankscope.model.query import Row, records
+from rankscope.model.scratch import Scratch
+from rankscope.store.run import Run
+
+# These calls may move other sizes and types on each member, as `MPI_Alltoallv` does.
+UNEVEN_KINDS = ("all_to_all", "gather", "scatter", "neighbor")
+_REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter", "scan")
+_EVEN_KINDS = (*_REDUCTIONS, "broadcast", "all_gather")
+_ROOTED_KINDS = ("broadcast", "reduce", "gather", "scatter")
+_COLLECTIVES = (*_EVEN_KINDS, *UNEVEN_KINDS, "barrier")
+
+
+class Shape(NamedTuple):
+    """What the members of a call must agree on. A part that cannot be compared is None."""
+
+    kind: str | None
+    bytes: int | None
+    root: int | None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    call: BlockingCall
+    variants: dict[Shape, list[Party]]  # The most common first.
+    finished: bool  # On every member that made it.
+
+    @property
+    def culprits(self) -> list[Party]:
+        return minority(self.variants.values())
+
+
+def minority(groups: Iterable[list[Party]]) -> list[Party]:
+    """Those outside the largest group; everyone if no group is the largest."""
+    largest, *rest = sorted(groups, key=len, reverse=True)
+    odd = [largest, *rest] if rest and len(rest[0]) == len(largest) else rest
+    return [party for group in odd for party in group]
+
+
+def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
+    """The earliest, since a call too many or too few shifts all later ones.
+
+    `calls` is `load_calls`' table. Calls that are still open are compared with those in it.
+    """
+    with Scratch(run) as scratch:
+        legs = _legs(scratch, job, calls)
+        key = _first_key(run, legs)
+        if key is None:
+            return None
+        rows = records(run, f"FROM {legs} WHERE comm_key = $comm_key AND seq = $seq", key)
+    names = records(
+        run,
+        """SELECT DISTINCT comm, comm_id, dtype, hash(dtype) AS type
+           FROM (SELECT comm, comm_id, seq, dtype FROM collectives
+                 UNION ALL SELECT comm, comm_id, seq, NULL FROM pending)
+           WHERE hash(comm_id) = $comm_key AND seq = $seq ORDER BY ALL""",
+        key,
+    )
+    known = {name: all(row[name] is not None for row in rows) for name in ("size", "root", "type")}
+    types_differ = known["type"] and len({row["type"] for row in rows}) > 1
+    types = {row["type"]: row["dtype"] for row in names if types_differ}
+    sources = {process.key: process.source for process in job.processes.values()}
+    groups: dict[Shape, list[Party]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["rank"] or 0):
+        size, root = (row[name] if known[name] else None for name in ("size", "root"))
+        shape = Shape(row["kind"], size, root, types.get(row["type"]))
+        groups[shape].append(job.party(sources[row["source_key"]], row["rank"]))
+    variants = dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+    call = BlockingCall(
+        names[0]["comm"], names[0]["comm_id"], key["seq"], next(iter(variants)).kind
+    )
+    return Mismatch(call, variants, all(row["ok"] for row in rows))
+
+
+def _legs(scratch: Scratch, job: Job, calls: str) -> str:
+    """Each member's part in each collective, with only what must be the same on all."""
+    # NCCL's Inspector numbers each kind of collective on its own.
+    processes = [p for p in job.processes.values() if p.program != "nccl-inspector"]
+    sources = scratch.rows(
+        pa.table(
+            {
+                "source_key": pa.array([p.key for p in processes], pa.uint64()),
+                "imported": pa.array([p.imported for p in processes], pa.bool_()),
+            }
+        )
+    )
+    # Some versions of PyTorch count a member's sends and receives among its collectives.
+    numbered_alike = "true"
+    if any(process.imported for process in processes):
+        numbered_alike = f"""NOT imported OR comm_key NOT IN (
+                                 SELECT comm_key FROM {calls} WHERE kind IN ('send', 'recv'))"""
+
+    def of(rows: str) -> str:
+        # Data that is only moved may be raw bytes on one side, as with `MPI_PACKED`.
+        return f"""
+            SELECT source_key, rank, comm_key, comm_rank, comm_size, seq, start_ns, kind, ok,
+                   if(kind IN {_EVEN_KINDS}, bytes, NULL) AS size,
+                   if(kind IN {_ROOTED_KINDS}, peer, NULL) AS root,
+                   if(bytes > 0 AND (kind IN {_REDUCTIONS} OR (kind IN {_EVEN_KINDS}
+                      AND dtype_key NOT IN (hash('uint8'), hash('int8')))),
+                      dtype_key, NULL) AS type,
+                   kind = 'broadcast' AND device_key IS NULL AND NOT imported AS roomy
+            FROM {rows} JOIN {sources} USING (source_key)
+            WHERE kind IN {_COLLECTIVES} AND seq IS NOT NULL AND ({numbered_alike})"""
+
+    legs = of(f"(SELECT *, coalesce(status = 'ok', true) AS ok FROM {calls})")
+    if scratch.run.row_count("pending"):
+        # A dump's unfinished calls are rows too, and a live call may have ended since.
+        still_open = scratch.table(
+            f"""SELECT * FROM (
+                    SELECT hash(source) AS source_key, rank::INTEGER AS rank, seq, start_ns, bytes,
+                           hash(comm_id) AS comm_key, comm_rank::INTEGER AS comm_rank,
+                           comm_size::INTEGER AS comm_size, peer::INTEGER AS peer, false AS ok,
+                           try_cast(kind AS {_kind_type(scratch.run, calls)}) AS kind,
+                           NULL::UBIGINT AS dtype_key, 0::UBIGINT AS device_key
+                    FROM pending WHERE what = 'call' AND kind IN {_COLLECTIVES})
+                ANTI JOIN {calls} USING (source_key, comm_key, seq)"""
+        )
+        legs += f" UNION ALL {of(still_open)}"
+    return f"({legs})"
+
+
+def _kind_type(run: Run, calls: str) -> str:
+    """A union of the table's enumeration with text would turn every row of it into text."""
+    return str(records(run, f"DESCRIBE SELECT kind FROM {calls}")[0]["column_type"])
+
+
+def _first_key(run: Run, legs: str) -> Row | None:
+    def differ(column: str) -> str:
+        return f"(min({column}) <> max({column}) AND count({column}) = count(*))"
+
+    # The first pass is over every call, so it only asks whether anything differs at all.
+    rows = records(
+        run,
+        f"""WITH suspects AS (
+                SELECT comm_key, seq FROM {legs} GROUP BY comm_key, seq
+                HAVING min(hash(kind, size, root, type)) <> max(hash(kind, size, root, type)))
+            SELECT comm_key, seq FROM {legs} SEMI JOIN suspects USING (comm_key, seq)
+            GROUP BY comm_key, seq
+            HAVING count(DISTINCT (source_key, rank)) = count(*)  -- Else an id was used twice.
+               AND count(*) <= coalesce(max(comm_size), count(*))
+               AND ({differ("kind")} OR (
+                    -- While a member is missing from a call that hangs, that explains more.
+                    (bool_or(ok) OR count(*) = max(comm_size))
+                    AND ({differ("root")} OR {differ("type")} OR ({differ("size")}
+                         -- MPI programs do receive a broadcast into a buffer with room to spare.
+                         AND NOT (bool_and(roomy AND ok) AND min(size) = coalesce(
+                             min(size) FILTER (comm_rank = root), min(size)))))))
+            ORDER BY count(*) < max(comm_size), min(start_ns), seq LIMIT 1""",
+    )
+    return rows[0] if rows else None
