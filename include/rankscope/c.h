@@ -69,6 +69,15 @@ RANKSCOPE_API void rankscope_set_rank(int32_t rank);
  * Begin the subject with "unseen " where the process may wait for others outside any call. */
 RANKSCOPE_API void rankscope_note(const char* subject, const char* reason);
 
+/** Writes the stack of the thread with this system id, and returns its size, or 0. A line is one
+ * frame, the innermost first, as `function (file:line)`. */
+typedef size_t (*rankscope_stack_reader)(int32_t thread, char* text, size_t capacity);
+
+/** For an interpreter. Heartbeats then have the stacks of threads that make no progress. The reader
+ * runs on the recorder's thread while the other may be running. It must not wait, nor call this
+ * library, and its code must stay loaded. Null withdraws it. */
+RANKSCOPE_API void rankscope_set_stack_reader(rankscope_stack_reader reader);
+
 /** Now, on the clock of this process's rows: monotonic, and close to Unix time. */
 RANKSCOPE_API int64_t rankscope_now_ns(void);
 

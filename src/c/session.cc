@@ -7,6 +7,7 @@
 #include "base/notices.h"
 #include "c/convert.h"
 #include "rankscope/scope.h"
+#include "record/stack_reader.h"
 
 using rankscope::internal::Session;
 
@@ -64,6 +65,10 @@ void rankscope_set_rank(int32_t rank) try {
 
 void rankscope_note(const char* subject, const char* reason) {
   if (subject != nullptr) rankscope::internal::SetNote(subject, reason == nullptr ? "" : reason);
+}
+
+void rankscope_set_stack_reader(rankscope_stack_reader reader) {
+  rankscope::internal::stack_reader.store(reader);
 }
 
 int64_t rankscope_now_ns() { return rankscope::internal::NowNs(); }

@@ -28,6 +28,12 @@ class RingReader {
   void ListCalls(const std::function<void(const PendingRow&)>& add);
   void AbandonCalls();
 
+  /// Calls `visit(id, progress_ns)` for each thread that has recorded. Some may have ended.
+  template <typename Visit>
+  void ForEachThread(Visit visit) const {
+    for (const Thread& thread : threads_) visit(thread.id, thread.last_ns);
+  }
+
   /// When any thread last began or finished something.
   std::int64_t progress_ns() const noexcept { return progress_ns_; }
 

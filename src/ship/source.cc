@@ -63,6 +63,7 @@ void Source::List(State& state, Lister list) {
   const std::size_t byte_limit = encoder.bytes() + kMaxListBytes;
   list([&](auto row) {
     row.rank = writer_.Rank(row.rank);
+    if constexpr (std::is_same_v<decltype(row), PendingRow>) watch_.Note(row);
     if (encoder.rows() < row_limit && encoder.bytes() < byte_limit) {
       encoder.Add(row);
     } else {
@@ -100,6 +101,11 @@ void Source::ListThreads(State& state) {
   List(state, [](const auto& add) { CommState::List(add); });
 }
 
+void Source::ListQuietThreads(State& state) {
+  reader_.ForEachThread([&](std::int32_t id, std::int64_t ns) { watch_.Note(id, ns, false); });
+  List(state, [&](const auto& add) { watch_.List(reader_.progress_ns(), add); });
+}
+
 Json Source::Header(const char* type, State& state, std::optional<std::int64_t> clock_max_ns) {
   auto notes = Notes();
   if (std::exchange(state.cut, false)) {
@@ -118,6 +124,7 @@ Json Source::Header(const char* type, State& state, std::optional<std::int64_t> 
   header["recorded"] = totals.recorded;
   header["dropped"] = totals.dropped_by_reason;
   header["notes"] = notes;
+  header["cpu"] = cpu_.Read();
   header["clock_max_ns"] = clock_max_ns ? Json(*clock_max_ns) : Json();
   Json& process = header["process"];
   process["host"] = host_;
@@ -149,6 +156,7 @@ Message Source::Heartbeat(std::optional<std::int64_t> clock_max_ns) {
     ListOperations(heartbeat_state_);
     ListCalls(heartbeat_state_);
     ListThreads(heartbeat_state_);
+    ListQuietThreads(heartbeat_state_);
     header = Header("heartbeat", heartbeat_state_, clock_max_ns);
   }
   header["oldest"] = outbox.oldest_seq();

@@ -10,6 +10,7 @@
 #include "ship/counter_sampler.h"
 #include "ship/ring_reader.h"
 #include "ship/row_writer.h"
+#include "ship/vitals.h"
 
 namespace rankscope::internal {
 
@@ -52,12 +53,15 @@ class Source {
   void ListOperations(State& state);
   void ListCalls(State& state);
   void ListThreads(State& state);
+  void ListQuietThreads(State& state);
   nlohmann::json Header(const char* type, State& state, std::optional<std::int64_t> clock_max_ns);
 
   Batcher batcher_;
   RowWriter writer_;
   RingReader reader_;
   CounterSampler counters_;
+  CpuMeter cpu_;
+  ThreadWatch watch_;
   State heartbeat_state_;
   State goodbye_state_;
   std::string host_;

@@ -108,6 +108,10 @@ constexpr T OrNull(const std::optional<From>& value) {
   X(I32, comm_rank) X(I32, comm_size) X(I64, seq) X(Text, kind) X(I32, peer) X(I64, bytes)        \
   X(I64, group) X(I32, tag) X(I16, blocked)
 
+#define RANKSCOPE_COLUMNS_ThreadRow(X)                                                            \
+  X(I32, rank) X(I32, thread) X(Text, name) X(I64, progress_ns) X(Text, state) X(Text, syscall)   \
+  X(Text, file) X(Text, stack)
+
 /// The tables whose rows are counted and delivered in batches.
 #define RANKSCOPE_BATCH_TABLES(X)                                                                 \
   X(SpanRow, spans) X(OperationRow, operations) X(CompileRow, compiles)                           \
@@ -115,7 +119,8 @@ constexpr T OrNull(const std::optional<From>& value) {
   X(GroupCallRow, group_calls) X(CounterRow, counters) X(GpuRow, gpu) X(NicRow, nic)
 
 #define RANKSCOPE_TABLES(X)                                                                       \
-  RANKSCOPE_BATCH_TABLES(X) X(CommunicatorRow, communicators) X(PendingRow, pending)
+  RANKSCOPE_BATCH_TABLES(X) X(CommunicatorRow, communicators) X(PendingRow, pending)              \
+  X(ThreadRow, threads)
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and member names.

@@ -1,8 +1,10 @@
 // Writes a row of every table to a file-sink folder, and leaves a call open and its communicator
 // alive, so that every column that the C++ side declares appears on the wire.
 
+#include <chrono>
 #include <cstdio>
 #include <optional>
+#include <thread>
 #include <type_traits>
 
 #include "rankscope/rankscope.h"
@@ -42,5 +44,7 @@ int main(int argc, char** argv) {
   RANKSCOPE_BATCH_TABLES(PUBLISH)
   const rankscope::Communicator comm("dp", 7, 0, 2, {4, 5});
   const rankscope::CollectiveTimer call(comm, rankscope::CollectiveKind::kAllReduce, 64);
+  std::this_thread::sleep_for(std::chrono::milliseconds(2100));  // For a row of `threads`.
+  recorder.Flush(std::chrono::seconds(60));
   return recorder.Stop().unconfirmed == 0 ? 0 : 1;
 }

@@ -40,7 +40,7 @@ def test_cpp_declares_the_same_columns_with_the_same_types(cpp_columns):
     assert cpp_columns == {
         name: {c.name: c.type for c in table.columns if c.name not in ADDED_BY_THE_COLLECTOR}
         for name, table in TABLES.items()
-        if name not in ("sources", "clocks")
+        if name not in ("sources", "clocks", "cpu")
     }
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from rankscope.collect import ledger
+from rankscope.collect.cpu_rows import CpuRows
 from rankscope.store.columns import REPLACED, plain
 from rankscope.store.schema import TABLES
 from rankscope.store.sources import Source
@@ -45,6 +46,7 @@ class Intake:
         self._state_decoder = Decoder({name: _COLUMNS[name] for name in REPLACED})
         self._parts: list[Part] = []
         self._states: dict[str, _State] = {}
+        self._cpu = CpuRows()
 
     def take_heartbeat(self, message: Message, *, may_skip: bool = True) -> Vitals:
         """Raises `WireError`, having changed nothing, if it is malformed.
@@ -72,7 +74,7 @@ class Intake:
             ledger.note_totals(source, message.first_row + message.rows, message.dropped())
             if message.type == "goodbye":
                 state = self._read_state(message)
-                self._hold_state(source, state)
+                self._hold_state(source, state, last=True)
                 ledger.note_ending(source, state.vitals)
                 source.state = "died" if state.vitals.died else "closed"
                 return state.vitals
@@ -112,22 +114,31 @@ class Intake:
         states, self._states = self._states, {}
         if not states:
             return
+        if cpu := self._cpu.take():
+            self._writer.append("cpu", cpu)
         for name, state in states.items():
             ledger.describe(self._writer.source(name), state.vitals)
         parts = (part for state in states.values() for part in state.parts)
         decoded = list(decode(parts, lambda _, error: self.reject(error)))
         for table in REPLACED:
             found = [plain(table, rows) for name, rows in decoded if name == table]
-            self._writer.replace(table, states.keys(), pa.concat_tables(found) if found else [])
+            # What is recovered of a dead process cannot say where its threads were.
+            known = [
+                n for n, state in states.items() if table != "threads" or not state.vitals.died
+            ]
+            self._writer.replace(table, known, pa.concat_tables(found) if found else [])
 
     def _read_state(self, message: Message) -> _State:
         return _State(message.vitals(), self._state_decoder.split(message))
 
-    def _hold_state(self, source: Source, state: _State) -> None:
+    def _hold_state(self, source: Source, state: _State, *, last: bool = False) -> None:
+        held = self._states.get(source.source)
+        known_ns = held.vitals.time_ns if held else source.heartbeat_ns or 0
         if source.heartbeat_ns is None:  # Its first rows need its host.
             ledger.describe(source, state.vitals)
-        held = self._states.get(source.source)
-        if state.vitals.time_ns >= (held.vitals.time_ns if held else source.heartbeat_ns or 0):
+        if state.vitals.time_ns > known_ns:
+            self._cpu.add(source.source, state.vitals, last=last)
+        if state.vitals.time_ns >= known_ns:
             self._states[source.source] = state
 
     def _lose(self, source: Source, rows: int, error: WireError) -> None:

@@ -14,9 +14,11 @@ from rankscope.store.schema import TABLES
 Rows: TypeAlias = "pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]"
 
 # The tables whose rows are replaced, source by source, and not appended.
-REPLACED = ("communicators", "pending")
+REPLACED = ("communicators", "pending", "threads")
 # Those that a commit rewrites whole.
 SNAPSHOTS = ("sources", *REPLACED)
+# Those that grow by what heartbeats say. Their rows are no part of a source's totals.
+UNCOUNTED = ("clocks", "cpu")
 
 _TYPES = {"text": pa.string(), "int": pa.int64(), "float": pa.float64()}
 _ENCODED_TYPES = _TYPES | {"text": pa.dictionary(pa.int32(), pa.string())}

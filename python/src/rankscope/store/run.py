@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import sources
-from rankscope.store.columns import REPLACED, SNAPSHOTS, plain
+from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain
 from rankscope.store.folder import Folder
 from rankscope.store.identity import Identities, identify
 from rankscope.store.schema import TABLES
@@ -101,7 +101,7 @@ class Run:
         self.paths = [folder.path for folder in folders]
         self.live = any(folder.live for folder in folders)
         self.updated_ns = max(folder.manifest.updated_ns for folder in folders)
-        files = [e for f in folders for e in f.manifest.files if e.table != "clocks"]
+        files = [e for f in folders for e in f.manifest.files if e.table not in UNCOUNTED]
         times = [t for entry in files for t in (entry.min_ns, entry.max_ns) if t is not None]
         times += [s.heartbeat_ns for s in self._recorded if s.heartbeat_ns is not None]
         self.start_ns, self.end_ns = min(times, default=None), max(times, default=None)

@@ -107,6 +107,10 @@ TABLES: dict[str, Table] = {
             " device:t stream comm:t comm_id:t comm_rank comm_size seq kind:t peer bytes group"
             " tag blocked",
         ),
+        _table(
+            "threads", "state", "rank thread name:t progress_ns state:t syscall:t file:t stack:t"
+        ),
+        _table("cpu", "state", "time_ns cpu_ns cpu_wait_ns major_faults"),
         _table("clocks", "state", "host:t time_ns offset_ns bound_ns"),
     )
 }

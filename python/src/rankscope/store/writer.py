@@ -15,7 +15,7 @@ import pyarrow as pa
 from rankscope.errors import RankscopeError, WriteError
 from rankscope.store import csv_text, lock
 from rankscope.store.bandwidth import with_bandwidths
-from rankscope.store.columns import REPLACED, SNAPSHOTS, Rows, conform, plain
+from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, Rows, conform, plain
 from rankscope.store.folder import RETIRED, Folder
 from rankscope.store.manifest import MANIFEST, Expired, FileEntry, Manifest, read_manifest, table_of
 from rankscope.store.schema import TABLES
@@ -117,13 +117,13 @@ class RunWriter:
             batch = with_bandwidths(batch)
         if batch.num_rows:
             counts = self._tables[table].queue(batch)
-            if table != "clocks":
+            if table not in UNCOUNTED:
                 for name, count in counts.items():
                     self.source(name).stored += count
         return batch
 
     def replace(self, table: str, sources: Collection[str], rows: Rows) -> None:
-        """Replaces all `pending` or `communicators` rows of these sources."""
+        """Replaces all rows that these sources have in one of the `REPLACED` tables."""
         self._state.replace(table, sources, plain(table, rows))
 
     def flush(self) -> None:
@@ -264,7 +264,7 @@ class RunWriter:
             size -= entry.bytes
             gone = self._manifest.expired.get(entry.table, Expired())
             self._manifest.expired[entry.table] = gone + Expired(1, entry.rows, entry.bytes)
-            if entry.table != "clocks":
+            if entry.table not in UNCOUNTED:
                 for name, count in counts.items():
                     source = self.source(name)
                     source.stored -= count

@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 16 << 20
 
 # Leaves room to add counts up, and to subtract times, within 64 bits.
 _MAX_INTEGER = 1 << 62
+_CPU_TOTALS = ("cpu_ns", "cpu_wait_ns", "major_faults")
 _SOURCE = re.compile("[0-9a-f]{16}")
 
 
@@ -50,6 +51,7 @@ class Vitals:
     clock_max_ns: int | None
     process: Process
     notes: dict[str, str]
+    cpu: dict[str, int | None]  # Empty from a source that does not say.
     ended_ns: int | None = None
     exit_code: int | None = None
     signal: str | None = None
@@ -86,6 +88,7 @@ class Message:
         notes = _object(header, "notes")
         if not all(type(note) is str for note in notes.values()):
             raise _bad("notes", "an object of strings")
+        cpu = _object(header, "cpu")
         return Vitals(
             time_ns=count(header, "time_ns"),
             progress_ns=_integer(header, "progress_ns"),
@@ -103,6 +106,7 @@ class Message:
                 clock_base_ns=_integer(process, "clock_base_ns"),
             ),
             notes=notes,
+            cpu={key: _integer(cpu, key) for key in _CPU_TOTALS} if cpu else {},
             ended_ns=_integer(header, "ended_ns"),
             exit_code=_integer(header, "exit_code"),
             signal=_text(header, "signal"),
