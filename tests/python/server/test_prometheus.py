@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 
 from rankscope import MetricsServer, open_run
+from rankscope.analysis.metrics.totals import LiveTotals, Tally, totals_of
 from rankscope.store.columns import conform
 from rankscope.views.metrics.exposition import render, render_age
-from rankscope.views.metrics.totals import LiveTotals, Tally, totals_of
 from support.collecting import environment, free_endpoint, query, wait_until
 from support.http_client import Samples, get
 from support.runs import live_run, write_run

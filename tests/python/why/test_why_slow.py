@@ -5,7 +5,6 @@ import pytest
 from rankscope import open_run
 from rankscope.analysis.why import MinLateness, waiting_by_time
 from rankscope.model.calls import load_calls
-from rankscope.model.clocks import load_clocks
 from support.runs import source_of, write_run
 from support.simulated_job import Job, simulate
 from why.why_scenes import MS, SECOND, START, clocks, findings, judge, lockstep, rank_two_by, ranks
@@ -196,9 +195,6 @@ def test_with_offsets_and_drift_the_truth_is_inside_the_bound(tmp_path):
     assert awaited.ranks == [2]
     per_call, bound = awaited.data["waited_ns"] / 40, awaited.data["clock_bound_ns"]
     assert per_call <= 50 * MS <= per_call + 2 * bound < 55 * MS
-    with open_run(tmp_path) as run:
-        clock = load_clocks(run)[source_of(2)]
-    assert (clock.offset_ns, clock.bound_ns) == (-2 * SECOND, 200_000)
 
 
 def test_groups_are_matched_through_their_calls(why):

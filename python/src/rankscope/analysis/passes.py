@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from rankscope.analysis.places import label
-from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
+from rankscope.analysis.stats import Times, times_sql, whole
+from rankscope.model.kinds import FAILED_SQL
 from rankscope.model.query import Row, records
 from rankscope.store.run import Run
 
@@ -63,6 +63,11 @@ PLACE_SQL = f"""
     sum(summed_ns) AS summed_ns, count(*) FILTER ({FAILED_SQL}) AS failed,
     count(*) FILTER (status = 'unfinished') AS unfinished
 """
+
+
+def label(name: str | None, occurrence: int) -> str:
+    """Such as `cse`, then `cse #2`."""
+    return f"{name or ''} #{occurrence}" if occurrence > 1 else name or ""
 
 
 def _walk(places: Iterable[Row]) -> Iterator[tuple[Row, str, int]]:
@@ -128,9 +133,9 @@ def summarise_compiles(run: Run, placed: str) -> list[CompileSummary]:
         run,
         f"""
         WITH own AS MATERIALIZED (
-            SELECT hash(hash(source, compile)) AS compile_key, name, start_ns, duration_ns, status,
+            SELECT compile_key, name, start_ns, duration_ns, status,
                 nullif(reason, '') AS reason
-            FROM compiles),
+            FROM model.compiles),
         top AS (
             SELECT own.name, placed.name AS top_pass, sum(self_ns)::BIGINT AS top_pass_self_ns
             FROM own JOIN {placed} AS placed USING (compile_key) WHERE self_ns IS NOT NULL

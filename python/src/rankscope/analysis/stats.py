@@ -9,9 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-# Statuses of rows that ended badly. `unfinished` rows did not end, and are counted apart.
-FAILED_SQL = "status IN ('failed', 'threw', 'aborted')"
-
 
 @dataclass(frozen=True)
 class Times:
@@ -30,10 +27,10 @@ class Times:
         return cls(value["count"], total, p50, p99, value["max"])
 
 
-def times_sql(column: str) -> str:
-    """The aggregate that `Times.from_sql` reads."""
+def times_sql(column: str, summed: str | None = None) -> str:
+    """The aggregate that `Times.from_sql` reads. `summed` is another column for the total."""
     return (
-        f"{{'count': count({column}), 'total': sum({column}), 'max': max({column}),"
+        f"{{'count': count({column}), 'total': sum({summed or column}), 'max': max({column}),"
         f" 'quantiles': quantile_disc({column}, [0.5, 0.99])}}"
     )
 

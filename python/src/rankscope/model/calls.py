@@ -1,4 +1,4 @@
-"""One scan of `collectives`, kept narrow, for the analyses that need it more than once.
+"""One scan of `model.calls`, kept narrow, for the analyses that need it more than once.
 
 Filling the table costs about as much as parsing the files, and more once it outgrows memory.
 Text takes 16 bytes a cell there, so most of it becomes a hash or an enumeration.
@@ -9,25 +9,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rankscope.model.kinds import BLOCKED_SQL as BLOCKED_SQL
+from rankscope.model.kinds import FLOW as FLOW
+from rankscope.model.kinds import KINDS, STATUSES, listed
+from rankscope.model.kinds import OTHER as OTHER
+from rankscope.model.kinds import RECV as RECV
+from rankscope.model.kinds import SEND as SEND
+from rankscope.model.kinds import SETUP as SETUP
+from rankscope.model.kinds import SYNCHRONISING as SYNCHRONISING
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
-# `flow` sorts the kinds once, since comparing text in every later query is slow. In a
-# synchronising call no member can finish before the last has arrived.
-SETUP, OTHER, SYNCHRONISING, SEND, RECV = range(5)
-_SYNCHRONISING_KINDS = "'all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier'"
-FLOW = f"""CASE WHEN kind IN ({_SYNCHRONISING_KINDS}) THEN {SYNCHRONISING}
-                WHEN kind = 'send' THEN {SEND} WHEN kind = 'recv' THEN {RECV}
-                WHEN kind IN ('setup', 'teardown') THEN {SETUP} ELSE {OTHER} END::TINYINT"""
-
-# The part of a call in which a thread waited for it. It lies at the call's end.
-BLOCKED_SQL = "if(blocked_ns BETWEEN 0 AND duration_ns, blocked_ns, duration_ns)"
 # A pair's sends are numbered apart for each remainder of their tag.
 TAG_CLASSES = 251
 
-_KIND = f"""ENUM ({_SYNCHRONISING_KINDS}, 'send', 'recv', 'broadcast', 'reduce', 'gather',
-                  'scatter', 'copy', 'group', 'scan', 'neighbor', 'setup', 'teardown')"""
-_STATUS = "ENUM ('ok', 'failed', 'threw', 'aborted', 'unfinished', 'cancelled')"
+_KIND, _STATUS = f"ENUM {listed(KINDS)}", f"ENUM {listed(STATUSES)}"
 
 
 @contextmanager
@@ -46,14 +42,39 @@ def load_calls(run: Run) -> Iterator[str]:
 def _calls(run: Run, kind: str, status: str) -> str:
     group = '"group"' if run.row_count("group_calls") else "NULL::TINYINT"
     return f"""
-        SELECT hash(source) AS source_key, rank::INTEGER AS rank, hash(comm_id) AS comm_key,
+        SELECT source_key, rank::INTEGER AS rank, hash(comm_id) AS comm_key,
             comm_rank::INTEGER AS comm_rank, comm_size::INTEGER AS comm_size, seq,
-            kind::{kind} AS kind, peer::INTEGER AS peer, {group} AS "group", bytes, {FLOW} AS flow,
-            coalesce(start_ns, enqueue_ns) AS start_ns, duration_ns,
-            {BLOCKED_SQL} AS blocked_ns, tag::INTEGER AS tag,
+            kind::{kind} AS kind, peer::INTEGER AS peer, {group} AS "group", bytes, flow,
+            start_ns, duration_ns, blocked_ns, tag::INTEGER AS tag,
             if(status = 'ok', 'ok'::{status}, status::{status}) AS status, origin,
             if(op IS NULL, NULL, hash(op)) AS op_key,
             if(dtype IS NULL, NULL, hash(dtype)) AS dtype_key,
             if(device IS NULL, NULL, hash(device)) AS device_key,
             busbw_gb_per_s::FLOAT AS busbw_gb_per_s
-        FROM collectives"""
+        FROM model.calls"""
+
+
+def with_waits(calls: str) -> str:
+    """The table `calls` with `waited_ns`, which adds up to the time that each rank was blocked.
+
+    Calls that a thread waited for together, as in `MPI_Waitall`, each have all of that wait in
+    `blocked_ns`. Here they share it, in proportion. Only calls that were posted first can overlap
+    so, and no other is sorted.
+    """
+    posted = "coalesce(blocked_ns > 0 AND blocked_ns < duration_ns AND start_ns IS NOT NULL, false)"
+    in_order = "PARTITION BY source_key, rank ORDER BY wait_from"
+    return f"""(
+        WITH waits AS (
+            SELECT *, start_ns + duration_ns AS wait_to, wait_to - blocked_ns AS wait_from
+            FROM {calls} WHERE {posted}),
+        marked AS (
+            SELECT *, wait_from < max(wait_to) OVER (
+                {in_order} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS joins
+            FROM waits),
+        together AS (
+            SELECT *, max(if(joins, NULL, wait_from)) OVER ({in_order}) AS began FROM marked)
+        SELECT *, blocked_ns AS waited_ns FROM {calls} WHERE NOT {posted}
+        UNION ALL
+        SELECT * EXCLUDE (wait_from, wait_to, joins, began),
+            (blocked_ns / sum(blocked_ns) OVER wait * (max(wait_to) OVER wait - began))::BIGINT
+        FROM together WINDOW wait AS (PARTITION BY source_key, rank, began))"""

@@ -29,14 +29,6 @@ class Reader:
     shared: bool = False  # Whether another source reads it too.
 
 
-@dataclass(frozen=True)
-class Clock:
-    """The source's clock minus the collector's is within `offset_ns` +- `bound_ns`."""
-
-    offset_ns: int
-    bound_ns: int
-
-
 def load_readers(run: Run) -> dict[str, Reader]:
     """By source. One that does not name its clock has a clock of its own."""
     rows = run.table("sources").select(["source", "host", "clock_id", "clock_base_ns"]).to_pylist()
@@ -113,15 +105,3 @@ def typical_bounds(scratch: Scratch, readers: dict[str, Reader]) -> dict[str, fl
             WHERE bound_ns >= 0 GROUP BY clock"""
     )
     return {row["clock"]: row["ns"] for row in rows.to_pylist()}
-
-
-def load_clocks(run: Run) -> dict[str, Clock]:
-    """By source, one interval that holds every measurement. Unmeasured sources are left out."""
-    rows = run.sql(
-        """SELECT source, min(offset_ns - bound_ns) AS low, max(offset_ns + bound_ns) AS high
-           FROM clocks WHERE offset_ns + bound_ns IS NOT NULL GROUP BY source"""
-    ).to_pylist()
-    return {
-        row["source"]: Clock((row["low"] + row["high"]) // 2, (row["high"] - row["low"] + 1) // 2)
-        for row in rows
-    }

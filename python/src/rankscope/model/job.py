@@ -9,6 +9,7 @@ from typing import Any
 
 from rankscope.errors import RankscopeError
 from rankscope.model.naming import format_ranks, join_words, plural
+from rankscope.model.ranks import Owner, load_owners
 from rankscope.store.identity import Mixup
 from rankscope.store.run import Run
 
@@ -38,7 +39,7 @@ class Process:
     host: str | None
     pid: int | None
     role: str | None
-    ranks: list[int]
+    owner: Owner
     state: str | None
     heartbeat_ns: int | None
     progress_ns: int | None
@@ -46,6 +47,10 @@ class Process:
     dropped: int
     dropped_share: float
     notes: dict[str, Any]
+
+    @property
+    def ranks(self) -> list[int]:
+        return self.owner.ranks
 
     @property
     def quiet_ns(self) -> int:
@@ -80,9 +85,7 @@ class Job:
 
     def party(self, source: str, rank: int | None) -> Party:
         process = self.processes[source]
-        if rank is None and len(process.ranks) == 1:
-            rank = process.ranks[0]
-        return Party(source, rank, process.role)
+        return Party(source, process.owner.rank_of(rank), process.role)
 
     def parties_of(self, process: Process) -> list[Party]:
         ranks: list[int | None] = [*process.ranks] or [None]
@@ -145,7 +148,12 @@ def load_job(run: Run, attempt: int | None = None) -> Job:
     rows = run.sql(
         "SELECT *, hash(source) AS key FROM sources ORDER BY started_ns NULLS FIRST, source"
     ).to_pylist()
-    processes = {row["source"]: _process(row) for row in rows if row["source"] in chosen}
+    owners = load_owners(run)
+    processes = {
+        row["source"]: _process(row, owners[row["source"]])
+        for row in rows
+        if row["source"] in chosen
+    }
     mixups = [mixup for mixup in identities.mixups if mixup.attempt == attempt]
     job = Job(attempt, attempts, processes, mixups=mixups)
     _add_communicators(run, job)
@@ -160,7 +168,7 @@ def _idle_helpers(run: Run) -> set[str]:
     return run.identities.helpers - set(at_work["source"].to_pylist())
 
 
-def _process(row: dict[str, Any]) -> Process:
+def _process(row: dict[str, Any], owner: Owner) -> Process:
     return Process(
         source=row["source"],
         key=row["key"],
@@ -169,7 +177,7 @@ def _process(row: dict[str, Any]) -> Process:
         host=row["host"],
         pid=row["pid"],
         role=row["role"],
-        ranks=json.loads(row["ranks"] or "[]"),
+        owner=owner,
         state=row["state"],
         heartbeat_ns=row["heartbeat_ns"],
         progress_ns=row["progress_ns"],

@@ -1,22 +1,27 @@
-"""Query results as plain rows."""
+"""Queries over the model's relations."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
+from rankscope.model.relations import expand
 from rankscope.store.run import Params, Run
 
 Row = dict[str, Any]
 
-# A worker may know its one rank only through its communicators, and then its scopes have none.
-# A coordinator that merely tags a row with a rank is a member of no communicator.
-SOURCES_SQL = """(
-    SELECT *, if(source IN (SELECT source FROM communicators WHERE rank IS NOT NULL),
-                 try_cast(trim(ranks, '[]') AS BIGINT), NULL) AS sole_rank
-    FROM sources)"""
-RANK_SQL = "coalesce(rank, sole_rank)"  # Of a row joined with those.
+
+def select(run: Run, query: str, params: Params = None) -> pa.Table:
+    return run.sql(expand(run, query), params)
+
+
+def stream(run: Run, query: str) -> Iterator[pa.RecordBatch]:
+    """A batch at a time. It does not see a `Scratch`'s tables."""
+    return run.stream(expand(run, query))
 
 
 def records(run: Run, query: str, params: Params = None) -> list[Row]:
-    rows: list[Row] = run.sql(query, params).to_pylist()
+    rows: list[Row] = select(run, query, params).to_pylist()
     return rows

@@ -8,27 +8,17 @@ from __future__ import annotations
 
 from rankscope.model.scratch import Scratch
 
-# A card with no UUID goes by its PCI address or its index, which repeat from host to host.
-_CARD = """CASE WHEN uuid NOT LIKE '%:%' THEN uuid
-                ELSE concat(host, '/', coalesce(uuid, index::TEXT)) END"""
-
-# Both tables have `series` and `device`. `scraped` and `tiebreak` order the series of one device:
-# an exporter may repeat a value for 30 s, however often it is asked.
-_GPU = f"""
-    SELECT hash(hash(source, via, {_CARD}, partition)) AS series, {_CARD} AS device,
-        hash(partition, source, via) AS tiebreak, hash(source) AS source_key, partition, host,
-        index, uuid, model, vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes,
-        power_w, energy_j, temperature_c, throttle, throttled_ns, ecc_errors, xid,
-        coalesce(via IN ('dcgm', 'amd_dme'), false) AS scraped
-    FROM gpu WHERE time_ns IS NOT NULL
+_GPU = """
+    SELECT series, device, tiebreak, source_key, scraped, partition, host, index, uuid, model,
+        vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes, power_w, energy_j,
+        temperature_c, throttle, throttled_ns, ecc_errors, xid
+    FROM model.gpu_readings WHERE time_ns IS NOT NULL
 """
 _NIC = """
-    SELECT hash(hash(source, host, interface)) AS series, hash(hash(host, interface)) AS device,
-        hash(source) AS tiebreak, hash(source) AS source_key, NULL::TEXT AS partition, host,
-        interface, kind, time_ns, rx_bytes_per_s, tx_bytes_per_s, link_bytes_per_s,
-        time_ns - lag(time_ns) OVER (PARTITION BY source, host, interface ORDER BY time_ns)
-            AS interval_ns, false AS scraped
-    FROM nic WHERE time_ns IS NOT NULL
+    SELECT series, device, tiebreak, source_key, scraped, NULL::TEXT AS partition, host, interface,
+        kind, physical, time_ns, rx_bytes_per_s, tx_bytes_per_s, link_bytes_per_s, fullness,
+        time_ns - lag(time_ns) OVER (PARTITION BY series ORDER BY time_ns) AS interval_ns
+    FROM model.link_readings WHERE time_ns IS NOT NULL
 """
 
 

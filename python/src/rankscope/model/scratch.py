@@ -6,6 +6,7 @@ import itertools
 
 import pyarrow as pa
 
+from rankscope.model.query import select
 from rankscope.store.run import Params, Run
 
 _numbers = itertools.count()
@@ -27,7 +28,7 @@ class Scratch:
 
     def table(self, query: str, params: Params = None) -> str:
         name = self._new_name()
-        self.run.sql(f"CREATE TEMP TABLE {name} AS {query}", params)
+        select(self.run, f"CREATE TEMP TABLE {name} AS {query}", params)
         return name
 
     def rows(self, rows: pa.Table) -> str:

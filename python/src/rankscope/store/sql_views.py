@@ -42,20 +42,20 @@ class Window:
         return " AND ".join(tests) or "true"
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
 def _path_list(paths: Iterable[str]) -> str:
     """DuckDB reads every path as a pattern."""
-    return "[" + ", ".join(_literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths) + "]"
+    return "[" + ", ".join(literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths) + "]"
 
 
 def _scan(table: str, paths: list[str], columns: Sequence[str], parquet: bool) -> str:
     if parquet:
         return f"read_parquet({_path_list(paths)}, hive_partitioning = false)"
     known = {column.name: _TYPES[column.type] for column in TABLES[table].columns}
-    types = ", ".join(f"{_literal(name)}: '{known.get(name, 'VARCHAR')}'" for name in columns)
+    types = ", ".join(f"{literal(name)}: '{known.get(name, 'VARCHAR')}'" for name in columns)
     return (
         f"read_csv({_path_list(paths)}, columns = {{{types}}}, header = true, auto_detect = false, "
         "delim = ',', quote = '\"', escape = '\"', new_line = '\\n', compression = 'none', "
@@ -93,7 +93,7 @@ def view_query(table: str, files: Iterable[tuple[FileEntry, str]], window: Windo
 def with_true_ranks(query: str, ranks: Mapping[str, Mapping[int, int | None]]) -> str:
     """`ranks` has, by source, the true rank for each that it claimed wrongly."""
     values = ", ".join(
-        f"({_literal(source)}, {claimed:d}, {'NULL' if true is None else true}::BIGINT)"
+        f"({literal(source)}, {claimed:d}, {'NULL' if true is None else true}::BIGINT)"
         for source, wrong in ranks.items()
         for claimed, true in wrong.items()
     )

@@ -6,8 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rankscope.analysis.passes import PassNode
-from rankscope.analysis.places import label
+from rankscope.analysis.passes import PassNode, label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
 from rankscope.analysis.report.gpus import GpuSummary

@@ -9,7 +9,6 @@ from typing import Any
 from rankscope.analysis.diff.collectives import compare_collectives
 from rankscope.analysis.diff.compare import (
     MATERIAL,
-    OK_SQL,
     Change,
     Comparison,
     Measured,
@@ -19,13 +18,14 @@ from rankscope.analysis.diff.compare import (
 )
 from rankscope.analysis.diff.hashes import Hashes, compare_hashes
 from rankscope.analysis.passes import place_paths
-from rankscope.analysis.places import placed_passes
 from rankscope.analysis.words import plural
+from rankscope.model.kinds import OK_SQL
+from rankscope.model.passes import placed_passes
 from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
-MIN_CHANGE_PCT = 5.0
+MIN_CHANGE_PCT = 5.0  # Two runs of one program on a quiet machine differ by a few percent.
 ALL_COMPILES = "(all compiles)"
 
 
@@ -56,9 +56,9 @@ def diff_runs(before: Run, after: Run, min_change_pct: float = MIN_CHANGE_PCT) -
     runs, least = (before, after), min_change_pct / 100
     operations = _compare(
         Comparison("time_ns", "operation", least),
-        *(measure(run, _by_name("operations")) for run in runs),
+        *(measure(run, _by_name("model.operations")) for run in runs),
     )
-    by_name = [measure(run, _by_name("compiles")) for run in runs]
+    by_name = [measure(run, _by_name("model.compiles")) for run in runs]
     together = [{name: strata[0] for name, strata in side.items()} for side in by_name]
     typical = estimate(together[0].values())
     compiles = _compare(Comparison("time_ns", "compile", least), *by_name)
@@ -106,9 +106,9 @@ def gate(diff: Diff, limit_pct: float) -> Gate:
     return Gate(limit_pct, over(times, "higher"), undecided, compared)
 
 
-def _by_name(table: str) -> str:
+def _by_name(relation: str) -> str:
     return f"""SELECT coalesce(name, '') AS key, 0 AS stratum, duration_ns AS value
-               FROM {table} WHERE {OK_SQL}"""
+               FROM {relation} WHERE {OK_SQL}"""
 
 
 def _compare(comparison: Comparison, before: Measured, after: Measured) -> list[Change]:
@@ -121,8 +121,8 @@ def _passes(run: Run, placed: str, paths: Mapping[int, str]) -> Measured:
     by_place: Mapping[Any, Strata] = measure(
         run,
         f"""SELECT place AS key, compile_name AS stratum, self_ns AS value FROM {placed}
-            LEFT JOIN (SELECT hash(hash(source, compile)) AS compile_key, hash(name) AS compile_name
-                       FROM compiles) USING (compile_key)
+            LEFT JOIN (SELECT compile_key, hash(name) AS compile_name FROM model.compiles)
+            USING (compile_key)
             WHERE {OK_SQL}""",
     )
     return {paths[place]: strata for place, strata in by_place.items()}
@@ -136,12 +136,12 @@ def _failures(run: Run) -> dict[str, dict[str, int]]:
             for row in records(
                 run,
                 f"""SELECT coalesce(name, '') AS name, count(*) AS count FROM (
-                        SELECT name FROM {noun}s WHERE NOT {OK_SQL}
+                        SELECT name FROM model.{noun}s WHERE NOT {OK_SQL}
                         UNION ALL
-                        SELECT name FROM pending ANTI JOIN {noun}s USING (source, start_ns)
+                        SELECT name FROM model.pending
+                        ANTI JOIN model.{noun}s USING (source, start_ns)
                         WHERE what = '{noun}'
-                            AND source IN (SELECT source FROM sources
-                                WHERE state IN ('running', 'silent')))
+                            AND source IN (SELECT source FROM model.processes WHERE unended))
                     GROUP BY 1""",
             )
         }

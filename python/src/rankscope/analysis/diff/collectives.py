@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from rankscope.analysis.diff.compare import (
     MATERIAL,
     MIN_SAMPLES,
-    OK_SQL,
     Change,
     Comparison,
     Measured,
@@ -17,32 +16,33 @@ from rankscope.analysis.diff.compare import (
     measure,
 )
 from rankscope.analysis.stats import size_class_sql
-from rankscope.model.calls import BLOCKED_SQL
+from rankscope.model.calls import with_waits
+from rankscope.model.kinds import OK_SQL
 from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 _TOTALS: dict[Metric, str] = {
-    "time_ns": "sum(blocked_ns)",
+    "time_ns": "sum(waited_ns)",
     "calls": "count(*)",
     "bytes": "sum(bytes)",
 }
 
 _CALLS = f"""
-    SELECT concat_ws(': ', origin, kind) AS key, bytes, {BLOCKED_SQL} AS blocked_ns,
+    SELECT concat_ws(': ', origin, kind) AS key, bytes, start_ns, duration_ns, blocked_ns,
         hash(hash(comm_size, {size_class_sql("bytes")})) AS stratum,
-        CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key, hash(source) AS source_key, rank
-    FROM collectives WHERE {OK_SQL}
+        CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key, source_key, rank
+    FROM model.calls WHERE {OK_SQL}
 """
 
 # A job that is run again into one folder may use its ids again. A rank's nth process to use an id
 # belongs to the nth operation of that id.
 _NUMBERED = """
-    SELECT calls.*, nth FROM {calls} AS calls LEFT JOIN (
+    SELECT calls.* EXCLUDE (start_ns, duration_ns), nth FROM {waits} AS calls LEFT JOIN (
         SELECT op_key, source_key, rank, if(rank IS NULL, 1, row_number() OVER (
             PARTITION BY op_key, rank, role ORDER BY attempt, started_ns, source)) AS nth
         FROM (SELECT DISTINCT op_key, source_key, rank FROM {calls} WHERE op_key IS NOT NULL)
-        JOIN sources ON source_key = hash(source)) AS uses
+        JOIN model.processes USING (source_key)) AS uses
     ON calls.op_key = uses.op_key AND calls.source_key = uses.source_key
         AND calls.rank IS NOT DISTINCT FROM uses.rank
 """
@@ -84,7 +84,8 @@ def compare_collectives(runs: tuple[Run, Run], min_change: float) -> list[Change
 def _side(run: Run) -> _Side:
     with Scratch(run) as scratch:
         with Scratch(run) as briefly:
-            calls = scratch.table(_NUMBERED.format(calls=briefly.table(_CALLS)))
+            rows_read = briefly.table(_CALLS)
+            calls = scratch.table(_NUMBERED.format(calls=rows_read, waits=with_waits(rows_read)))
         measured: dict[tuple[Metric, str], Measured] = {
             (metric, per): measure(
                 run, f"SELECT key, 0 AS stratum, {total} AS value FROM {calls} GROUP BY {group}"

@@ -15,6 +15,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
+from rankscope.model.query import select
 from rankscope.store.run import Run
 
 Finding = Literal[
@@ -22,11 +23,10 @@ Finding = Literal[
 ]
 Metric = Literal["time_ns", "calls", "bytes"]
 
-MIN_SAMPLES = 3
-_MIN_PAIRS = 5
+MIN_SAMPLES = 3  # The fewest that have a median with a quartile on each side.
+_MIN_PAIRS = 5  # So many all move one way by chance once in 32 times.
 # Among hundreds of passes some move by chance, so a part must move this share of the whole.
 MATERIAL = 0.01
-OK_SQL = "coalesce(status, 'ok') = 'ok'"
 
 
 class Stratum(NamedTuple):
@@ -67,11 +67,12 @@ class Change:
 
 def measure(run: Run, samples: str) -> dict[Hashable, Strata]:
     """The strata of each key, from a query for `key`, `stratum` and `value`."""
-    table = run.sql(
+    table = select(
+        run,
         f"""SELECT key, stratum, n, q[1] AS median, q[2] AS low, q[3] AS high FROM (
                 SELECT key, stratum, count(*) AS n,
                     quantile_cont(value::DOUBLE, [0.5, 0.25, 0.75]) AS q
-                FROM ({samples}) WHERE value IS NOT NULL GROUP BY key, stratum)"""
+                FROM ({samples}) WHERE value IS NOT NULL GROUP BY key, stratum)""",
     )
     found: dict[Hashable, Strata] = defaultdict(dict)
     for key, stratum, *values in zip(*table.to_pydict().values(), strict=True):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rankscope.model.query import records
+from rankscope.model.query import records, select
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 # Compiles are paired by name, rank and order, since ids and sources are new in every run.
 _COMPILES = """
-    SELECT hash(hash(source, compile)) AS compile_key, name, rank, op, start_ns, plan_hash,
-        row_number() OVER (PARTITION BY name, rank ORDER BY start_ns, source, compile) AS nth
-    FROM compiles
+    SELECT compile_key, name, for_rank AS rank, op, start_ns, plan_hash,
+        row_number() OVER (PARTITION BY name, for_rank ORDER BY start_ns, source, compile) AS nth
+    FROM model.compiles
 """
 
 
@@ -40,7 +40,7 @@ def compare_hashes(
     """`placed` are the runs' tables from `placed_passes`, and `paths` names their places."""
     before, after = runs
     with Scratch(after) as scratch:
-        copied = scratch.rows(before.sql(_hashes(placed[0])))
+        copied = scratch.rows(select(before, _hashes(placed[0])))
         pairs = records(
             after,
             f"""

@@ -23,9 +23,9 @@ from rankscope.analysis.operation.model import (
 )
 from rankscope.analysis.operation.queries import QUERIES
 from rankscope.analysis.passes import PLACE_SQL, pass_tree
-from rankscope.analysis.places import placed_passes
 from rankscope.analysis.words import join_words
-from rankscope.model.query import Row, records
+from rankscope.model.passes import placed_passes
+from rankscope.model.query import Row, records, select
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
@@ -48,13 +48,15 @@ def operation_report(run: Run, op: str) -> OperationReport | None:
 
 def list_operations(run: Run, offset: int = 0, limit: int | None = None) -> OperationPage:
     """Those that were timed or compiled, or are open. Oldest first, for stable pages."""
-    ops = run.sql(
+    ops = select(
+        run,
         """
         SELECT op FROM (
-            SELECT op, start_ns FROM operations UNION ALL SELECT op, start_ns FROM compiles
-            UNION ALL SELECT op, start_ns FROM pending)
+            SELECT op, start_ns FROM model.operations
+            UNION ALL SELECT op, start_ns FROM model.compiles
+            UNION ALL SELECT op, start_ns FROM model.pending)
         WHERE op IS NOT NULL GROUP BY op ORDER BY min(start_ns), op
-        """
+        """,
     )["op"]
     chosen = ops[offset : None if limit is None else offset + limit].to_pylist()
     return OperationPage(len(ops), offset, operation_reports(run, chosen))
@@ -115,7 +117,7 @@ def _assemble(
     compile_ns: dict[tuple[str, int | None], int] = defaultdict(int)
     for row in compiled:
         if row["duration_ns"] is not None:
-            compile_ns[row["source"], row["rank"]] += row["duration_ns"]
+            compile_ns[row["source"], row["for_rank"]] += row["duration_ns"]
     starts = _known(row["start_ns"] for row in (*compiled, *work, *opened))
     return OperationReport(
         op=op,

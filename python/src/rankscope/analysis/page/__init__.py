@@ -49,8 +49,8 @@ def build_page(run: Run, op: str | None = None) -> Page:
 
 
 def _telling_operation(run: Run, report: Report) -> str | None:
-    def first(table: str, order: str) -> str | None:
-        query = f"SELECT op FROM {table} WHERE op IS NOT NULL ORDER BY {order}, op LIMIT 1"
+    def first(relation: str, order: str) -> str | None:
+        query = f"SELECT op FROM model.{relation} WHERE op IS NOT NULL ORDER BY {order}, op LIMIT 1"
         return next((str(row["op"]) for row in records(run, query)), None)
 
     slowest = next((found.slowest_op for found in report.operations if found.slowest_op), None)
@@ -61,5 +61,5 @@ def _telling_operation(run: Run, report: Report) -> str | None:
         slowest
         or first("compiles", "duration_ns DESC")
         or still_open
-        or first("collectives", "duration_ns DESC")
+        or first("calls", "duration_ns DESC")
     )

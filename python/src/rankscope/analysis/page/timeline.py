@@ -11,7 +11,7 @@ import pyarrow as pa
 from rankscope.analysis.operation import rank_labels
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.model.alignment import shifts
-from rankscope.model.query import RANK_SQL, SOURCES_SQL, Row, records
+from rankscope.model.query import Row, records
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
@@ -23,31 +23,32 @@ _LEVELS = 3
 # Rows go on arriving after the last heartbeat, so some of what it calls open has a row by now.
 _SLICES = f"""
     WITH finished AS MATERIALIZED (FROM (
-        SELECT source, rank, 'span' AS what, name, depth, timer, step, start_ns, duration_ns, op,
+        SELECT source, rank, 'span' AS what, name, depth, on_gpu, step, start_ns, duration_ns, op,
             start_ns AS opened_ns
-        FROM spans
-        UNION ALL SELECT source, rank, 'call', kind, 0, timer, step, start_ns, duration_ns, op,
-            coalesce(enqueue_ns, start_ns)
-        FROM collectives
+        FROM model.spans
+        UNION ALL SELECT source, rank, 'call', kind, 0, on_gpu, step, start_ns, duration_ns, op,
+            opened_ns
+        FROM model.calls
         UNION ALL SELECT source, rank, 'compile', name, 0, NULL, NULL, start_ns, duration_ns, op,
             start_ns
-        FROM compiles
+        FROM model.compiles
         UNION ALL SELECT source, rank, 'pass', name, 0, NULL, NULL, start_ns, duration_ns, op,
             start_ns
-        FROM passes WHERE parent IS NULL AND runs = 1) WHERE op = $op AND duration_ns IS NOT NULL),
+        FROM model.passes WHERE parent IS NULL AND runs = 1)
+        WHERE op = $op AND duration_ns IS NOT NULL),
     own AS (
         SELECT * EXCLUDE (opened_ns) FROM finished
         UNION ALL SELECT source, rank, 'open', coalesce(name, p.kind), depth, NULL, step,
             start_ns, heartbeat_ns - start_ns, op
-        FROM pending AS p JOIN sources USING (source)
+        FROM model.pending AS p JOIN model.processes USING (source)
         WHERE what <> 'operation' AND NOT EXISTS (
             FROM finished AS f WHERE f.source = p.source AND f.opened_ns = p.start_ns
                 AND f.name IN (p.name, p.kind, 'group')))
     SELECT source, rank, host, role, what, name, step, start_ns, duration_ns,
-        coalesce(timer = 'cuda_event', false) AS on_gpu,
+        coalesce(on_gpu, false) AS on_gpu,
         least(coalesce(depth, 0) - min(coalesce(depth, 0)) OVER (PARTITION BY source, rank, what),
               {_LEVELS}) AS level
-    FROM (SELECT * REPLACE ({RANK_SQL} AS rank) FROM own JOIN {SOURCES_SQL} USING (source))
+    FROM own JOIN model.processes USING (source)
     WHERE op = $op AND start_ns IS NOT NULL AND duration_ns IS NOT NULL
     QUALIFY attempt = max(attempt) OVER (PARTITION BY rank IS NULL)
 """

@@ -57,7 +57,7 @@ def nic_rate(
 ) -> Trend | None:
     """`way` is `rx` or `tx`. Loopback, bonds and bridges are shown only if there is no other."""
     rows = f"""SELECT *, interface AS label, host AS wanted,
-                   coalesce(kind IN ('loopback', 'virtual'), false) AS secondary
+                   NOT physical AS secondary
                FROM ({once_sql(nic, f"{way}_bytes_per_s")})
                QUALIFY secondary = bool_and(secondary) OVER ()"""
     return _trend(run, rows, period, hosts, _LINES)

@@ -60,7 +60,7 @@ def _still_waiting(run: Run, axis: Axis, why: Verdict) -> list[CausedWait]:
         run,
         """SELECT coalesce(max(pending.progress_ns) FILTER (blocked = 1), min(start_ns)) AS since,
                   max(heartbeat_ns) AS until
-           FROM pending JOIN sources USING (source)
+           FROM model.pending AS pending JOIN model.processes USING (source)
            WHERE what IN ('call', 'wait') AND start_ns < heartbeat_ns AND blocked IS DISTINCT FROM 0
                AND source IN (SELECT unnest($sources::TEXT[]))
                AND rank IN (SELECT unnest($ranks::BIGINT[]))

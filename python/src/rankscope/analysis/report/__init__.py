@@ -14,7 +14,6 @@ from rankscope.analysis.passes import (
     summarise_passes,
     summarise_tree,
 )
-from rankscope.analysis.places import placed_passes
 from rankscope.analysis.report.collectives import CollectiveSummary, summarise_collectives
 from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summarise_counters
 from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
@@ -23,6 +22,7 @@ from rankscope.analysis.report.operations import OperationSummary, summarise_ope
 from rankscope.analysis.report.spans import SpanSummary, load_spans, time_spent
 from rankscope.analysis.why import Verdict, diagnose
 from rankscope.model.calls import load_calls
+from rankscope.model.passes import placed_passes
 from rankscope.model.readings import load_readings
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run

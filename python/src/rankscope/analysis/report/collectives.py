@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import FAILED_SQL, Times, size_class_sql, times_sql, whole
+from rankscope.analysis.stats import Times, size_class_sql, times_sql, whole
+from rankscope.model.calls import with_waits
+from rankscope.model.kinds import FAILED_SQL
 from rankscope.model.query import records
 from rankscope.store.run import Run
 
@@ -19,7 +21,7 @@ class CollectiveSummary:
     max_bytes: int | None
     total_bytes: int | None
     count: int  # With those that have no duration, as in some imports.
-    time: Times  # In which a thread was blocked.
+    time: Times  # In which a thread was blocked. The total has a wait for several calls once.
     busbw_gb_per_s: float | None  # The median blocking call's.
     failed: int
     unfinished: int
@@ -31,13 +33,14 @@ def summarise_collectives(run: Run, calls: str) -> list[CollectiveSummary]:
         run,
         f"""
         SELECT kind::TEXT AS kind, comm_size, min(bytes) AS min_bytes, max(bytes) AS max_bytes,
-            sum(bytes) AS total_bytes, count(*) AS count, {times_sql("blocked_ns")} AS time,
+            sum(bytes) AS total_bytes, count(*) AS count,
+            {times_sql("blocked_ns", "waited_ns")} AS time,
             quantile_disc(busbw_gb_per_s, 0.5)
                 FILTER (isfinite(busbw_gb_per_s) AND blocked_ns = duration_ns) AS busbw,
             count(*) FILTER ({FAILED_SQL}) AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished
-        FROM {calls} AS calls GROUP BY calls.kind, comm_size, {size_class_sql("bytes")}
-        ORDER BY sum(blocked_ns) DESC NULLS LAST, 1, 2, 3
+        FROM {with_waits(calls)} AS calls GROUP BY calls.kind, comm_size, {size_class_sql("bytes")}
+        ORDER BY sum(waited_ns) DESC NULLS LAST, 1, 2, 3
         """,
     )
     return [

@@ -13,7 +13,7 @@ _LATEST = """
         SELECT name, kind, source, rank, device,
             arg_max({'value': value, 'calls': calls, 'total_ns': total_ns, 'max_ns': max_ns,
                      'errors': errors}, (time_ns, calls, value)) AS latest
-        FROM counters GROUP BY ALL)
+        FROM model.counters GROUP BY ALL)
     ORDER BY name, kind, rank, source, device
 """
 _SERIES = ("name", "kind", "source", "rank", "device")

@@ -188,7 +188,7 @@ def _ranks(run: Run, gpu: str, calls: str, spans: str) -> dict[tuple[str, str | 
         WITH used AS (
             SELECT device_key, rank FROM {calls} WHERE device_key IS NOT NULL
             UNION SELECT device_key, rank FROM {spans} WHERE device_key IS NOT NULL
-            UNION SELECT hash(device), rank FROM pending WHERE device IS NOT NULL)
+            UNION SELECT hash(device), rank FROM model.pending WHERE device IS NOT NULL)
         SELECT device, partition, {_distinct("rank")} AS ranks
         FROM (SELECT DISTINCT device, partition FROM {gpu}
               UNION SELECT DISTINCT device, NULL FROM {gpu})

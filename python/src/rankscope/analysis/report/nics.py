@@ -10,7 +10,7 @@ from rankscope.model.readings import once_sql
 from rankscope.store.run import Run
 
 # Counters and the clock are not read at one instant, so a full link may read a little over.
-# As in src/monitor/sources/nic_source.cc. The speed that a veth or a bridge states limits nothing.
+# As in src/monitor/sources/nic_source.cc.
 _ABOVE_LINK = 1.1
 
 
@@ -49,10 +49,7 @@ def summarise_nics(run: Run, nic: str) -> list[NicSummary]:
         f"""
         SELECT host, interface, min(kind) AS kind, count(*) AS samples,
             max(link_bytes_per_s) AS link_bytes_per_s, {rates("rx")}, {rates("tx")},
-            coalesce(bool_or(greatest(rx_bytes_per_s, tx_bytes_per_s)
-                > {_ABOVE_LINK} * nullif(link_bytes_per_s, 0))
-                FILTER (coalesce(kind, '') NOT IN ('virtual', 'loopback')), false)
-                AS above_link_speed
+            coalesce(bool_or(fullness > {_ABOVE_LINK}), false) AS above_link_speed
         FROM ({once_sql(nic, "1")}) GROUP BY host, interface ORDER BY host, interface
         """,
     )

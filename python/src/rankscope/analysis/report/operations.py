@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import FAILED_SQL, Times, times_sql, whole
-from rankscope.model.query import RANK_SQL, SOURCES_SQL, records
+from rankscope.analysis.stats import Times, times_sql, whole
+from rankscope.model.kinds import FAILED_SQL
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
 
@@ -32,16 +33,14 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
     rows = records(
         run,
         f"""
-        WITH attempts AS (SELECT hash(source) AS source_key, attempt, sole_rank FROM {SOURCES_SQL}),
+        WITH attempts AS (SELECT source, source_key, attempt, unended FROM model.processes),
         ended AS MATERIALIZED (
-            SELECT source, op, name, start_ns, duration_ns, bytes, status FROM operations),
+            SELECT source, op, name, start_ns, duration_ns, bytes, status FROM model.operations),
         own AS (
             FROM ended UNION ALL BY NAME
             SELECT source, op, name, 'unfinished' AS status
-            FROM pending ANTI JOIN ended USING (source, start_ns)
-            WHERE what = 'operation'
-                AND source IN (SELECT source FROM sources
-                    WHERE state IN ('running', 'silent'))),
+            FROM model.pending ANTI JOIN ended USING (source, start_ns)
+            WHERE what = 'operation' AND source IN (SELECT source FROM attempts WHERE unended)),
         work AS (
             SELECT op_key, source_key, rank, true AS in_step, min(start_ns) AS start_ns,
                 max(start_ns + duration_ns) AS end_ns
@@ -52,8 +51,8 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
         workers AS (
             SELECT op_key, attempt, max(end_ns) - min(start_ns) AS ns
             FROM work JOIN attempts USING (source_key)
-            WHERE op_key IS NOT NULL AND ({RANK_SQL} IS NOT NULL OR in_step)
-            GROUP BY op_key, attempt, source_key, {RANK_SQL}),
+            WHERE op_key IS NOT NULL AND (rank IS NOT NULL OR in_step)
+            GROUP BY op_key, attempt, source_key, rank),
         executed AS (
             -- A coordinator may outlive its workers' attempts.
             SELECT source, op, arg_max(ns, (attempt, coalesce(ns, -1))) AS ns
@@ -65,16 +64,16 @@ def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSumm
         compiled AS (
             SELECT op, attempt, max(ns) AS ns FROM (
                 SELECT op, source, sum(duration_ns)::BIGINT AS ns
-                FROM compiles GROUP BY op, source, rank)
-            JOIN sources USING (source) GROUP BY ALL)
+                FROM model.compiles GROUP BY op, source, for_rank)
+            JOIN attempts USING (source) GROUP BY ALL)
         SELECT name, count(*) AS count, {times_sql("duration_ns")} AS end_to_end,
             {times_sql("compiled.ns")} AS compile, {times_sql("executed.ns")} AS execution,
             sum(bytes) AS total_bytes, count(*) FILTER ({FAILED_SQL}) AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished,
             arg_max(own.op, (coalesce(duration_ns, -1), own.op)) AS slowest_op
         FROM own
-        LEFT JOIN sources USING (source)
-        LEFT JOIN compiled ON compiled.op = own.op AND compiled.attempt = sources.attempt
+        LEFT JOIN attempts USING (source)
+        LEFT JOIN compiled ON compiled.op = own.op AND compiled.attempt = attempts.attempt
         LEFT JOIN executed ON executed.op = own.op AND executed.source = own.source
             AND status IS DISTINCT FROM 'unfinished'
         GROUP BY name ORDER BY sum(duration_ns) DESC NULLS LAST, name

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import FAILED_SQL, Times, times_sql
+from rankscope.analysis.stats import Times, times_sql
+from rankscope.model.kinds import FAILED_SQL
 from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
 
@@ -22,13 +23,13 @@ class SpanSummary:
 
 # Keys are hashes, as in `load_calls`.
 _ROWS = f"""
-    SELECT hash(source) AS source_key, rank::INTEGER AS rank, name, start_ns, duration_ns,
+    SELECT source_key, rank::INTEGER AS rank, name, start_ns, duration_ns,
         try_cast(depth AS SMALLINT) AS depth,
         try_cast(timer AS ENUM ('host', 'cuda_event')) AS timer,
         CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key,
         CASE WHEN device IS NOT NULL THEN hash(device) END AS device_key,
         step IS NOT NULL AS in_step, {FAILED_SQL} AS failed, status = 'unfinished' AS unfinished
-    FROM spans
+    FROM model.spans
 """
 
 
@@ -50,10 +51,12 @@ def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str]:
         )
         merged = scratch.table(
             f"""
-            SELECT source_key, rank, name, op_key, device_key, in_step, max(depth) AS depth,
-                min(start_ns) AS start_ns, sum(duration_ns) AS total_ns,
-                max(start_ns + duration_ns) - min(start_ns) AS duration_ns
-            FROM {spans} GROUP BY source_key, rank, name, op_key, device_key, in_step
+            SELECT source, merged.* FROM (
+                SELECT source_key, rank, name, op_key, device_key, in_step, max(depth) AS depth,
+                    min(start_ns) AS start_ns, sum(duration_ns) AS total_ns,
+                    max(start_ns + duration_ns) - min(start_ns) AS duration_ns
+                FROM {spans} GROUP BY source_key, rank, name, op_key, device_key, in_step) AS merged
+            JOIN model.processes USING (source_key)
             """
         )
     return [SpanSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows], merged
@@ -61,5 +64,4 @@ def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str]:
 
 def time_spent(merged: str) -> str:
     """The table from `load_spans` as the relation that `diagnose` sums."""
-    return f"""(SELECT source, rank, name, depth, total_ns AS duration_ns
-                FROM {merged} JOIN sources ON source_key = hash(source))"""
+    return f"(SELECT source, rank, name, depth, total_ns AS duration_ns FROM {merged})"

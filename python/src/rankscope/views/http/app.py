@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rankscope.analysis.metrics.totals import Totals
 from rankscope.analysis.operation import list_operations, operation_report
 from rankscope.analysis.why import diagnose
 from rankscope.errors import RankscopeError
@@ -19,7 +20,6 @@ from rankscope.store.run import Run
 from rankscope.views.http import access
 from rankscope.views.http.answers import Answers, BusyError
 from rankscope.views.metrics import exposition
-from rankscope.views.metrics.totals import Totals
 from rankscope.views.page import plotly_script, render_page
 from rankscope.views.terminal import to_json, to_plain
 

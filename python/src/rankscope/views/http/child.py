@@ -15,11 +15,11 @@ from multiprocessing.connection import Connection
 import duckdb  # noqa: F401  Else loading it would count as the cost of the first answer.
 from aiohttp import web
 
+from rankscope.analysis.metrics.totals import Totals, totals_of
 from rankscope.store.run import Run
 from rankscope.views.http import access
 from rankscope.views.http.app import make_app
 from rankscope.views.http.service import ChildSettings
-from rankscope.views.metrics.totals import Totals, totals_of
 
 
 def main(parent_fd: int) -> None:

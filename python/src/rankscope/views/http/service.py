@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
+from rankscope.analysis.metrics.totals import LiveTotals
 from rankscope.views.http import access
-from rankscope.views.metrics.totals import LiveTotals
 
 # Signals are this process's business. Not `python -m`, which imports from the current folder.
 _CHILD = """

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from operator import itemgetter
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -16,19 +14,18 @@ from prometheus_client.core import (
     Metric,
 )
 
+from rankscope.analysis.metrics.counters import FIELDS
+from rankscope.analysis.metrics.histograms import BOUNDS_NS, TIMED
+from rankscope.analysis.metrics.readings import SAMPLED
+from rankscope.analysis.metrics.totals import Totals, fresh_readings
 from rankscope.analysis.why import find_stall
 from rankscope.store.run import Run
 from rankscope.store.status import SourceStatus, Status
-from rankscope.views.metrics.counters import FIELDS
-from rankscope.views.metrics.histograms import BOUNDS_NS, TIMED
-from rankscope.views.metrics.readings import SAMPLED
-from rankscope.views.metrics.totals import Totals
 from rankscope.views.terminal import format_ranks
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_SERIES = 10_000
 
-_READINGS_STALE_NS = 120 * 10**9
 _MAX_REASONS = 50
 _BUCKETS = [*(repr(bound / 1e9) for bound in BOUNDS_NS.tolist()), "+Inf"]
 _SUMS = (  # Of counters.csv: the kind, the field, and its metric.
@@ -175,22 +172,8 @@ def _counters(totals: Totals) -> Iterator[Metric]:
 
 
 def _readings(run: Run, totals: Totals) -> Iterator[Metric]:
-    """Age is told on the collector's clock, since a host's own may be minutes off."""
-    heard = run.sql(
-        """SELECT source, last_heard_ns, last_heard_ns - heartbeat_ns AS behind_ns
-           FROM sources WHERE behind_ns IS NOT NULL"""
-    ).to_pydict()
-    behind_ns = dict(zip(heard["source"], heard["behind_ns"], strict=True))
-    # An imported source was never heard, and has its own clock's time there.
-    ended_ns = min(max(heard["last_heard_ns"], default=run.end_ns or 0), run.updated_ns)
-    oldest_ns = (time.time_ns() if run.live else ended_ns) - _READINGS_STALE_NS
-    for table, sampled in SAMPLED.items():
-        timed = [
-            (time_ns + behind_ns.get(source, 0), device, values)
-            for (source, device), (time_ns, values) in totals.readings[table].items()
-        ]
-        timed.sort(key=itemgetter(0))  # So that a device's latest source wins.
-        fresh = sorted({device: values for ns, device, values in timed if ns >= oldest_ns}.items())
+    for table, fresh in fresh_readings(run, totals).items():
+        sampled = SAMPLED[table]
         for index, field in enumerate(sampled.fields):
             samples = (
                 (device, value * field.scale)

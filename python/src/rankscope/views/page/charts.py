@@ -11,8 +11,7 @@ from rankscope.analysis.page import Page
 from rankscope.analysis.page.timeline import Lane, Timeline
 from rankscope.analysis.page.trends import Points, Trend
 from rankscope.analysis.page.waiting import WaitingMap
-from rankscope.analysis.passes import PassNode
-from rankscope.analysis.places import label
+from rankscope.analysis.passes import PassNode, label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
 from rankscope.analysis.why.verdict import ranks_of

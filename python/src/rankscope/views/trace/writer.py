@@ -4,28 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import TextIO
 
-import pyarrow as pa
-
-from rankscope.errors import RankscopeError
-from rankscope.model.alignment import Shift, shifts
-from rankscope.model.query import SOURCES_SQL, records
+from rankscope.analysis.trace import select_events
 from rankscope.store.run import Run
-from rankscope.views.terminal import format_ns
-from rankscope.views.trace import events
 from rankscope.views.trace.lanes import Lanes
-
-_OWNERS = pa.schema(
-    [("source", pa.string()), *((n, pa.int64()) for n in ("rank", "pid", "offset_ns", "heard_ns"))]
-)
-
-
-@dataclass(frozen=True)
-class _Process:
-    name: str
-    label: str
 
 
 def _us(ns: int) -> str:
@@ -39,31 +22,13 @@ def _metadata(what: str, pid: int, tid: int, **arguments: object) -> str:
 
 
 class Trace:
-    """Selects and aligns a run's events in DuckDB, which spills what does not fit in memory."""
+    """A run's events, or one operation's, ready to be written."""
 
     def __init__(self, run: Run, op: str | None = None) -> None:
-        self._run = run
-        run.sql(events.SLICES, {"op": op})
-        run.sql(events.FORGET_FINISHED)
-        extent = run.sql(events.SLICE_EXTENT).to_pylist()[0]
-        if op is not None and not extent["rows"]:
-            raise RankscopeError(f"No row has the op {op!r}; `rankscope report` lists operations.")
-        self.slices: int = extent["placed"]
-        self.timeless_rows: int = extent["rows"] - self.slices
-
-        first_ns = extent["first_ns"] or run.since_ns or run.start_ns or 0
-        self._shifts = shifts(run, first_ns, extent["last_ns"] or run.end_ns or 0)
-        run.sql(events.VALUES)
-        if op is not None:
-            offsets = [shift.offset_ns for shift in self._shifts.values()]
-            run.register(
-                "trace_shifts", pa.table({"source": [*self._shifts], "offset_ns": offsets})
-            )
-            run.sql(events.NARROW_VALUES)
-        self.values: int = run.sql("SELECT count(*) FROM trace_values")[0][0].as_py()
-        self._processes = self._assign_processes()
-        run.sql(events.FLOWS)
-        self._origin_ns: int = run.sql(events.ORIGIN)[0][0].as_py() or 0
+        self._events = select_events(run, op)
+        self.slices, self.values = self._events.slices, self._events.values
+        self.timeless_rows = self._events.timeless_rows
+        self._origin_ns = self._events.origin_ns
 
     def write(self, out: TextIO, advance: Callable[[int], object] = int) -> None:
         """Calls `advance` with the slices and counter values of each step."""
@@ -79,48 +44,8 @@ class Trace:
                 advance(rows)
         out.write("\n]}\n")
 
-    def _assign_processes(self) -> list[_Process]:
-        """One for each rank of each attempt, and one for what a source did with no rank.
-
-        A process that shares its rank with another has one of its own.
-        """
-        sources = {row["source"]: row for row in records(self._run, f"FROM {SOURCES_SQL}")}
-        owners = self._run.sql(events.OWNERS).to_pylist()
-        hosts = {self._shifts[o["source"]].clock or sources[o["source"]]["host"] for o in owners}
-        attempts = {sources[owner["source"]]["attempt"] for owner in owners}
-        apart = self._run.identities.sharing_ranks
-        found: dict[tuple[Any, ...], _Process] = {}
-        for owner in owners:
-            source = sources[owner["source"]]
-            rank = source["sole_rank"] if owner["rank"] is None else owner["rank"]
-            shift = self._shifts[owner["source"]]
-            role = source["role"] or source["kind"]
-            if rank is None:
-                key: tuple[Any, ...] = (
-                    source["attempt"],
-                    role == "monitor",
-                    role,
-                    -1,
-                    source["source"],
-                )
-                name = role
-            else:
-                key, name = (source["attempt"], False, "~", rank, role), f"rank {rank}"
-                name += "" if role == "worker" else f" ({role})"
-                if owner["source"] in apart:
-                    key = (*key, owner["source"])
-                    name += f", pid {source['pid']}"
-            if len(attempts) > 1:
-                name += f", attempt {source['attempt']}"
-            found.setdefault(key, _Process(name, _label(source, shift, len(hosts) > 1)))
-            owner.update(key=key, offset_ns=shift.offset_ns, heard_ns=source["heartbeat_ns"])
-        pids = {key: pid for pid, key in enumerate(sorted(found), start=1)}
-        rows = [owner | {"pid": pids[owner["key"]]} for owner in owners]
-        self._run.register("trace_owners", pa.Table.from_pylist(rows, schema=_OWNERS))
-        return [found[key] for key in pids]
-
     def _process_events(self) -> Iterator[tuple[list[str], int]]:
-        for pid, process in enumerate(self._processes, start=1):
+        for pid, process in enumerate(self._events.processes, start=1):
             lines = [
                 _metadata("process_name", pid, pid, name=process.name),
                 _metadata("process_labels", pid, pid, labels=process.label),
@@ -130,10 +55,10 @@ class Trace:
 
     def _slice_events(self) -> Iterator[tuple[list[str], int]]:
         # Perfetto takes thread ids to be unique across processes, and a pid for a main thread.
-        last_tid = len(self._processes)
+        last_tid = len(self._events.processes)
         current_pid, current_track, lanes = 0, "", Lanes()
         places: list[str] = []
-        for batch in self._run.stream(events.ORDERED_SLICES):
+        for batch in self._events.ordered_slices():
             lines = []
             for pid, track, start_ns, length_ns, fields, row, arrows in zip(
                 *(column.to_pylist() for column in batch.columns), strict=True
@@ -157,18 +82,10 @@ class Trace:
             yield lines, batch.num_rows
 
     def _value_events(self) -> Iterator[tuple[list[str], int]]:
-        for batch in self._run.stream(events.ORDERED_VALUES):
+        for batch in self._events.ordered_values():
             rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
             lines = [
                 f'{{"ph":"C","pid":{pid},"ts":{_us(time_ns - self._origin_ns)},{fields}}}'
                 for pid, time_ns, fields in rows
             ]
             yield lines, batch.num_rows
-
-
-def _label(source: dict[str, Any], shift: Shift, several_hosts: bool) -> str:
-    parts = [source["host"], source["pid"] and f"pid {source['pid']}"]
-    if several_hosts:
-        known = shift.bound_ns is not None
-        parts.append(f"clock within {format_ns(shift.bound_ns)}" if known else "clock not aligned")
-    return " ".join(part for part in parts if part)

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import copy
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
 
+from rankscope.analysis.metrics import counters
+from rankscope.analysis.metrics.histograms import TIMED, Histogram, Histograms, Labels
+from rankscope.analysis.metrics.readings import SAMPLED, LatestReadings, Reading, Series
 from rankscope.errors import RankscopeError
+from rankscope.model.query import select, stream
+from rankscope.model.relations import relation_of
 from rankscope.store import csv_text
 from rankscope.store.manifest import FileEntry, read_manifest
 from rankscope.store.run import Run
-from rankscope.views.metrics import counters
-from rankscope.views.metrics.histograms import TIMED, Histogram, Histograms
-from rankscope.views.metrics.readings import SAMPLED, LatestReadings, Reading, Series
+
+# Four times as long as an exporter may take to refresh a value.
+_READINGS_STALE_NS = 120 * 10**9
 
 _COLUMNS = {
     "counters": counters.COLUMNS,
@@ -67,9 +74,35 @@ def totals_of(run: Run) -> Totals:
     for table, columns in _COLUMNS.items():
         if run.row_count(table):
             quoted = ", ".join(f'"{column}"' for column in columns)
-            for rows in run.stream(f"SELECT {quoted} FROM {table}"):
+            for rows in stream(run, f"SELECT {quoted} FROM {relation_of(table)}"):
                 tally.add(table, rows)
     return tally.totals()
+
+
+def fresh_readings(
+    run: Run, totals: Totals
+) -> dict[str, list[tuple[Labels, tuple[float | None, ...]]]]:
+    """By table, each device's latest values, unless they are stale.
+
+    Age is told on the collector's clock, since a host's own may be minutes off.
+    """
+    heard = select(
+        run,
+        "SELECT source, last_heard_ns, behind_ns FROM model.processes WHERE behind_ns IS NOT NULL",
+    ).to_pydict()
+    behind_ns = dict(zip(heard["source"], heard["behind_ns"], strict=True))
+    # An imported source was never heard, and has its own clock's time there.
+    ended_ns = min(max(heard["last_heard_ns"], default=run.end_ns or 0), run.updated_ns)
+    oldest_ns = (time.time_ns() if run.live else ended_ns) - _READINGS_STALE_NS
+    fresh = {}
+    for table, latest in totals.readings.items():
+        timed = [
+            (time_ns + behind_ns.get(source, 0), device, values)
+            for (source, device), (time_ns, values) in latest.items()
+        ]
+        timed.sort(key=itemgetter(0))  # So that a device's latest source wins.
+        fresh[table] = sorted({device: row for ns, device, row in timed if ns >= oldest_ns}.items())
+    return fresh
 
 
 class LiveTotals:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from rankscope.model.scratch import Scratch
 
+# Far deeper than any pipeline. It ends the walk of rows whose parents form a ring.
 _MAX_DEPTH = 256
 
 # Most compiles share their tree with many others, so each distinct shape is walked only once.
@@ -47,14 +48,9 @@ def placed_passes(scratch: Scratch, ops: Sequence[str] | None = None) -> str:
     """
     chosen = "" if ops is None else "WHERE op IN (SELECT unnest($ops::TEXT[]))"
     query = f"""
-        SELECT hash(hash(source, compile)) AS compile_key, position, parent, name, kind, runs,
+        SELECT compile_key, position, parent, name, kind, runs,
             duration_ns, self_ns, summed_ns, ir_hash, status
-        FROM passes {chosen}
+        FROM model.passes {chosen}
     """
     rows = scratch.table(query, None if ops is None else {"ops": list(ops)})
     return scratch.table(_PLACED.format(rows=rows))
-
-
-def label(name: str | None, occurrence: int) -> str:
-    """Such as `cse`, then `cse #2`."""
-    return f"{name or ''} #{occurrence}" if occurrence > 1 else name or ""

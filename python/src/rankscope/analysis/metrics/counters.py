@@ -7,7 +7,7 @@ from collections import OrderedDict
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankscope.views.metrics.histograms import OVERFLOW
+from rankscope.analysis.metrics.histograms import OVERFLOW
 
 FIELDS = ("value", "calls", "total_ns", "errors")
 _KEYS = ["source", "kind", "name"]

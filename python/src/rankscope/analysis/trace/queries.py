@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from rankscope.model.relations import relation_of
 from rankscope.store.schema import TABLES
 
 # A device goes by the first eight digits of its UUID.
 _STREAM = "concat_ws(' ', 'GPU', regexp_extract(device, '(MIG-)?[^-]{8}'), 'stream', stream)"
-_ON_GPU = "timer IN ('cuda_event', 'kernel') OR stream IS NOT NULL"
 _THREAD = "concat_ws(' ', 'thread', thread)"
 _NOT_ARGUMENTS = {"source", "rank", "name", "start_ns", "duration_ns", "thread", "depth", "order"}
 
 
-def _slices(table: str, track: str, name: str, depth: str = "0", start: str = "start_ns") -> str:
+def _slices(table: str, track: str, name: str, depth: str = "0") -> str:
     """`depth` orders slices that have the same extent. The other columns become arguments."""
     arguments = " || ".join(
         f"""coalesce(',"{column.name}":' || to_json("{column.name}")::VARCHAR, '')"""
@@ -28,29 +28,31 @@ def _slices(table: str, track: str, name: str, depth: str = "0", start: str = "s
         if table == "pending"
         else ("duration_ns, coalesce(status = 'unfinished', false)")
     )
-    opened = "coalesce(enqueue_ns, start_ns)" if table == "collectives" else "start_ns"
+    rows, opened = relation_of(table), "start_ns"
+    if table == "collectives":  # Its arguments say only what was measured.
+        rows = f"(SELECT * REPLACE (if(blocked_seen, blocked_ns, NULL) AS blocked_ns) FROM {rows})"
+        opened = "opened_ns"
     return f"""
         SELECT source, rank, op, '{table}' AS category, {track} AS track,
-            coalesce({name}, '(no name)') AS name, {depth} AS depth, {start} AS start_ns,
+            coalesce({name}, '(no name)') AS name, {depth} AS depth, start_ns,
             {opened} AS opened_ns, {ended} AS is_open, substr({arguments}, 2) AS arguments
-        FROM {table} WHERE ($op::VARCHAR IS NULL OR op = $op)"""
+        FROM {rows} WHERE ($op::VARCHAR IS NULL OR op = $op)"""
 
 
-# A closed source has written what it left open as `unfinished` rows.
-_STILL_OPEN = " AND source IN (SELECT source FROM sources WHERE state NOT IN ('closed', 'died'))"
+# A source that has ended has what it left open as `unfinished` rows.
+_STILL_OPEN = " AND source IN (SELECT source FROM model.processes WHERE unended)"
 
 SLICES = "CREATE OR REPLACE TABLE trace_slices AS " + " UNION ALL ".join(
     (
-        _slices("spans", f"CASE WHEN {_ON_GPU} THEN {_STREAM} ELSE {_THREAD} END", "name", "depth"),
+        _slices("spans", f"CASE WHEN on_gpu THEN {_STREAM} ELSE {_THREAD} END", "name", "depth"),
         _slices("operations", "'operations'", "name"),
         _slices("compiles", "'compiles'", "name", "-1"),
         _slices("passes", "'compiles'", "name", "position"),
         _slices(
             "collectives",
-            f"CASE WHEN {_ON_GPU} THEN {_STREAM} ELSE 'collectives' END",
+            f"CASE WHEN on_gpu THEN {_STREAM} ELSE 'collectives' END",
             "kind",
             "1000",
-            "coalesce(start_ns, enqueue_ns)",
         ),
         _slices(
             "pending",
@@ -79,13 +81,15 @@ CREATE OR REPLACE TABLE trace_values AS FROM (
     SELECT source, rank, time_ns,
         concat_ws(' ', name, device, CASE WHEN kind = 'wait' THEN 'total_ns' END) AS name,
         CASE WHEN kind = 'wait' THEN total_ns ELSE value END AS value
-    FROM counters
+    FROM model.counters
     UNION ALL SELECT source, NULL, time_ns, {_GPU} || ' ' || field, reading
     FROM (SELECT source, time_ns, "index", uuid, "partition", COLUMNS(
-            '^({_GPU_FIELDS.replace(", ", "|")})$')::DOUBLE FROM gpu)
+            '^({_GPU_FIELDS.replace(", ", "|")})$')::DOUBLE FROM model.gpu_readings)
         UNPIVOT (reading FOR field IN ({_GPU_FIELDS}))
     UNION ALL SELECT source, NULL, time_ns, concat_ws(' ', interface, field), reading
-    FROM nic UNPIVOT (reading FOR field IN (rx_bytes_per_s, tx_bytes_per_s))
+    FROM (SELECT source, time_ns, interface, rx_bytes_per_s, tx_bytes_per_s
+          FROM model.link_readings)
+        UNPIVOT (reading FOR field IN (rx_bytes_per_s, tx_bytes_per_s))
 ) WHERE isfinite(value) AND time_ns IS NOT NULL
 """
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rankscope.views.metrics.histograms import Labels
+from rankscope.analysis.metrics.histograms import Labels
 
 _MAX_DEVICES = 10_000
 
