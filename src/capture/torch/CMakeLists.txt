@@ -1,5 +1,5 @@
 # Python loads it with ctypes. It links no part of PyTorch, so one file serves every version.
-add_library(rankscope_torch MODULE calls.cc collections.cc)
+add_library(rankscope_torch MODULE calls.cc collections.cc stacks.cc)
 rankscope_warnings(rankscope_torch)
 set_target_properties(rankscope_torch PROPERTIES CXX_VISIBILITY_PRESET hidden
                       VISIBILITY_INLINES_HIDDEN ON)

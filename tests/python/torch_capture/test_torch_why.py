@@ -1,6 +1,7 @@
 """What `why` says of real PyTorch jobs, whose rank 1 has a fault."""
 
 import json
+import re
 
 import pytest
 from torch_jobs import JOBS, PYTHON, captured_environment, job_environment, needs_torch, torchrun
@@ -54,14 +55,23 @@ def test_a_hung_rank_is_named_while_it_hangs(processes, build_dir, tmp_path, out
     environment = captured_environment(build_dir, endpoint=collector.endpoint)
     job = processes.start([PYTHON, JOBS / "faults.py", tmp_path, "hang"], environment)
 
-    def stalled_in_the_loader():
+    def stalled_in(function):
         verdict = why(out, "--stalled-after", "1s")
-        return verdict.get("verdict") == "stalled" and "dataloader" in verdict["reason"] and verdict
+        reason = verdict.get("reason", "")
+        return f"`{function}` (" in reason and "; rank 0 is in" in reason and verdict
 
     try:
-        verdict = wait_until(stalled_in_the_loader, seconds=180)
+        reading = wait_until(lambda: stalled_in("__getitem__"), seconds=180)
+        print(end="x", file=job.popen.stdin, flush=True)
+        verdict = wait_until(lambda: stalled_in("hold_the_gil"))
     finally:
         job.finish()
+    for found, function in ((reading, "__getitem__"), (verdict, "hold_the_gil")):
+        assert found["verdict"] == "stalled" and "dataloader" in found["reason"]
+        assert re.sub(r":\d+", "", found["reason"]).endswith(
+            f" Rank 1 is in `{function}` (faults.py), reading a pipe;"
+            " rank 0 is in `backward` from `train` (faults.py)."
+        )
     assert culprits(verdict) == [1]
     assert [(call["comm"], call["kind"]) for call in verdict["blocking"]] == [
         ("default_pg", "all_reduce")

@@ -57,6 +57,11 @@ def find_library() -> str:
     return next(filter(os.path.exists, paths), _SONAME)
 
 
+def load_capture(beside: str) -> ctypes.PyDLL:
+    """What Python needs beyond c.h, from src/capture/torch. `beside` is the library's path."""
+    return ctypes.PyDLL(os.path.join(os.path.dirname(beside), "librankscope_torch.so"))
+
+
 class Library:
     """Raises OSError if the file cannot be loaded, and AttributeError if it lacks a function."""
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_int64
 
+from rankscope.record import stacks
 from rankscope.record.library import NONE, Library, Scope, find_library, utf8
 
 
@@ -61,6 +62,8 @@ class Session:
         self.library, self._handle = library, handle
         for subject, reason in list(self._notes.items()):
             self.note(subject, reason)
+        if unread := stacks.install(library):
+            self.note("python stacks", unread)
         for action in self.at_open:
             action(library)
         util = sys.modules.get("multiprocessing.util")

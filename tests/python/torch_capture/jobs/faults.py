@@ -3,6 +3,7 @@
 faults.py FOLDER FAULT...
 """
 
+import ctypes
 import gc
 import os
 import sys
@@ -30,7 +31,13 @@ class Samples(Dataset):
             time.sleep(2 * WORK_S)
         if self.fault == "hang" and index == 5:
             os.read(INPUT, 1)
+        if self.fault == "hang" and index == 9:
+            hold_the_gil()
         return torch.ones(8)
+
+
+def hold_the_gil():
+    ctypes.PyDLL(None).read(INPUT, ctypes.create_string_buffer(1), 1)
 
 
 def scale(x, options):

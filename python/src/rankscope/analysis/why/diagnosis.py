@@ -12,6 +12,7 @@ from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
 from rankscope.analysis.why.hang.stall import explain_stall
 from rankscope.analysis.why.hang.stall_text import unknown_since
+from rankscope.analysis.why.hang.whereabouts import with_whereabouts
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.slow import explain_slowness
@@ -32,7 +33,7 @@ def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict 
     if mixups.unjudgeable(job):
         return None
     stall = explain_stall(run, job, load_pending(run, job, stalled_after_ns), stalled_after_ns)
-    return stall and _with_remarks(stall, job)
+    return stall and _with_remarks(with_whereabouts(run, job, stall), job)
 
 
 def diagnose(
@@ -70,6 +71,7 @@ def diagnose(
         if verdict is None and run.row_count("collectives"):
             verdict = Verdict("inconclusive", reason=_NO_CALLS)
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
+    verdict = with_whereabouts(run, job, verdict)
     return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from rankscope.record.library import BARRIER, CallStart, declare
+from rankscope.record.library import BARRIER, CallStart, declare, load_capture
 
 # What the library takes at::RecordFunctionCallback to be. A wrong layout would fail silently.
 _MEMBERS = ["start_", "end_", "sampling_prob_", "scopes_"]
@@ -33,16 +33,12 @@ def check_layout(header: str) -> None:
         raise LookupError("its RecordFunctionCallback has an unknown layout")
 
 
-def load(beside: str) -> ctypes.PyDLL:
-    return ctypes.PyDLL(os.path.join(os.path.dirname(beside), "librankscope_torch.so"))
-
-
 class Native:
     def __init__(self, beside: str) -> None:
         package = Path(torch.__file__).parent
         check_layout((package / "include/ATen/record_function.h").read_text(encoding="utf-8"))
         libtorch = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
-        ours = load(beside)
+        ours = load_capture(beside)
         if not declare(ours, "torch_bind", c_bool, c_void_p)(libtorch._handle):
             raise LookupError("libtorch_cpu.so does not export RecordFunction's callbacks")
         # These run for every call, and are quicker with no conversion of their arguments.

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from rankscope.record.library import OK, THREW, Library, declare
+from rankscope.record.library import OK, THREW, Library, declare, load_capture
 from rankscope.record.session import OpenScope, session
-from rankscope.record.torch import compiles, native
+from rankscope.record.torch import compiles
 from rankscope.record.torch.groups import groups
 from rankscope.record.torch.parts import DATA, GC, STEPS, Part, replace, wrapped
 
@@ -148,7 +148,7 @@ def install_gc() -> None:
     @GC.guard
     def add(library: Library) -> None:
         parameters = ctypes.c_void_p, ctypes.c_wchar_p, ctypes.py_object
-        collecting = declare(native.load(library.path), "torch_collecting", None, *parameters)
+        collecting = declare(load_capture(library.path), "torch_collecting", None, *parameters)
         ours.append(functools.partial(collecting, ctypes.pointer(session.native_step)))
         gc.callbacks.append(ours[-1])
 
