@@ -10,7 +10,6 @@ The true share is 1 - the twin's wall time / the faulty run's, as the programs m
 
 import argparse
 import os
-import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
@@ -32,8 +31,6 @@ def record(options):
     def record_one(case):
         folder = options.folder / _name(case)
         if not (folder / "truth.json").exists():
-            for twin in ("healthy", "faulty"):  # Left by a recording that was cut short.
-                shutil.rmtree(folder / twin, ignore_errors=True)
             launcher.record(case, folder)
             print(f"recorded {folder.name}", flush=True)
 

@@ -56,7 +56,7 @@ class Case:
     @property
     def whole_step_ms(self):
         """Roughly, with the jitter, the calls and PyTorch's own work."""
-        return 1.1 * self.step_ms + 2 * self.ranks * (self.api == "torch")
+        return 1.1 * self.step_ms + 2.5 * self.ranks * (self.api == "torch")
 
     @property
     def right_spans(self):
@@ -96,8 +96,8 @@ def _draw_job(dice, seed, api, pattern, fault):
         fault,
         shape,
         ranks=dice.choice([n for n in (2, 3, 4, 4, 5, 6, 8) if n >= fewest]),
-        share=dice.uniform(0.15, 0.6),
-        step_ms=dice.uniform(14, 28),
+        share=dice.uniform(0.18, 0.62),
+        step_ms=dice.uniform(16, 30),
         jitter=dice.uniform(0.02, 0.07),
         overlaps=shape != "pipeline" and dice.random() < 0.5,
         gives_step=api == "torch" or (api == "cpp" and dice.random() < 0.5),
@@ -105,7 +105,7 @@ def _draw_job(dice, seed, api, pattern, fault):
         times_forward=api != "torch" or shape == "pipeline" or dice.random() < 0.5,
     )
     if api == "torch":
-        case.ranks, case.step_ms = min(case.ranks, 4), dice.uniform(22, 32)
+        case.ranks, case.step_ms = min(case.ranks, 4), dice.uniform(32, 44)
     if shape == "pipeline":
         case.stages = dice.randint(2, 3 if api == "torch" else 4)
         # With one rank to a stage, a slow rank and a heavy stage are the same thing.
@@ -113,7 +113,7 @@ def _draw_job(dice, seed, api, pattern, fault):
         case.ranks = case.stages * (dice.randint(1, 2) if alone else 2)
         case.microbatches = dice.randint(4, 6)
         case.interleaved = api != "torch" and dice.random() < 0.5
-        case.step_ms = dice.uniform(40, 55)
+        case.step_ms = dice.uniform(50, 65) * (1.6 if api == "torch" else 1)
         case.world_call_every = 1 if pattern == "slow_transfer" else dice.randint(0, 1)
     elif shape == "halo" and pattern not in ("rotating", "slow_transfer"):
         case.world_call_every = dice.choice([1, 5])
@@ -145,7 +145,7 @@ def _draw_fault(dice, case):
     elif fault == "heavy_stage":
         stage = dice.randrange(case.stages)
         case.who = everyone[stage * case.replicas : (stage + 1) * case.replicas]
-        case.share, case.spans = dice.uniform(0.2, 0.1 + 0.08 * case.stages), timed
+        case.share, case.spans = dice.uniform(0.24, 0.12 + 0.08 * case.stages), timed
     elif fault == "drift_of_60_percent":
         case.share, case.who, case.spans = 0.3 / 1.3, [], timed
     elif case.pattern == "drift":

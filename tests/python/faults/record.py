@@ -2,6 +2,7 @@
 
 import json
 import select
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,9 @@ from support.toolchain import ROOT, call
 
 PROGRAMS = Path(__file__).parent / "programs"
 TIMEOUT_S = 120
+TAKES = 3
+LEAST_SHARE = 0.125  # Clearly more than the 10% at which a job is slow.
+MOST_OFF = 0.1  # A fault is sized by a rough estimate, which may be this far out.
 # Recursive doubling, so that a slow reduction is paid once a round.
 _ALGORITHM = {
     "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
@@ -53,17 +57,25 @@ class Launcher:
             _stop(process)
 
     def record(self, case, folder):
-        """Writes `faulty`, `healthy` and, last, `truth.json`."""
-        wall_ns = {
-            twin: self._run(case, twin == "faulty", folder / twin) for twin in ("healthy", "faulty")
-        }
-        truth = {"share": 1 - wall_ns["healthy"] / wall_ns["faulty"], "wall_ns": wall_ns}
+        """Writes `faulty`, `healthy` and, last, `truth.json`.
+
+        A pair whose wall times are far from what the fault should cost was disturbed by the
+        machine, and is run again. The last take is kept in any case. `why` has no say in this.
+        """
+        for take in range(1, TAKES + 1):
+            wall_ns = {twin: self._run(case, twin, folder / twin) for twin in ("healthy", "faulty")}
+            share = 1 - wall_ns["healthy"] / wall_ns["faulty"]
+            disturbed = share < LEAST_SHARE or abs(share - case.share) > MOST_OFF
+            truth = {"share": share, "wall_ns": wall_ns, "takes": take, "disturbed": disturbed}
+            if not disturbed:
+                break
         (folder / "truth.json").write_text(json.dumps(truth | {"case": asdict(case)}) + "\n")
 
-    def _run(self, case, faulty, out):
+    def _run(self, case, twin, out):
         """How long the job stepped, by its own clock."""
+        shutil.rmtree(out, ignore_errors=True)
         with tempfile.TemporaryDirectory() as texts, MetricsServer(out, http=None) as server:
-            for rank, text in enumerate(scripts(case, faulty)):
+            for rank, text in enumerate(scripts(case, twin == "faulty")):
                 Path(texts, str(rank)).write_text(text)
             start = {"cpp": self._cpp, "mpi": self._mpi, "torch": self._torch}[case.api]
             times = [int(word) for word in start(case, texts, server.endpoint).split()]

@@ -15,6 +15,7 @@ CHECKS = ("slow", "pattern", "ranks", "span", "share")
 class Score:
     case: Case
     share: float  # The true one.
+    disturbed: bool
     faulty: Verdict
     healthy: Verdict
 
@@ -47,7 +48,7 @@ def score(folder):
     for twin in ("faulty", "healthy"):
         with open_run(folder / twin, threads=1) as run:
             verdicts.append(diagnose(run))
-    return Score(Case(**truth["case"]), truth["share"], *verdicts)
+    return Score(Case(**truth["case"]), truth["share"], truth["disturbed"], *verdicts)
 
 
 def describe(case):
@@ -68,7 +69,8 @@ def misses(scores):
         case, said = each.case, each.faulty
         if each.wrong:
             yield f"seed {case.seed} misses {', '.join(each.wrong)}: {describe(case)}"
-            yield f"  true: {each.share:.1%}; {case.pattern} {case.who} {case.right_spans}"
+            true = f"{each.share:.1%}{' (disturbed)' * each.disturbed}"
+            yield f"  true: {true}; {case.pattern} {case.who} {case.right_spans}"
             losses = (f"; {x.pattern} {x.ranks} {x.span} {x.share:.1%}" for x in said.losses[:3])
             lost = f"{said.lost.share:.1%}" if said.lost else "no share"
             yield f"  said: {lost}{''.join(losses)}\n  {said.verdict}: {said.reason}"

@@ -42,7 +42,7 @@ class _Step:
     def __init__(self, case, rank, number, struck):
         self.case, self.rank, self.number, self.struck = case, rank, number, struck
         self.dice = random.Random(f"{case.seed} {rank} {number}")
-        self.warm_up_ns = self.dice.uniform(40e6, 100e6) if number == 0 else 0
+        self.warm_up_ns = self.dice.uniform(40e6, 100e6) / case.stages if number == 0 else 0
         # What a step that is struck must lose, for the run to lose its share.
         healthy_ns = case.steps * case.whole_step_ms * 1e6
         self.loss_ns = healthy_ns * case.share / (1 - case.share) / len(case.when)
