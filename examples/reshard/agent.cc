@@ -42,7 +42,9 @@ void RunWorker(const Launch& launch, int rank, const std::string& nccl_id, Worke
   const rankscope::ContextScope tags(context);
   try {
     const std::unique_ptr<Transport> transport =
-        nccl_id.empty() ? launch.fabric.Join(rank) : JoinNccl(nccl_id, rank, launch.job.ranks);
+        nccl_id.empty()
+            ? launch.fabric.Join(rank)
+            : JoinNccl(nccl_id, rank, launch.job.ranks, launch.options.share_gpu ? 0 : rank);
     Worker worker(launch.job, launch.options, rank, *transport);
     self.loaded.set_value();
     self.result = worker.Run(AwaitProgram(self));
@@ -54,7 +56,7 @@ void RunWorker(const Launch& launch, int rank, const std::string& nccl_id, Worke
 std::string AgreeOnTransport(const Launch& launch, std::size_t node, Channel& coordinator) {
   const std::string obstacle = launch.options.transport == TransportChoice::kSharedMemory
                                    ? "asked for with --transport"
-                                   : WhyNotNccl(launch.job.ranks);
+                                   : WhyNotNccl(launch.options.share_gpu ? 1 : launch.job.ranks);
   const std::string id = obstacle.empty() && node == 0 ? MakeNcclId() : "";
   coordinator.Send(obstacle);
   coordinator.Send(id);
@@ -71,6 +73,8 @@ rankscope::Config ConfigFor(const char* role) {
 }
 
 void RunAgent(const Launch& launch, std::size_t node, Channel& coordinator) {
+  // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
+  if (launch.options.share_gpu) setenv("NCCL_HOSTID", ("node" + std::to_string(node)).c_str(), 1);
   // Destroyed before `exit`, after which the GPU can no longer be asked for the last timings.
   const rankscope::Recorder recorder(ConfigFor("agent"));
   const std::vector<int>& ranks = launch.job.nodes[node];

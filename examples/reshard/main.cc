@@ -6,6 +6,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <exception>
+#include <stdexcept>
 
 #include "agent.h"
 #include "cluster.h"
@@ -84,6 +85,9 @@ int main(int argc, char** argv) {
     }
     const reshard::Job job = reshard::ReadJob(options.job_path);
     reshard::CheckRanks(options, job.ranks);
+    if (options.share_gpu && job.nodes.size() != static_cast<std::size_t>(job.ranks)) {
+      throw std::runtime_error("--share-gpu needs a job with one rank on each node");
+    }
     failure = reshard::kExitFailed;
     return reshard::Run(options, job);
   } catch (const std::exception& error) {

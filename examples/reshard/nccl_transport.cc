@@ -20,8 +20,8 @@ void Check(ncclResult_t result, const char* call) {
   throw std::runtime_error(std::string(call) + ": " + ncclGetErrorString(result));
 }
 
-ncclComm_t Connect(const ncclUniqueId& id, int rank, int ranks) {
-  Check(cudaSetDevice(rank), "cudaSetDevice");
+ncclComm_t Connect(const ncclUniqueId& id, int rank, int ranks, int gpu) {
+  Check(cudaSetDevice(gpu), "cudaSetDevice");
   ncclComm_t comm = nullptr;
   Check(ncclCommInitRank(&comm, ranks, id, rank), "ncclCommInitRank");
   return comm;
@@ -31,8 +31,8 @@ ncclComm_t Connect(const ncclUniqueId& id, int rank, int ranks) {
 /// freeing would wait for peers that may be gone.
 class NcclTransport : public Transport {
  public:
-  NcclTransport(const ncclUniqueId& id, int rank, int ranks)
-      : world_(Connect(id, rank, ranks), "world", id, AllRanks(ranks)) {
+  NcclTransport(const ncclUniqueId& id, int rank, int ranks, int gpu)
+      : world_(Connect(id, rank, ranks, gpu), "world", id, AllRanks(ranks)) {
     Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
     Check(cudaMalloc(&sum_, sizeof(std::uint64_t)), "cudaMalloc");
   }
@@ -121,11 +121,11 @@ std::string MakeNcclId() {
   return {id.internal, sizeof id.internal};
 }
 
-std::unique_ptr<Transport> JoinNccl(const std::string& id, int rank, int ranks) {
+std::unique_ptr<Transport> JoinNccl(const std::string& id, int rank, int ranks, int gpu) {
   RANKSCOPE_SCOPE("connect");
   ncclUniqueId unique_id;
   std::memcpy(unique_id.internal, id.data(), sizeof unique_id.internal);
-  return std::make_unique<NcclTransport>(unique_id, rank, ranks);
+  return std::make_unique<NcclTransport>(unique_id, rank, ranks, gpu);
 }
 
 }  // namespace reshard

@@ -16,7 +16,7 @@ std::string WhyNotNccl(int ranks);
 /// The bytes of a new ncclUniqueId.
 std::string MakeNcclId();
 
-/// Takes the GPU with the rank's number, and waits for the other ranks to join.
-std::unique_ptr<Transport> JoinNccl(const std::string& id, int rank, int ranks);
+/// Takes the GPU with the ordinal `gpu`, and waits for the other ranks to join.
+std::unique_ptr<Transport> JoinNccl(const std::string& id, int rank, int ranks, int gpu);
 
 }  // namespace reshard

@@ -15,6 +15,7 @@ Compiles a plan that moves tensors from one sharding to another, runs it, and ve
 JOB is a job file; the default moves GPT-2 small over 4 ranks.
 
   --transport auto|shm|nccl  auto takes NCCL if there is a GPU for each rank, else shared memory
+  --share-gpu                run NCCL on one GPU, to test it; the job must have one rank a node
   --repeat N                 run the plan N times
   --slow-rank R:MS           make rank R MS milliseconds late in every step
   --hang-rank R              stop rank R for ever, half-way through the plan
@@ -48,6 +49,8 @@ void Apply(const std::string& flag, const std::string& value, Options& options) 
     options.transport = value == "shm"    ? TransportChoice::kSharedMemory
                         : value == "nccl" ? TransportChoice::kNccl
                                           : TransportChoice::kAuto;
+  } else if (flag == "share-gpu") {
+    options.share_gpu = true;
   } else if (flag == "repeat") {
     options.repeat = WholeNumber(value).value_or(0);
     if (options.repeat == 0) Reject(flag, value, "a count of 1 or more");
@@ -69,8 +72,9 @@ void Apply(const std::string& flag, const std::string& value, Options& options) 
 }  // namespace
 
 Options ParseOptions(int argc, char** argv) {
-  const std::array<option, 7> flags = {{{"help", no_argument, nullptr, 'h'},
+  const std::array<option, 8> flags = {{{"help", no_argument, nullptr, 'h'},
                                         {"transport", required_argument, nullptr, 0},
+                                        {"share-gpu", no_argument, nullptr, 0},
                                         {"repeat", required_argument, nullptr, 0},
                                         {"slow-rank", required_argument, nullptr, 0},
                                         {"hang-rank", required_argument, nullptr, 0},

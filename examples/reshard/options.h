@@ -11,6 +11,7 @@ enum class TransportChoice { kAuto, kSharedMemory, kNccl };
 struct Options {
   std::string job_path;
   TransportChoice transport = TransportChoice::kAuto;
+  bool share_gpu = false;
   int repeat = 1;
   Faults faults;
   bool help = false;
