@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "rankscope/collective.h"
 #include "rankscope/export.h"
@@ -13,13 +14,16 @@
 #include "rankscope/scope.h"
 #include "rankscope/status.h"
 
+struct CUgraphExec_st;
 struct CUstream_st;
 
 namespace rankscope {
 
 namespace internal::gpu {
+struct CapturedScope;
+class Graph;
 struct Slot;
-}
+}  // namespace internal::gpu
 
 namespace detail {
 
@@ -33,12 +37,18 @@ constexpr NullStream kNullStream = NullStream::kPerThread;
 constexpr NullStream kNullStream = NullStream::kLegacy;
 #endif
 
+/// Programs that are already built hold one, so it must keep its size.
 struct GpuTicket {
-  internal::gpu::Slot* slot = nullptr;  ///< Null when nothing is being timed.
+  union {
+    internal::gpu::Slot* slot = nullptr;     ///< Null when nothing is being timed.
+    internal::gpu::CapturedScope* captured;  ///< If `in_graph`.
+  };
   int exceptions = 0;
   Status status = Status::kOk;
   bool nvtx = false;
+  bool in_graph = false;
 };
+static_assert(sizeof(GpuTicket) == sizeof(void*) + 8);
 
 }  // namespace detail
 
@@ -47,11 +57,14 @@ namespace cuda {
 /// A `cudaStream_t` or a `CUstream`, which are one type.
 using Stream = CUstream_st*;
 
+/// A `cudaGraphExec_t` or a `CUgraphExec`, likewise.
+using GraphExec = CUgraphExec_st*;
+
 /// Times what is queued on `stream` from its construction to its destruction, as one row of
 /// spans.csv. The row appears once the GPU gets there; the stream must outlive only the timer.
 ///
 /// Never synchronises or throws. While the stream is capturing a graph it records nothing and
-/// counts a drop: time the graph's launch instead.
+/// counts a drop, unless a GraphTimers watches the capture.
 class RANKSCOPE_API ScopedTimer : detail::StackOnly {
  public:
   ScopedTimer(Name name, Stream stream,
@@ -81,6 +94,60 @@ class RANKSCOPE_API CollectiveTimer : detail::StackOnly {
 
  private:
   detail::GpuTicket ticket_;
+};
+
+/// Gives each ScopedTimer that is captured into a graph one row for each replay.
+///
+///     cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+///     rankscope::cuda::GraphTimers timers(stream);
+///     ... ScopedTimers and kernels, then end the capture and instantiate it ...
+///     timers.Launch(cudaGraphLaunch, exec, stream);
+///
+/// Each scope adds two event nodes to the graph. Keep the `cudaGraph_t` until the last Launch,
+/// since CUDA knows an executable graph's nodes by it. The graph may outlive this object.
+class RANKSCOPE_API GraphTimers {
+ public:
+  /// `stream` must be capturing. Streams that join the capture are covered too. If nothing is
+  /// being recorded now, the graph is left as it is, and has no rows.
+  explicit GraphTimers(Stream stream,
+                       detail::NullStream null_stream = detail::kNullStream) noexcept;
+  ~GraphTimers();
+  GraphTimers(GraphTimers&& other) noexcept : graph_(std::exchange(other.graph_, nullptr)) {}
+  GraphTimers& operator=(GraphTimers&& other) noexcept {
+    std::swap(graph_, other.graph_);
+    return *this;
+  }
+
+  /// Returns `launch(exec, stream)`, which must launch `exec` once, and give 0 for success, as
+  /// `cudaGraphLaunch` and `cuGraphLaunch` do. It is called whether or not anything can be timed.
+  /// One thread at a time. A launch that bypasses this is safe, and has no rows.
+  template <typename Launcher>
+  auto Launch(Launcher&& launch, GraphExec exec, Stream stream,
+              detail::NullStream null_stream = detail::kNullStream) {
+    Replay replay(*this, exec, stream, null_stream);
+    const auto result = std::forward<Launcher>(launch)(exec, stream);
+    if (static_cast<int>(result) == 0) replay.Launched();
+    return result;
+  }
+
+ private:
+  class RANKSCOPE_API Replay {
+   public:
+    Replay(const GraphTimers& timers, GraphExec exec, Stream stream,
+           detail::NullStream null_stream) noexcept;
+    ~Replay();
+    Replay(const Replay&) = delete;
+    Replay& operator=(const Replay&) = delete;
+
+    void Launched() noexcept { launched_ = true; }
+
+   private:
+    internal::gpu::Graph* graph_;
+    GraphExec exec_;
+    bool launched_ = false;
+  };
+
+  internal::gpu::Graph* graph_ = nullptr;
 };
 
 /// While one exists, the library's own threads make no driver call. Timers go on recording, and

@@ -4,7 +4,8 @@ endif()
 
 # Only the driver's header is needed, and only to build: the driver itself is found at run time.
 rankscope_add_library(rankscope_cuda cuda anchor.cc backlog.cc cuda.cc device.cc driver.cc
-                      poller.cc problems.cc registry.cc timer.cc work.cc)
+                      graph.cc poller.cc problems.cc registry.cc stream_binding.cc timer.cc
+                      work.cc)
 rankscope_unity(rankscope_cuda)
 target_include_directories(rankscope_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(rankscope_cuda PUBLIC rankscope PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

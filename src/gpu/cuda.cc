@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "base/clock.h"
+#include "gpu/graph.h"
 #include "gpu/registry.h"
 #include "gpu/timer.h"
 #include "gpu/work.h"
@@ -19,13 +20,12 @@ namespace gpu = internal::gpu;
 /// This thread's open cuda::ScopedTimers that are being timed.
 thread_local int open_scopes = 0;
 
-void Begin(detail::GpuTicket& ticket, Stream stream, detail::NullStream null_stream,
-           gpu::Work work) noexcept {
-  if (stream == nullptr) {
-    stream = null_stream == detail::NullStream::kLegacy ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD;
-  }
-  ticket.exceptions = std::uncaught_exceptions();
-  ticket.slot = gpu::Begin(gpu::Target{stream}, work);
+/// Those that are being captured into a graph.
+thread_local int captured_scopes = 0;
+
+gpu::Target TargetOf(Stream stream, detail::NullStream null_stream) noexcept {
+  if (stream != nullptr) return {stream};
+  return {null_stream == detail::NullStream::kLegacy ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD};
 }
 
 void End(const detail::GpuTicket& ticket) noexcept {
@@ -49,11 +49,25 @@ ScopedTimer::ScopedTimer(Name name, Stream stream, detail::NullStream null_strea
   ticket_.nvtx = internal::NvtxOn();
   if (ticket_.nvtx) internal::NvtxPush(name);
   if (!internal::Publishing()) return;
-  Begin(ticket_, stream, null_stream, gpu::ScopeWork(name, open_scopes));
+  ticket_.exceptions = std::uncaught_exceptions();
+  gpu::StreamBinding binding(TargetOf(stream, null_stream));
+  if (binding.capturing()) {
+    ticket_.captured = gpu::Graph::BeginScope(binding, name, captured_scopes);
+    ticket_.in_graph = true;
+    ++captured_scopes;
+    return;
+  }
+  gpu::Work work = gpu::ScopeWork(name, open_scopes);
+  ticket_.slot = gpu::Begin(binding, work);
   if (ticket_.slot != nullptr) ++open_scopes;
 }
 
 ScopedTimer::~ScopedTimer() {
+  if (ticket_.in_graph) {
+    --captured_scopes;
+    if (ticket_.captured != nullptr) gpu::Graph::EndScope(ticket_.captured);
+    ticket_.slot = nullptr;
+  }
   if (ticket_.slot != nullptr) --open_scopes;
   End(ticket_);
 }
@@ -67,13 +81,33 @@ CollectiveTimer::CollectiveTimer(const Communicator& comm, CollectiveKind kind, 
   ticket_.nvtx = detail::Recording() && internal::NvtxOn();
   if (ticket_.nvtx) internal::NvtxPush(ToString(kind));
   if (internal::Publishing()) {
-    Begin(ticket_, stream, null_stream, gpu::CallWork(*state, seq, kind, bytes, peer, dtype));
+    gpu::Work work = gpu::CallWork(*state, seq, kind, bytes, peer, dtype);
+    ticket_.exceptions = std::uncaught_exceptions();
+    ticket_.slot = gpu::Begin(TargetOf(stream, null_stream), work);
   } else {
     state->Finish(kind, seq);
   }
 }
 
 CollectiveTimer::~CollectiveTimer() { End(ticket_); }
+
+GraphTimers::GraphTimers(Stream stream, detail::NullStream null_stream) noexcept {
+  if (internal::Publishing()) graph_ = gpu::Graph::Watch(TargetOf(stream, null_stream));
+}
+
+GraphTimers::~GraphTimers() {
+  if (!gpu::Halted()) delete graph_;  // A fork may have come while its lock was held.
+}
+
+GraphTimers::Replay::Replay(const GraphTimers& timers, GraphExec exec, Stream stream,
+                            detail::NullStream null_stream) noexcept
+    : graph_(timers.graph_), exec_(exec) {
+  if (graph_ != nullptr) graph_->Lend(exec, TargetOf(stream, null_stream));
+}
+
+GraphTimers::Replay::~Replay() {
+  if (graph_ != nullptr) graph_->TakeBack(exec_, open_scopes, launched_);
+}
 
 PollingPause::PollingPause(std::chrono::milliseconds timeout) noexcept
     : quiet_(gpu::Pause(DeadlineNs(timeout))) {}

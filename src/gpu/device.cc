@@ -6,6 +6,7 @@ namespace rankscope::internal::gpu {
 
 void Device::Open(Identity identity) {
   slots_.Clear();
+  placeholder_.store(nullptr);
   identity_ = std::move(identity);
   context_.store(identity_.context, std::memory_order_release);
   state_.store(State::kOpen, std::memory_order_release);
@@ -16,13 +17,32 @@ void Device::Fail() noexcept {
   state_.compare_exchange_strong(open, State::kFailed);
 }
 
+/// On a timer's thread, where a green context may be current, and a capture open.
+template <typename Create>
+CUresult Device::Creating(Create create) noexcept {
+  const ContextBinding binding(driver_, identity_.context);
+  if (binding.result() != CUDA_SUCCESS) return binding.result();
+  const RelaxedCapture relaxed(driver_);
+  return relaxed.result() == CUDA_SUCCESS ? create() : relaxed.result();
+}
+
+CUevent Device::Placeholder() noexcept {
+  CUevent known = placeholder_.load();
+  if (known != nullptr) return known;
+  CUevent made = nullptr;
+  if (Creating([&] { return driver_.event_create(&made, CU_EVENT_DEFAULT); }) != CUDA_SUCCESS) {
+    return nullptr;
+  }
+  placeholder_.store(made);  // Of two threads that race, each keeps its own.
+  return made;
+}
+
 Slot* Device::TakeSlot(CUresult& result) noexcept {
   result = CUDA_SUCCESS;
   Slot* slot = slots_.Take();
   if (slot == nullptr) return nullptr;
   if (slot->stop == nullptr) {
-    const RelaxedCapture relaxed(driver_);
-    result = relaxed.result() == CUDA_SUCCESS ? CreateEvents(*slot) : relaxed.result();
+    result = Creating([&] { return CreateEvents(*slot); });
     if (result != CUDA_SUCCESS) {
       slots_.Give(slot);
       return nullptr;
@@ -30,6 +50,7 @@ Slot* Device::TakeSlot(CUresult& result) noexcept {
   }
   slot->device = this;
   slot->ending = {};
+  slot->beside_previous = false;
   slot->phase.store(Slot::Phase::kNew, std::memory_order_relaxed);
   slot->start_ns.reset();
   slot->reported = false;

@@ -43,10 +43,13 @@ class Device {
   /// Only for a thread that holds a slot, or has seen this context in context().
   const Identity& identity() const noexcept { return identity_; }
 
-  /// Takes a slot that has its events. The context must be current. Null with success means that
-  /// all are in use.
+  /// Takes a slot that has its events. Null with success means that all are in use.
   Slot* TakeSlot(CUresult& result) noexcept;
   void FreeSlot(Slot* slot) noexcept { slots_.Give(slot); }
+
+  /// An event for graphs to record when no replay is being timed. It is never destroyed, since a
+  /// graph may outlive everything else. Null if it cannot be made.
+  CUevent Placeholder() noexcept;
 
   /// Creates the events of up to `count` more slots, so that the timers' threads need not.
   void Grow(int count) noexcept;
@@ -64,12 +67,15 @@ class Device {
   std::size_t FootprintBytes() const noexcept { return slots_.touched_bytes(); }
 
  private:
+  template <typename Create>
+  CUresult Creating(Create create) noexcept;
   CUresult CreateEvents(Slot& slot) noexcept;
 
   const Driver& driver_;
   std::atomic<State> state_{State::kClosed};
   std::atomic<CUcontext> context_{nullptr};
   Identity identity_;
+  std::atomic<CUevent> placeholder_{nullptr};
   alignas(64) std::atomic<Slot*> submitted_{nullptr};
   Pool<Slot, kSlots> slots_;
 };

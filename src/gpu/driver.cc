@@ -43,6 +43,11 @@ bool Resolve(void* library, Function*& function, std::initializer_list<const cha
 bool ResolveAll(void* lib, Driver& d) {
   Resolve(lib, d.ctx_get_id, {"cuCtxGetId"});
   Resolve(lib, d.stream_get_id, {"cuStreamGetId"});
+  Resolve(lib, d.stream_get_green_ctx, {"cuStreamGetGreenCtx"});
+  Resolve(lib, d.stream_get_contexts, {"cuStreamGetCtx_v2"});
+  d.times_graphs = Resolve(lib, d.capture_info, {"cuStreamGetCaptureInfo_v2"}) &&
+                   Resolve(lib, d.event_record_with_flags, {"cuEventRecordWithFlags"}) &&
+                   Resolve(lib, d.exec_set_event, {"cuGraphExecEventRecordNodeSetEvent"});
   return Resolve(lib, d.get_error_name, {"cuGetErrorName"}) &&
          Resolve(lib, d.device_get, {"cuDeviceGet"}) &&
          Resolve(lib, d.device_get_uuid, {"cuDeviceGetUuid_v2", "cuDeviceGetUuid"}) &&
@@ -83,6 +88,28 @@ const Driver* FindDriver() noexcept {
   if (found_driver.compare_exchange_strong(known, driver)) return driver;
   delete driver;
   return known;
+}
+
+CUresult Driver::StreamContext(CUstream stream, CUcontext& context, bool& green) const noexcept {
+  void* green_context = nullptr;
+  if (stream_get_contexts != nullptr) {
+    const CUresult result = stream_get_contexts(stream, &context, &green_context);
+    green = green_context != nullptr;
+    return result;
+  }
+  // CUDA 12.4 has green contexts, and no way to their primary one but to make them current.
+  if (stream_get_green_ctx != nullptr &&
+      stream_get_green_ctx(stream, &green_context) == CUDA_SUCCESS && green_context != nullptr) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  return stream_get_ctx(stream, &context);
+}
+
+CUresult Driver::CheckNotCapturing(CUstream stream) const noexcept {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = stream_is_capturing(stream, &capture);
+  if (result != CUDA_SUCCESS || capture == CU_STREAM_CAPTURE_STATUS_NONE) return result;
+  return CUDA_ERROR_CAPTURED_EVENT;
 }
 
 CUresult Driver::ContextId(CUcontext context, std::uint64_t& id) const noexcept {
@@ -137,8 +164,10 @@ std::string Driver::Describe(CUresult result) const {
 }
 
 bool IsSticky(CUresult result) noexcept {
-  // Numbers, since older headers lack some of the names.
-  for (const int code : {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
+  // Numbers, since older headers lack some of the names. The header does not call 214 and 220
+  // (uncorrectable ECC and NVLink errors) sticky, but jobs that meet them report that they are.
+  for (const int code :
+       {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
     if (static_cast<int>(result) == code) return true;
   }
   return false;

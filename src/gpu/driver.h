@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -35,6 +36,22 @@ struct Driver {
   // Null before CUDA 12.
   CUresult (*ctx_get_id)(CUcontext, unsigned long long*);
   CUresult (*stream_get_id)(CUstream, unsigned long long*);
+
+  // Null before CUDA 12.4 and 12.5. The second gives a green context's primary one too.
+  CUresult (*stream_get_green_ctx)(CUstream, void**);
+  CUresult (*stream_get_contexts)(CUstream, CUcontext*, void**);
+
+  bool times_graphs;  ///< The next three exist, as they do from CUDA 11.3.
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                           const CUgraphNode**, std::size_t*);
+  CUresult (*event_record_with_flags)(CUevent, CUstream, unsigned);
+  CUresult (*exec_set_event)(CUgraphExec, CUgraphNode, CUevent);
+
+  /// The stream's context or, if that is a green one, the primary context that it is part of.
+  CUresult StreamContext(CUstream stream, CUcontext& context, bool& green) const noexcept;
+
+  /// A plain record under capture would take no time stamp, and could break the capture.
+  CUresult CheckNotCapturing(CUstream stream) const noexcept;
 
   /// Tells a context from an earlier one at the same address, where the driver can. Else 0.
   CUresult ContextId(CUcontext context, std::uint64_t& id) const noexcept;

@@ -76,11 +76,12 @@ bool Poller::Sweep(Lock& lock) {
 
   bool progressed = false;
   for (Backlog::Stream& stream : backlog_.streams()) {
-    Finding finding = Finding::kRunning;
+    bool blocked = false;
     // A stream runs in order, so nothing behind a slot that is still queued needs a query.
-    for (Slot** link = &stream.first; *link != nullptr && finding != Finding::kQueued;) {
+    for (Slot** link = &stream.first; *link != nullptr && (!blocked || (*link)->beside_previous);) {
       Slot& slot = **link;
-      finding = Inspect(lock, stream, slot);
+      const Finding finding = Inspect(lock, stream, slot);
+      blocked |= finding == Finding::kQueued;
       if (finding == Finding::kInterrupted) return progressed;
       if (finding == Finding::kResolved) {
         backlog_.Remove(stream, link);
@@ -89,7 +90,7 @@ bool Poller::Sweep(Lock& lock) {
         link = &slot.next;
       }
     }
-    stream.blocked = finding == Finding::kQueued;
+    stream.blocked = blocked;
   }
   behind_ = false;
   PublishUncertainty();

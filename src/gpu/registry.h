@@ -10,8 +10,8 @@
 
 namespace rankscope::internal::gpu {
 
-/// The poller of `context`, which must be current. Only the first call for a context locks or
-/// allocates. Null with success means that there is no room for another.
+/// The poller of `context`, which must be current, or a green part of it. Only the first call for a
+/// context locks or allocates. Null with success means that there is no room for another.
 Poller* PollerOf(const Driver& driver, CUcontext context, CUresult& result) noexcept;
 
 /// True once the process is exiting, and in the child of a process that used the GPU. No driver

@@ -34,6 +34,8 @@ struct Slot {
 
   CUstream stream = nullptr;
   std::int64_t stream_id = 0;
+  CUcontext green = nullptr;     ///< Set if `stream` is this green context's default stream.
+  bool beside_previous = false;  ///< In a graph's branch: it may start before the slot ahead of it.
   Work work;
   Slot* next_deferred = nullptr;  ///< For the timer's thread, until it ends the slot.
   Ending ending;

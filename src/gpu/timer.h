@@ -8,6 +8,7 @@
 
 #include "gpu/driver.h"
 #include "gpu/slot.h"
+#include "gpu/stream_binding.h"
 #include "gpu/work.h"
 #include "rankscope/status.h"
 #include "record/drops.h"
@@ -15,14 +16,9 @@
 
 namespace rankscope::internal::gpu {
 
-/// The stream to time.
-struct Target {
-  CUstream stream = nullptr;  ///< Never 0: the caller has turned that into a special handle.
-  int ordinal = -1;  ///< The GPU that a special handle means. By default, the current context's.
-};
-
 /// Records the start event, and shows `work` as pending. Null if it was dropped instead.
 RANKSCOPE_CROSSES Slot* Begin(const Target& target, Work& work) noexcept;
+Slot* Begin(StreamBinding& binding, Work& work) noexcept;
 
 /// A start event that was recorded before the work was known, or the reason why it was not.
 struct EarlyStart {
@@ -41,5 +37,8 @@ RANKSCOPE_CROSSES void End(Slot& slot, Status status) noexcept;
 RANKSCOPE_CROSSES void EndUnlaunched(Slot& slot, bool refused) noexcept;
 
 RANKSCOPE_CROSSES void EndDropped(Slot& slot, Drop reason) noexcept;
+
+/// Gives up a slot whose events a graph's launch records. If that failed, so does the row.
+void SubmitEnded(Slot& slot, const Work& work, bool launched) noexcept;
 
 }  // namespace rankscope::internal::gpu

@@ -35,7 +35,9 @@ struct Behaviour {
   bool events_need_current_context = true;
   bool every_event_call_is_unsafe = true;  ///< In another thread's capture. Query always is.
   bool elapsed_not_ready_is_last_error = true;
-  bool streams_share_a_queue = false;  ///< A record waits for the context's other streams too.
+  /// A record waits for the context's other streams too. CUDA_DEVICE_MAX_CONNECTIONS=1 sets it.
+  bool streams_share_a_queue = false;
+  bool green_streams_take_primary_events = true;
 };
 
 /// Starts again with a machine on which CUDA is not initialised. Old handles become invalid.

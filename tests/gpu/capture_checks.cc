@@ -1,7 +1,9 @@
 // Events and graph capture.
 
 #include <cmath>
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "gpu/rig.h"
 #include "rankscope/cuda.h"
@@ -119,6 +121,83 @@ void TimersAndGraphs() {
   Expect(replays.size() == 100 && Median(replays) > 190 * kUs, "100 timed replays give 100 rows");
 }
 
+void ScopesInGraphs() {
+  const Gpu gpu;
+  Recording recording;
+  std::optional<rankscope::cuda::GraphTimers> timers;
+  const auto build = [&](bool timed) {
+    return Instantiate(Capture(gpu, [&] {
+      if (timed) timers.emplace(gpu.stream);
+      const ScopedTimer outer("outer", gpu.stream);
+      gpu.Spin(300 * kUs);
+      const ScopedTimer inner("inner", gpu.stream);
+      gpu.Spin(200 * kUs);
+    }));
+  };
+  CUgraphExec plain = build(false);
+  CUgraphExec exec = build(true);
+  const auto replay = [&] { MUST(timers->Launch(CU(cuGraphLaunch), exec, gpu.stream)); };
+
+  // The second round uses events that still carry the first one's stamps, and times other work.
+  constexpr std::size_t kReplays = 100;
+  for (std::size_t round = 1; round <= 2; ++round) {
+    gpu.Spin(200 * kMs);
+    for (std::size_t i = 0; i < kReplays; ++i) {
+      replay();
+      MUST(CU(cuGraphLaunch)(exec, gpu.stream));
+    }
+    const std::size_t early = Durations(recording, "inner").size() - (round - 1) * kReplays;
+    Observe("rows before the stream was waited for: %zu", early);
+    gpu.Sync();
+    Expect(Durations(recording, "inner").size() == round * kReplays,
+           "100 queued replays give 100 rows, and launches that bypass the wrapper none");
+  }
+  for (const auto& [name, ns] : {std::pair{"outer", 500 * kUs}, std::pair{"inner", 200 * kUs}}) {
+    const std::vector<double> measured = Durations(recording, name);
+    const double median = Median(measured);
+    Observe("a scope of %ld us: %.0f ns", ns / kUs, median);
+    Expect(std::abs(median - static_cast<double>(ns)) < 50 * kUs, "that is within 50 us");
+  }
+
+  gpu.Spin(500 * kMs);
+  const std::int64_t queued_ns = NowNs();
+  replay();
+  const bool waited = Durations(recording, "inner").size() == 2 * kReplays;
+  Expect(waited || NowNs() - queued_ns > 400 * kMs, "a queued replay is not read from old stamps");
+
+  const auto sync = [&] { gpu.Sync(); };
+  const auto bare = [&] { MUST(CU(cuGraphLaunch)(plain, gpu.stream)); };
+  sync();
+  Observe("host cost of a launch: %.0f ns, and with two timed scopes %.0f ns", CostNs(bare, sync),
+          CostNs(replay, sync));
+}
+
+void ScopesInBranches() {
+  const Gpu gpu;
+  CUstream side = gpu.NewStream();
+  CUevent fork = gpu.NewEvent();
+  CUevent join = gpu.NewEvent();
+  Recording recording;
+  std::optional<rankscope::cuda::GraphTimers> timers;
+  CUgraphExec exec = Instantiate(Capture(gpu, [&] {
+    timers.emplace(gpu.stream);
+    MUST(CU(cuEventRecord)(fork, gpu.stream));
+    MUST(CU(cuStreamWaitEvent)(side, fork, 0));
+    for (CUstream stream : {gpu.stream, side}) {
+      const ScopedTimer timer(stream == side ? "side" : "main", stream);
+      gpu.Spin(stream, stream == side ? kMs : 2 * kMs);
+    }
+    MUST(CU(cuEventRecord)(join, side));
+    MUST(CU(cuStreamWaitEvent)(gpu.stream, join, 0));
+  }));
+  for (int i = 0; i < 20; ++i) MUST(timers->Launch(CU(cuGraphLaunch), exec, gpu.stream));
+  MUST(CU(cuCtxSynchronize)());
+  const std::vector<double> trunk = Durations(recording, "main");
+  const std::vector<double> branch = Durations(recording, "side");
+  Observe("branches of 2 ms and 1 ms: %.0f ns and %.0f ns", Median(trunk), Median(branch));
+  Expect(trunk.size() == 20 && branch.size() == 20, "each branch has a row for each replay");
+}
+
 void ExternalEvents() {
   const Gpu gpu;
   CUevent start = gpu.NewEvent();
@@ -151,6 +230,8 @@ std::vector<Check> CaptureChecks() {
   return {
       {"capture-threads", "Which calls break another thread's capture?", 1, OtherThreads},
       {"capture-timers", "Do timers and graphs leave each other alone?", 1, TimersAndGraphs},
+      {"graph-scopes", "Does a scope inside a graph get a row for each replay?", 1, ScopesInGraphs},
+      {"graph-branches", "And on a stream that joined the capture?", 1, ScopesInBranches},
       {"external-events", "What do a graph's own events report?", 1, ExternalEvents},
   };
 }

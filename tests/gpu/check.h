@@ -26,6 +26,7 @@ struct Check {
 
 std::vector<Check> EventChecks();
 std::vector<Check> CaptureChecks();
+std::vector<Check> SharingChecks();
 std::vector<Check> LifetimeChecks();
 std::vector<Check> NvmlChecks();
 std::vector<Check> NcclChecks();

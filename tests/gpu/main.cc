@@ -69,8 +69,8 @@ std::optional<int> RunLimited(const std::function<void()>& body, int limit_s) {
 
 std::vector<Check> AllChecks() {
   std::vector<Check> checks;
-  for (const auto& part :
-       {EventChecks(), CaptureChecks(), NvmlChecks(), NcclChecks(), LifetimeChecks()}) {
+  for (const auto& part : {EventChecks(), CaptureChecks(), SharingChecks(), NvmlChecks(),
+                           NcclChecks(), LifetimeChecks()}) {
     checks.insert(checks.end(), part.begin(), part.end());
   }
   return checks;

@@ -100,6 +100,14 @@ TEST_F(GpuFault, StickyErrorFailsWhatIsInFlightAndEndsThePolling) {
   EXPECT_PRED2(Contains, Note("gpu_error"), "CUDA_ERROR_ILLEGAL_ADDRESS (700)");
 }
 
+TEST_F(GpuFault, UncorrectableNvlinkErrorFailsTheWorkInsteadOfDroppingIt) {
+  Start();
+  Kernel("running", NewStream(0), kHour);
+  doubles::Fail("cuEventQuery", CUDA_ERROR_NVLINK_UNCORRECTABLE);
+  EXPECT_EQ(Texts(Table("spans"), "status"), TextList{"failed"});
+  EXPECT_PRED2(Contains, Note("gpu_error"), "(220)");
+}
+
 TEST_F(GpuFault, StickyErrorFromAnyCallLosesNoRowSilently) {
   for (const char* call : {"cuStreamGetCtx", "cuEventCreate", "cuEventRecord", "cuEventQuery",
                            "cuEventElapsedTime", "cuStreamCreate", "cuStreamIsCapturing"}) {

@@ -21,7 +21,8 @@ CUresult Push(CUcontext context) {
   auto& thread = ThisThread();
   if (context == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (thread.depth == thread.contexts.size()) rankscope::doubles::Violation("contexts pile up");
-  thread.contexts[thread.depth++] = context;
+  thread.contexts[thread.depth++] = nullptr;
+  thread.SetCurrent(context);
   return CUDA_SUCCESS;
 }
 
@@ -54,6 +55,9 @@ CUresult cuInit(unsigned) {
   Locked machine;
   if (machine->behaviour.devices == 0) machine->behaviour.init_error = CUDA_ERROR_NO_DEVICE;
   [[maybe_unused]] static const int at_exit = std::atexit([] { Locked()->exiting = true; });
+  if (const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS"); !machine->initialised) {
+    machine->behaviour.streams_share_a_queue |= queues != nullptr && std::atoi(queues) == 1;
+  }
   machine->initialised = true;
   return Enter(machine, entry, true);
 }
@@ -219,6 +223,60 @@ CUresult cuCtxSynchronize() {
   RANKSCOPE_ENTER();
   return SynchroniseContext(machine);
 }
+
+#if CUDA_VERSION >= 12050
+// A green context has all of its device: resources are not modelled.
+
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource* resource, CUdevResourceType) {
+  RANKSCOPE_ENTER();
+  *resource = {};
+  return CheckDevice(machine, device);
+}
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource* result, unsigned* groups,
+                                     const CUdevResource* input, CUdevResource*, unsigned,
+                                     unsigned) {
+  *result = *input;
+  *groups = 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource*, unsigned) {
+  *description = nullptr;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc, CUdevice device, unsigned) {
+  CUcontext primary = nullptr;
+  RANKSCOPE_TRY(cuDevicePrimaryCtxRetain(&primary, device));
+  RANKSCOPE_ENTER();
+  CUcontext context = &machine->contexts.emplace_back();
+  context->device = device;
+  context->primary = primary;
+  machine->Activate(context);
+  *green = reinterpret_cast<CUgreenCtx>(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) {
+  *context = reinterpret_cast<CUcontext>(green);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned, int) {
+  RANKSCOPE_ENTER();
+  *stream = machine->NewStream(reinterpret_cast<CUcontext>(green), false);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext* context, CUgreenCtx* green) {
+  RANKSCOPE_ENTER();
+  RANKSCOPE_TRY(machine->Resolve(stream, ThisThread().current()));
+  *context = stream->context->whole();
+  *green = *context != stream->context ? reinterpret_cast<CUgreenCtx>(stream->context) : nullptr;
+  return CUDA_SUCCESS;
+}
+#endif
 
 // Device memory is the host's.
 

@@ -29,7 +29,8 @@ bool OnLibraryThread() {
 
 bool IsSticky(CUresult error) {
   const int code = error;
-  return code == 214 || code == 700 || code == 702 || code == 710 || (code >= 714 && code <= 719);
+  return code == 214 || code == 220 || code == 700 || code == 702 || code == 710 ||
+         (code >= 714 && code <= 719);
 }
 
 }  // namespace
@@ -47,6 +48,11 @@ ThreadState& ThisThread() {
 }
 
 void ThreadState::SetCurrent(CUcontext context) {
+  if (CUcontext old = current(); old != nullptr) old->holder = 0;
+  if (context != nullptr && context->primary != nullptr) {
+    if (context->holder != 0 || OnLibraryThread()) Violation("two threads share a green context");
+    context->holder = id;
+  }
   if (context == nullptr) {
     depth -= depth > 0 ? 1 : 0;
   } else {
@@ -216,7 +222,7 @@ CUresult Machine::Submit(CUstream stream, const Node& node) {
   const CUresult result = CheckUsable(stream);
   if (result != CUDA_SUCCESS) return result;
   if (stream->capture != nullptr) {
-    stream->capture->nodes.push_back(node);
+    stream->capture->nodes.push_back(OnBranch(node, stream->capture->Branch(stream)));
   } else {
     node(stream);
   }

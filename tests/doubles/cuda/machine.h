@@ -44,12 +44,24 @@ struct Op {
 /// Queues something, now or at each replay of a graph.
 using Node = std::function<void(CUstream)>;
 
+/// What a capture keeps of a node: one from a stream that joined it is replayed on that stream.
+inline Node OnBranch(Node node, CUstream branch) {
+  if (branch == nullptr) return node;
+  return [node = std::move(node), branch](CUstream) { node(branch); };
+}
+
 struct Capture {
   CUstream stream;
   CUstreamCaptureMode mode;
   int thread;
   bool invalidated = false;
   std::vector<Node> nodes;
+  std::uint64_t id = 0;
+  std::vector<CUgraphNode> records = {};  ///< Its event nodes.
+  CUgraphNode last_record = nullptr;
+  std::vector<CUstream> joined = {};
+
+  CUstream Branch(CUstream on) const { return on != stream ? on : nullptr; }
 };
 
 struct ThreadState {
@@ -75,6 +87,17 @@ struct CUctx_st {
   std::uint64_t life = 0;  ///< Changes when it ends, and so outdates its handles.
   CUstream legacy = nullptr;
   std::map<int, CUstream> per_thread;
+  CUcontext primary = nullptr;  ///< Set for a green context.
+  int holder = 0;               ///< The thread that a green context is current on.
+
+  CUcontext whole() { return primary != nullptr ? primary : this; }
+};
+
+struct CUgraphNode_st {
+  CUevent event = nullptr;
+  CUstream branch = nullptr;
+  std::size_t index = 0;  ///< Among its graph's nodes.
+  bool destroyed = false;
 };
 
 struct CUstream_st {
@@ -94,6 +117,7 @@ struct CUevent_st {
   bool destroyed = false;
   bool timing = true;
   bool captured = false;
+  std::uint64_t capture_id = 0;
   std::uint64_t uses = 0;
   std::uint64_t stamped_use = 0;
   std::int64_t stamp_ns = 0;
@@ -164,6 +188,8 @@ struct Machine {
   std::array<CUctx_st, kMostDevices> primaries;
   std::deque<CUctx_st> contexts;
   std::list<Capture> captures;
+  std::uint64_t last_capture_id = 0;
+  std::deque<CUgraphNode_st> record_nodes;
   std::vector<CUstream> busy;
   std::multimap<std::int64_t, std::function<void()>> actions;
 

@@ -1,5 +1,6 @@
 // The driver's streams, events, graphs and kernels.
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -17,11 +18,10 @@ using rankscope::doubles::ThisThread;
 
 struct CUgraph_st {
   std::vector<Node> nodes;
+  std::vector<CUgraphNode> records;
 };
 
-struct CUgraphExec_st {
-  std::vector<Node> nodes;
-};
+struct CUgraphExec_st : CUgraph_st {};
 
 // No code is run. A kernel is known by its name: spin(nanoseconds), or fault().
 struct CUfunc_st {};
@@ -41,8 +41,9 @@ CUresult CheckEvent(const Locked& machine, CUevent event) {
   if (event == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   CheckAlive(event, "an event");
   const bool needs_context = machine->behaviour.events_need_current_context;
-  if (needs_context && ThisThread().current() != event->context) return CUDA_ERROR_INVALID_CONTEXT;
-  return CUDA_SUCCESS;
+  CUcontext current = ThisThread().current();
+  const bool bound = current != nullptr && current->whole() == event->context->whole();
+  return bound || !needs_context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult CheckMaybeUnsafe(const Locked& machine) {
@@ -51,19 +52,34 @@ CUresult CheckMaybeUnsafe(const Locked& machine) {
 
 bool Pending(CUevent event) { return event->stamped_use != event->uses; }
 
+Node RecordNode(CUevent event, CUstream branch) {
+  return rankscope::doubles::OnBranch(
+      [event](CUstream on) { Machine::Get().QueueRecord(on, event); }, branch);
+}
+
+bool Takes(const Locked& machine, CUstream stream, CUevent event) {
+  return event->context == stream->context ||
+         (machine->behaviour.green_streams_take_primary_events &&
+          event->context == stream->context->primary);
+}
+
 CUresult Record(const Locked& machine, CUevent event, CUstream stream, bool external) {
   RANKSCOPE_TRY(Resolve(machine, stream));
-  if (event == nullptr || event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (event == nullptr || !Takes(machine, stream, event)) return CUDA_ERROR_INVALID_HANDLE;
   RANKSCOPE_TRY(CheckEvent(machine, event));
   RANKSCOPE_TRY(machine->CheckUsable(stream));
   if (stream->capture == nullptr) {
     if (external) return CUDA_ERROR_ILLEGAL_STATE;
     machine->QueueRecord(stream, event);
   } else if (external) {
-    stream->capture->nodes.emplace_back(
-        [event](CUstream on) { Machine::Get().QueueRecord(on, event); });
+    Capture& capture = *stream->capture;
+    capture.last_record = &machine->record_nodes.emplace_back(
+        CUgraphNode_st{event, capture.Branch(stream), capture.nodes.size()});
+    capture.records.push_back(capture.last_record);
+    capture.nodes.push_back(RecordNode(event, capture.Branch(stream)));
   } else {
     event->captured = true;
+    event->capture_id = stream->capture->id;
   }
   return CUDA_SUCCESS;
 }
@@ -223,7 +239,36 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   if (stream->capture != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
   stream->capture =
       &machine->captures.emplace_back(Capture{stream, mode, ThisThread().id, false, {}});
+  stream->capture->id = ++machine->last_capture_id;
   return CUDA_SUCCESS;
+}
+
+/// Only event nodes have handles, so after any other the dependencies are given as none.
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph*, const CUgraphNode** last, std::size_t* count) {
+  RANKSCOPE_TRY(cuStreamIsCapturing(stream, status));
+  RANKSCOPE_ENTER();
+  RANKSCOPE_TRY(Resolve(machine, stream));
+  if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
+  const Capture& capture = *stream->capture;
+  if (id != nullptr) *id = capture.id;
+  if (last != nullptr) *last = &capture.last_record;
+  if (count != nullptr) {
+    *count = !capture.records.empty() && capture.last_record->index + 1 == capture.nodes.size();
+  }
+  return CUDA_SUCCESS;
+}
+
+/// Only joins a capture. The stream's nodes are replayed on it, and wait for no others.
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  RANKSCOPE_ENTER();
+  RANKSCOPE_TRY(Resolve(machine, stream));
+  for (Capture& capture : machine->captures) {
+    if (!event->captured || event->capture_id != capture.id) continue;
+    if (std::exchange(stream->capture, &capture) == nullptr) capture.joined.push_back(stream);
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
@@ -231,14 +276,27 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   RANKSCOPE_TRY(Resolve(machine, stream));
   if (stream->capture == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
   Capture* capture = std::exchange(stream->capture, nullptr);
-  *graph = capture->invalidated ? nullptr : new CUgraph_st{std::move(capture->nodes)};
+  for (CUstream joined : capture->joined) joined->capture = nullptr;
+  *graph =
+      capture->invalidated ? nullptr : new CUgraph_st{std::move(capture->nodes), capture->records};
   machine->captures.remove_if([&](const Capture& other) { return &other == capture; });
   return *graph != nullptr ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph, unsigned long long) {
   RANKSCOPE_ENTER();
-  *exec = new CUgraphExec_st{graph->nodes};
+  *exec = new CUgraphExec_st{*graph};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecEventRecordNodeSetEvent(CUgraphExec exec, CUgraphNode node, CUevent event) {
+  RANKSCOPE_ENTER();
+  if (node->destroyed) rankscope::doubles::Violation("a node was used after its graph's end");
+  RANKSCOPE_TRY(CheckEvent(machine, event));
+  RANKSCOPE_TRY(CheckMaybeUnsafe(machine));
+  const bool known = std::count(exec->records.begin(), exec->records.end(), node) > 0;
+  if (!known || event->context != node->event->context) return CUDA_ERROR_INVALID_VALUE;
+  exec->nodes[node->index] = RecordNode(event, node->branch);
   return CUDA_SUCCESS;
 }
 
@@ -251,6 +309,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 
 CUresult cuGraphDestroy(CUgraph graph) {
   RANKSCOPE_ENTER_DESPITE_FAULT();
+  for (CUgraphNode node : graph->records) node->destroyed = true;
   delete graph;
   return CUDA_SUCCESS;
 }
