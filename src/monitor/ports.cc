@@ -22,6 +22,20 @@ std::string_view KindOf(const std::string& name, const std::string& folder) {
   return "ethernet";
 }
 
+void ChooseCounters(const std::string& folder, Port& port) {
+  const auto in_bytes = [&](std::string_view name) {
+    port.rx_path = Format("{}/hw_counters/rx_{}", folder, name);
+    port.tx_path = Format("{}/hw_counters/tx_{}", folder, name);
+    return Exists(port.rx_path);
+  };
+  if (in_bytes("rdma_ucast_bytes")) return;  // ionic.
+  const std::string standard = folder + "/counters/port_rcv_data";
+  if (!Exists(standard) && in_bytes("bytes")) return;  // EFA.
+  port.rx_path = standard;
+  port.tx_path = folder + "/counters/port_xmit_data";
+  port.bytes_per_count = 4;  // At any link width.
+}
+
 }  // namespace
 
 std::vector<Port> FindInterfaces(const std::string& sysfs, const InterfaceFilter& filter) {
@@ -62,14 +76,7 @@ std::vector<Port> FindRdmaPorts(const std::string& sysfs, const InterfaceFilter&
         continue;
       }
       port.kind = "rdma";
-      if (!Exists(folder + "/counters/port_rcv_data") && Exists(folder + "/hw_counters/rx_bytes")) {
-        port.rx_path = folder + "/hw_counters/rx_bytes";
-        port.tx_path = folder + "/hw_counters/tx_bytes";
-      } else {
-        port.rx_path = folder + "/counters/port_rcv_data";
-        port.tx_path = folder + "/counters/port_xmit_data";
-        port.bytes_per_count = 4;  // At any link width.
-      }
+      ChooseCounters(folder, port);
       const Attribute rate(folder + "/rate");  // "400 Gb/sec (4X NDR)"
       std::string_view rest = rate.text;
       const double gigabits = TakeNumber(rest).value_or(0);

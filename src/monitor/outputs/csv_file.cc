@@ -29,10 +29,12 @@ void AppendCell(std::string& line, double cell) { AppendNumber(line, cell); }
 void AppendCell(std::string& line, const Text& cell) {
   line += ',';
   const std::string_view text = cell.view();  // Printable, so it has no line break.
-  const bool quoted = text.find_first_of(",\"") != std::string_view::npos;
+  // The guard against spreadsheets and the quoting are those of the collector's store/csv_text.py.
+  const bool guarded = StartsWith(text, "'") || Trim(text).find_first_of("=+-@") == 0;
+  const bool padded = !text.empty() && ((text.front() == ' ' && !guarded) || text.back() == ' ');
+  const bool quoted = padded || text.find_first_of(",;\"") != std::string_view::npos;
   if (quoted) line += '"';
-  // The guard against spreadsheets, as in the Python package's store/csv_text.py.
-  if (StartsWith(text, "'") || Trim(text).find_first_of("=+-@") == 0) line += '\'';
+  if (guarded) line += '\'';
   for (const char c : text) line.append(c == '"' ? 2 : 1, c);
   if (quoted) line += '"';
 }

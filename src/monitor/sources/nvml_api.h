@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace rankscope::monitor::nvml {
 
@@ -57,11 +58,14 @@ enum FieldId : unsigned {
   kCorrectedEccErrors = 3,
   kUncorrectedEccErrors = 4,
   kPowerCapNs = 74,
+  kThermalPolicyNs = 75,
   kMemoryTemperature = 82,
-  kSwThermalNs = 269,
-  kHwThermalNs = 270,
-  kPowerBrakeNs = 271,
 };
+
+/// The ids of a driver's counters of time slowed by heat or by the power brake. NVIDIA has moved
+/// them, and each range means something else in the other drivers. Empty if `driver_version`, such
+/// as "580.82.07", cannot be read.
+std::vector<FieldId> SlowdownFields(const char* driver_version);
 
 struct FieldValue {
   enum Type : int { kDouble, kU32, kULong, kU64, kI64, kI32, kU16 };
@@ -115,6 +119,7 @@ struct Api {
 
   Function<> init{library, "nvmlInit_v2"};
   Function<> shutdown{library, "nvmlShutdown"};
+  Function<char*, unsigned> driver_version{library, "nvmlSystemGetDriverVersion"};
   Function<unsigned*> count{library, "nvmlDeviceGetCount_v2"};
   Function<unsigned, Device*> by_index{library, "nvmlDeviceGetHandleByIndex_v2"};
   Function<Device, char*, unsigned> uuid{library, "nvmlDeviceGetUUID"};

@@ -1,8 +1,5 @@
 #include "monitor/sources/nvml_device.h"
 
-#include <initializer_list>
-#include <iterator>
-
 #include "base/format.h"
 #include "monitor/sources/throttle.h"
 
@@ -36,8 +33,8 @@ std::int64_t ValueOf(const FieldValue& field) {
 
 /// Adds up the fields that this card has. A sum with a term missing by a passing fault would look
 /// like a reset and then a jump, so then there is none.
-nvml::Code Sum(std::initializer_list<FieldValue> fields, std::int64_t& cell) {
-  nvml::Code result = fields.begin()->code;
+nvml::Code Sum(const std::vector<FieldValue>& fields, std::int64_t& cell) {
+  nvml::Code result = fields.front().code;
   std::uint64_t total = 0;
   for (const FieldValue& field : fields) {
     if (field.code == kSuccess) {
@@ -94,6 +91,10 @@ bool NvmlDevice::Open() {
   }
   device_ = device;
   model_ = TextOf(api_.name, device);
+  char version[nvml::kTextSize + 1] = {};
+  if (api_.driver_version(version, nvml::kTextSize) == kSuccess) {
+    slowdown_fields_ = nvml::SlowdownFields(version);
+  }
   if (events_ != nullptr) xid_watch_ = api_.register_events(device, nvml::kXidEvent, events_);
   return true;
 }
@@ -171,22 +172,28 @@ bool NvmlDevice::ReadCard(Sample& sample) {
 }
 
 void NvmlDevice::ReadFields(GpuRow& row, Sample& sample) {
-  FieldValue fields[] = {{nvml::kMemoryTemperature},    {nvml::kCorrectedEccErrors},
-                         {nvml::kUncorrectedEccErrors}, {nvml::kPowerCapNs},
-                         {nvml::kSwThermalNs},          {nvml::kHwThermalNs},
-                         {nvml::kPowerBrakeNs}};
-  const nvml::Code code = api_.fields(device_, std::size(fields), fields);
+  std::vector<FieldValue> fields = {{nvml::kMemoryTemperature},
+                                    {nvml::kCorrectedEccErrors},
+                                    {nvml::kUncorrectedEccErrors},
+                                    {nvml::kPowerCapNs}};
+  for (const nvml::FieldId id : slowdown_fields_) fields.push_back({id});
+  const nvml::Code code = api_.fields(device_, static_cast<int>(fields.size()), fields.data());
   for (FieldValue& field : fields) {
     if (code != kSuccess) field.code = code;
     if (field.code == nvml::kBadArgument) field.code = nvml::kFunctionNotFound;  // An unknown id.
   }
-  auto& [heat, corrected, uncorrected, power_cap, sw_thermal, hw_thermal, brake] = fields;
+  FieldValue& heat = fields[0];
   if (heat.code == kSuccess && ValueOf(heat) == 0) heat.code = nvml::kNotSupported;
   if (Check(heat.code, "memory_temperature_c", sample)) {
     row.memory_temperature_c = static_cast<double>(ValueOf(heat));
   }
-  Check(Sum({corrected, uncorrected}, row.ecc_errors), "ecc_errors", sample);
-  Check(Sum({power_cap, sw_thermal, hw_thermal, brake}, row.throttled_ns), "throttled_ns", sample);
+  Check(Sum({fields[1], fields[2]}, row.ecc_errors), "ecc_errors", sample);
+  if (slowdown_fields_.empty()) {  // The power cap's time alone would pass a hot card as well.
+    sample.AddUnsupported(subject_, "throttled_ns", "the driver's version is unknown");
+  } else {
+    fields.erase(fields.begin(), fields.begin() + 3);
+    Check(Sum(fields, row.throttled_ns), "throttled_ns", sample);
+  }
 }
 
 // Instances come and go while the card stays open, so they are listed each time.

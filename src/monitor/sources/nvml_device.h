@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "monitor/sample.h"
 #include "monitor/sources/backoff.h"
@@ -42,6 +43,7 @@ class NvmlDevice {
   nvml::Device device_ = nullptr;
   std::string uuid_;
   std::string model_;
+  std::vector<nvml::FieldId> slowdown_fields_;
   nvml::Code xid_watch_ = nvml::kNotSupported;
   std::int64_t xid_ = internal::kNull<std::int64_t>;
   std::string fault_;

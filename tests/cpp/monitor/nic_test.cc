@@ -168,6 +168,15 @@ TEST_F(NicTest, HardwareCountersAreInBytes) {
   EXPECT_EQ(row.tx_bytes, 456);
 }
 
+TEST_F(NicTest, IonicCountsItsOwnWay) {
+  RdmaData("ionic_0", "0");
+  Rdma("ionic_0", "hw_counters/rx_rdma_ucast_bytes", "123");
+  Rdma("ionic_0", "hw_counters/tx_rdma_ucast_bytes", "456");
+  const NicRow row = After(0).nics.at(0);
+  EXPECT_EQ(row.rx_bytes, 123);
+  EXPECT_EQ(row.tx_bytes, 456);
+}
+
 TEST_F(NicTest, DefaultIsAllThatAreUpButLoopback) {
   for (const char* name : {"eth10", "eth2", "bond0", "ib0"}) Interface(name);
   Interface("lo", "unknown");

@@ -3,7 +3,7 @@
 //
 // Every call reads its answer afresh from a file under $NVML_DOUBLE, so a test can change it:
 //
-//   init, count          the library's
+//   init, count, version the library's
 //   0/, 1/, ...          a card: handle, uuid, name, util, memory_util, used, total, power_mw,
 //                        energy_mj, temperature, clock1, clock2, reasons, field<ID>, xid, mig
 //   0/mig0/, ...         an instance: uuid, used, total
@@ -115,6 +115,10 @@ int nvmlShutdown() {
   if (users == 0) std::abort();
   --users;
   return kSuccess;
+}
+
+int nvmlSystemGetDriverVersion(char* out, unsigned size) {
+  return GetText(Handle(Root()), "version", out, size);
 }
 
 int nvmlDeviceGetCount_v2(unsigned* count) { return Get(Handle(Root()), "count", count); }

@@ -4,14 +4,17 @@ import contextlib
 import ctypes.util
 import json
 import os
+import string
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+from rankscope.store.csv_text import to_csv
 from support.collecting import RANKSCOPE, rankscope, wait_until
 from support.exporters import Exporter, dme
-from support.node import put
+from support.node import HOST, put
 
 SMI_TABLE = r"printf 'index, uuid, power.draw [W], name\n0, GPU-0, 71.50 W, L4\n'"
 
@@ -48,6 +51,40 @@ def test_nvml_values_and_units(node):
         "xid": "",
     }
     assert cells(row, expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("535.104.05", "7001"),
+        ("570.86.15", "7001"),
+        ("575.51.03", "7060"),
+        ("580.65.06", "7060"),
+        ("580.82.07", "7600"),
+        ("580.105.08", "7600"),
+        ("590.44", "7600"),
+        ("!3", ""),
+    ],
+)
+def test_throttled_time_is_read_from_the_fields_of_this_driver(node, version, expected):
+    counts = {75: 1, 251: 10, 252: 20, 253: 30, 269: 100, 270: 200, 271: 300}
+    node.nvidia({f"field{number}": count for number, count in counts.items()})
+    put(node.nvml, {"version": version})
+    node.start()
+    assert node.latest("gpu")["throttled_ns"] == expected
+
+
+def test_the_monitor_writes_text_as_the_collector_does(node):
+    marks = " " + string.punctuation.replace("!", "")  # To the double, "!" begins an error code.
+    names = [form.format(mark) for mark in marks for form in ("{}a", "a{}a", "a{}", " {}a")]
+    node.nvidia(*({"name": name} for name in names))
+    monitor = node.start()
+    node.latest("gpu", count=len(names))
+    node.stop(monitor)
+    lines = (node.out / f"{HOST}.gpu.csv").read_text().splitlines()[1:]
+    expected = to_csv(pa.table({"model": names})).decode().splitlines()[1:]
+    for index, cell in enumerate(expected):
+        assert f",GPU-{index},,{cell},97," in lines[index]
 
 
 def test_old_driver_is_read_through_its_older_functions(node):

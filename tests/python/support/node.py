@@ -61,7 +61,7 @@ class Node:
         self.env |= {"PATH": str(root / "bin"), "NVML_DOUBLE": str(self.nvml)}
         self.use_driver("nvml")
         self.processes = []
-        put(self.nvml, {"init": "!9"})
+        put(self.nvml, {"init": "!9", "version": "580.82.07"})
         self.interface("eth0")
 
     def use_driver(self, double):
