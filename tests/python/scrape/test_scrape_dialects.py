@@ -232,11 +232,18 @@ def test_dme_partitions_lie_on_their_card(read, serials, ids):
     for gpu in range(4):
         labels = {"gpu_partition_id": gpu % 2, "gpu_compute_partition_type": "dpx"}
         labels["serial_number"] = serials[gpu // 2]
-        text += dme(gpu, labels, gpu_package_power=0 if gpu % 2 else 500, gpu_gfx_activity=gpu)
-    assert pick(read(text), "uuid", "partition", "power_w", "util_pct") == [
+        sensors = {"gpu_package_power": 500, "gpu_gfx_activity": 80 + gpu, "gpu_umc_activity": 9}
+        sensors = dict.fromkeys(sensors, 0) if gpu % 2 else sensors
+        text += dme(gpu, labels, gpu_used_vram=gpu, **sensors)
+    columns = ("uuid", "partition", "power_w", "util_pct", "memory_util_pct", "memory_used_bytes")
+    assert sorted(pick(read(text), *columns), key=lambda row: (row[0], row[1] or "")) == [
         row
         for card, first in zip(ids, (0, 2), strict=True)
-        for row in [(card, None, 500, None), (card, "0", None, first), (card, "1", None, first + 1)]
+        for row in [
+            (card, None, 500, 80 + first, 9, None),
+            (card, "0", None, None, None, first * MIB),
+            (card, "1", None, None, None, (first + 1) * MIB),
+        ]
     ]
     assert read.notes == {}
 
@@ -336,3 +343,15 @@ def test_damage_never_raises_or_touches_another_gpu(at, cut, junk):
     text = dcgm(DEV_FB_USED=12, DEV_XID_ERRORS=3) + dme(0, {"gpu_partition_id": 1}, gpu_used_vram=5)
     text = text[:at] + junk + text[at + cut :] + "\n" + dcgm(7, DEV_POWER_USAGE=70)
     assert ("GPU-7", 70) in pick(Reader()(text), "uuid", "power_w")
+
+
+@pytest.mark.parametrize(
+    "name", ["localhost", "LOCALHOST.localdomain", "127.0.0.1", "localhost:55"]
+)
+def test_exporters_that_call_themselves_localhost_are_named_from_their_urls(name):
+    for text in (
+        f'DCGM_FI_DEV_POWER_USAGE{{gpu="0",Hostname="{name}"}} 100\n',
+        f'gpu_package_power{{gpu_id="0",hostname="{name}"}} 100\n',
+    ):
+        rows = [row for host in ("a", "b") for row in Reader(f"{host}:1")(text)]
+        assert pick(rows, "host", "uuid") == [("a", "a:0"), ("b", "b:0")]

@@ -7,17 +7,26 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rankscope.collect.scrape.exporter import MIB, Device, Exporter, Rule, label, rule, small_number
+from rankscope.collect.scrape.exporter import (
+    MIB,
+    Device,
+    Exporter,
+    Rule,
+    host_label,
+    label,
+    rule,
+    small_number,
+)
 from rankscope.collect.scrape.exposition import Series
 
 _PARTITION_RULES = (
-    rule("util_pct", "gpu_gfx_activity"),
-    rule("memory_util_pct", "gpu_umc_activity"),
     rule("memory_used_bytes", "gpu_used_vram", MIB),
     rule("memory_total_bytes", "gpu_total_vram", MIB),
     Rule("memory_total_bytes", ("gpu_used_vram", "gpu_free_vram"), MIB),
 )
 _CARD_RULES = (
+    rule("util_pct", "gpu_gfx_activity"),
+    rule("memory_util_pct", "gpu_umc_activity"),
     rule("power_w", "gpu_package_power"),
     rule("power_w", "gpu_average_package_power"),
     rule("power_w", "gpu_power_usage"),
@@ -63,7 +72,7 @@ def _entry(labels: Mapping[str, str], host: str) -> _Entry:
     partition = small_number(label(labels, "gpu_partition_id"))
     mode = (label(labels, "gpu_compute_partition_type") or "none").lower()
     return _Entry(
-        label(labels, "hostname") or host,
+        host_label(labels, "hostname") or host,
         small_number(label(labels, "gpu_id")),
         None if not partition and mode in ("spx", "none") else partition,
         _identifier(labels, "serial_number"),
@@ -105,6 +114,7 @@ class AmdDme(Exporter):
     vendor = "amd"
     port = 5000
     rules = _PARTITION_RULES + _CARD_RULES
+    partition_columns = frozenset(each.column for each in _PARTITION_RULES)
     device_labels = frozenset(
         {"gpu_id", "gpu_uuid", "serial_number", "card_model", "card_series", "card_vendor"}
         | {"gpu_partition_id", "gpu_compute_partition_type", "gpu_memory_partition_type"}

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rankscope.collect.scrape.exporter import MIB, Device, Exporter, Rule, label, rule, small_number
+from rankscope.collect.scrape.exporter import (
+    MIB,
+    Device,
+    Exporter,
+    Rule,
+    host_label,
+    label,
+    rule,
+    small_number,
+)
 from rankscope.collect.scrape.exposition import Series
 
 # From bit 1 up, as in src/monitor/sources/throttle.h. Bit 0 is "idle", which is not throttling.
@@ -108,6 +117,9 @@ class Dcgm(Exporter):
     vendor = "nvidia"
     port = 9400
     rules = _RULES
+    partition_columns = frozenset(
+        {"util_pct", "memory_util_pct", "memory_used_bytes", "memory_total_bytes"}
+    )
     device_labels = frozenset(
         {"gpu", "UUID", "uuid", "gpu_uuid", "pci_bus_id", "device", "modelName", "model_name"}
         | {"Hostname", "hostname", "GPU_I_PROFILE", "err_code", "err_msg"}
@@ -132,7 +144,7 @@ class Dcgm(Exporter):
 
     def _device(self, series: Series, host: str) -> Device | None:
         labels = series.labels
-        host = label(labels, "Hostname", "hostname") or host
+        host = host_label(labels, "Hostname", "hostname") or host
         index = small_number(label(labels, "gpu"))
         uuid = label(labels, "UUID", "uuid", "gpu_uuid")
         if uuid is None and index is None:

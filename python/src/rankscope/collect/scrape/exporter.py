@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import ClassVar, NamedTuple
 from rankscope.collect.scrape.exposition import Series
 
 MIB = 1 << 20
+
+_LOOPBACK = re.compile(r"(localhost(\.localdomain)?\.?|127(\.\d+){3}|\[?::1\]?)(:\d+)?", re.I)
 
 
 class Device(NamedTuple):
@@ -53,6 +56,12 @@ def label(labels: Mapping[str, str], *names: str) -> str | None:
     return None
 
 
+def host_label(labels: Mapping[str, str], *names: str) -> str | None:
+    """None for a name that every host has, as an exporter gives that asks `localhost:5555`."""
+    name = label(labels, *names)
+    return None if name is None or _LOOPBACK.fullmatch(name) else name
+
+
 def small_number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
 
@@ -64,6 +73,7 @@ class Exporter(ABC):
     vendor: ClassVar[str]
     port: ClassVar[int]
     rules: ClassVar[Sequence[Rule]]  # For each column, the first that gives a value wins.
+    partition_columns: ClassVar[frozenset[str]]  # All else is the card's, wherever it is listed.
     device_labels: ClassVar[frozenset[str]]  # Those that tell no two series of a device apart.
 
     @abstractmethod

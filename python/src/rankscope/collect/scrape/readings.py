@@ -10,8 +10,6 @@ from rankscope.collect.scrape.exporter import Device, Exporter, Rule
 from rankscope.collect.scrape.exposition import Series
 from rankscope.store.schema import TABLES
 
-# All else belongs to the card, though exporters repeat it for each partition.
-_PARTITION_COLUMNS = {"util_pct", "memory_util_pct", "memory_used_bytes", "memory_total_bytes"}
 _INTEGERS = {column.name for column in TABLES["gpu"].columns if column.type == "int"}
 _NEVER_ZERO = {"power_w", "energy_j", "temperature_c", "memory_temperature_c"}
 _HIGHEST = {
@@ -40,7 +38,7 @@ def read_devices(
     exporter: Exporter, located: Iterable[tuple[Series, Device | None]]
 ) -> dict[Device, Reading]:
     of_partition = {
-        metric: rule.column in _PARTITION_COLUMNS
+        metric: rule.column in exporter.partition_columns
         for rule in exporter.rules
         for metric in rule.metrics
     }
