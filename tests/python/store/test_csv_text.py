@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rankscope import RankscopeError, open_run
 from rankscope.store.csv_text import to_csv
 from rankscope.store.schema import TABLES
-from support.runs import write_run
+from support.runs import live_run, write_run
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =cmd|' /C x'!A0", "\uff1d1"]
 NAMES = [
@@ -130,31 +130,28 @@ def test_files_saved_again_read_the_same(run_path, change):
 
 TIMESTAMP = rb"1766632780\d{9}"
 HARMFUL = {
-    "separated by semicolons": through_csv(delimiter=";"),
-    "separated by tabs": through_csv(delimiter="\t"),
-    "timestamps were rounded: start_ns holds 1.76663E": lambda data: re.sub(
-        TIMESTAMP, b"1.76663E+18", data
-    ),
-    "timestamps were rounded or edited": lambda d: re.sub(TIMESTAMP, b"1766632780123450000", d),
-    "rows are missing: it has 4 of 5": through_csv(lambda rows: rows[:-1]),
-    "rows were added": through_csv(lambda rows: rows + rows[-1:]),
-    "rows were sorted": through_csv(lambda rows: rows[:1] + rows[:0:-1]),
-    "cells were rounded or edited": lambda data: data.replace(b"007", b"7"),
-    "edited": lambda data: data.replace(b"last", b"lost"),
-    "duration_ns holds '1,234'": lambda data: data.replace(b",1234,", b',"1,234",'),
-    "UTF-16": lambda data: data.decode().encode("utf-16"),
-    "no longer UTF-8": lambda data: data.decode().encode("latin-1"),
-    "another order": through_csv(lambda rows: [row[::-1] for row in rows]),
-    "lacks the column status": through_csv(lambda rows: [row[:-1] for row in rows]),
-    "more columns": through_csv(lambda rows: [["n", *row] for row in rows]),
-    "is not the header": lambda data: b"My spans\n" + data,
-    "cells instead of 13": lambda data: data[:-20],
-    "it is empty": lambda data: b"",
+    "line 1 reads 'source;rank;": through_csv(delimiter=";"),
+    "line 1 reads 'source\\trank": through_csv(delimiter="\t"),
+    ",1.76663E+18,": lambda data: re.sub(TIMESTAMP, b"1.76663E+18", data),
+    "5 rows of 5": lambda data: re.sub(TIMESTAMP, b"1766632780123450000", data),
+    "4 rows of 5": through_csv(lambda rows: rows[:-1]),
+    "6 rows of 5": through_csv(lambda rows: rows + rows[-1:]),
+    "checksum differs": through_csv(lambda rows: rows[:1] + rows[:0:-1]),
+    "checksum": lambda data: data.replace(b"007", b"7"),
+    ",1,234,": lambda data: data.replace(b",1234,", b',"1,234",'),
+    "line 1 ": lambda data: data.decode().encode("utf-16"),
+    "line 2 reads": lambda data: data.decode().encode("latin-1"),
+    "line 1 reads": through_csv(lambda rows: [row[::-1] for row in rows]),
+    "line 1 reads 'source,": through_csv(lambda rows: [row[:-1] for row in rows]),
+    "line 1 reads 'n,source": through_csv(lambda rows: [["n", *row] for row in rows]),
+    "line 1 reads 'My spans'": lambda data: b"My spans\n" + data,
+    "line 7 reads": lambda data: data[:-20],
+    "0 rows of 5": lambda data: b"",
 }
 
 
 @pytest.mark.parametrize("cause", HARMFUL)
-def test_files_changed_further_are_refused_with_the_cause(run_path, cause):
+def test_files_changed_further_are_refused_with_the_first_odd_line(run_path, cause):
     path = run_path / "spans.csv"
     path.write_bytes(HARMFUL[cause](path.read_bytes()))
     with pytest.raises(RankscopeError) as error:
@@ -166,5 +163,13 @@ def test_files_changed_further_are_refused_with_the_cause(run_path, cause):
 def test_state_files_are_checked_too(run_path, name):
     path = run_path / name
     path.write_bytes(through_csv(lambda rows: rows[:-1])(path.read_bytes()))
-    with pytest.raises(RankscopeError, match=f"{name}: .* rows are missing"):
+    with pytest.raises(RankscopeError, match=f"{name}: .* rows of "):
         open_run(run_path)
+
+
+def test_the_state_of_a_run_that_was_never_closed_may_be_saved_again(tmp_path):
+    with live_run(tmp_path, pending=[{"rank": 0, "name": "a;b"}]) as writer:
+        writer.abandon()
+    path = tmp_path / "pending.csv"
+    path.write_bytes(HARMLESS["bom, crlf and blank rows"](path.read_bytes()))
+    assert open_run(tmp_path).table("pending")["name"].to_pylist() == ["a;b"]

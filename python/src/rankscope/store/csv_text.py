@@ -7,6 +7,7 @@ Text that a spreadsheet would run as a formula goes behind a `'`. So does text t
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -23,11 +24,17 @@ MAX_LINE_BYTES = 4 << 20
 _FORMULA = r"^(?:['\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 # Semicolons and tabs too: a spreadsheet that splits there could find a formula behind one.
 _STRUCTURAL = r'[",;\t\r\n]|^ | $'
+_NEEDS_QUOTES = re.compile(_STRUCTURAL)
 _SPECIAL = pc.MatchSubstringOptions(f"{_FORMULA}|{_STRUCTURAL}")
 
 
 def header(columns: Sequence[str]) -> bytes:
     return ",".join(columns).encode() + b"\n"
+
+
+def quoted(cell: str) -> str:
+    """One cell that has its escape already, as `encode` writes it."""
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
 
 
 def _as_cells(text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
@@ -82,10 +89,6 @@ def to_csv(rows: pa.Table) -> bytes:
     return header(rows.column_names) + bytes(lines)
 
 
-def _skip_blank(row: pyarrow.csv.InvalidRow) -> str:
-    return "error" if row.text.strip(' \t,"') else "skip"
-
-
 def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The rows that follow a header. Raises `pa.ArrowInvalid` on what it cannot parse."""
     if not stream.read(1):
@@ -98,9 +101,7 @@ def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.
         read_options=pyarrow.csv.ReadOptions(
             column_names=list(columns), block_size=MAX_LINE_BYTES, use_threads=False
         ),
-        parse_options=pyarrow.csv.ParseOptions(
-            newlines_in_values=True, invalid_row_handler=_skip_blank
-        ),
+        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
         convert_options=pyarrow.csv.ConvertOptions(
             column_types=types, null_values=[""], strings_can_be_null=True
         ),

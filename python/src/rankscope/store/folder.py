@@ -214,8 +214,10 @@ class Folder:
                 from pyarrow.parquet import ParquetFile
 
                 return list(ParquetFile(pa.BufferReader(data)).iter_batches())
-            data = data[integrity.skip_header(path, data[:4096], entry.columns) :]
-            return list(csv_text.decode(entry.table, io.BytesIO(data), entry.columns))
+            if zlib.crc32(data) != entry.crc32:  # Of a later commit, or saved again.
+                data = b"".join(integrity.as_written(path, io.BytesIO(data), entry))
+            rows = io.BytesIO(data.partition(b"\n")[2])
+            return list(csv_text.decode(entry.table, rows, entry.columns))
         except pa.ArrowInvalid as error:
             raise RankscopeError(f"{path}: cannot be read: {error}") from None
 
