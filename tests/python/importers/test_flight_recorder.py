@@ -206,3 +206,79 @@ def test_a_large_groups_members_are_listed_once(tmp_path, cli):
     assert "No dump of rank 3, 4, " in err and "1,981 more" in err
     query = "SELECT count(*), count(members), min(comm_size) FROM communicators"
     assert rows(open_run(tmp_path / "run"), query) == [(3, 1, 2000)]
+
+
+def test_coalesced_collectives_are_one_call_with_the_state_of_the_last_entry(imported):
+    def coalesced(order, seq, parts, name, state):
+        bare = {"input_sizes": [], "output_sizes": []}
+        entries = [entry(order + n, seq, part, state="scheduled") for n, part in enumerate(parts)]
+        return [*entries, entry(order + len(parts), seq, name, state=state, **bare)]
+
+    run = imported(
+        dump(
+            # The ring has overwritten some of this one's parts, so its size is unknown.
+            coalesced(7, 1, ["_broadcast_oop"], "ALLGATHER_coalesced", "completed")
+            + coalesced(10, 2, ["_reduce_oop"] * 4, "coalesced", "completed")
+            + coalesced(20, 3, ["allreduce_coalesced"], "coalesced", "completed")
+            # A dump of active entries only has the parts of a completed call.
+            + coalesced(30, 4, ["_broadcast_oop"] * 4, "", "")[:-1]
+            + coalesced(40, 5, ["all_reduce", "broadcast"], "coalesced", "scheduled"),
+            world=(5, 4),
+        )
+    )
+    assert rows(run, "SELECT seq, kind, bytes, status FROM collectives") == [
+        (1, "all_gather", None, "ok"),
+        (2, "reduce_scatter", 256, "ok"),
+        (3, "all_reduce", 64, "ok"),
+        (4, "all_gather", None, "ok"),
+        (5, "coalesced", 128, "unfinished"),
+    ]
+
+
+def gloo_dumps(folder, last_calls, first_order=0):
+    """As PyTorch 2.13 wrote them. `last_calls` gives each rank's (group, retired, enqueued)."""
+    folder.mkdir()
+    for rank, groups in enumerate(last_calls):
+        calls = [(g, seq, seq <= done) for g, done, last in groups for seq in range(1, last + 1)]
+        entries = [
+            entry(first_order + order, seq, group=group, state="scheduled", retired=retired)
+            | {"profiling_name": "gloo:all_reduce"}
+            for order, (group, seq, retired) in enumerate(calls)
+        ]
+        document = {"pg_config": {"": {"name": "", "ranks": "[]"}}, "entries": entries}
+        (folder / f"rank_{rank}").write_text(json.dumps(document))
+    return folder
+
+
+def test_gloo_dumps_taken_at_different_times_show_no_timeout(tmp_path, cli, out):
+    folder = gloo_dumps(tmp_path / "dumps", [[("0", n, n)] for n in (5, 7, 9, 9)])
+    cli("import", folder, "--out", out)
+    assert rows(open_run(out), "SELECT DISTINCT status FROM collectives") == [("ok",)]
+
+
+@pytest.mark.parametrize(
+    ("pair", "first_order", "members"),
+    [
+        (("5", 2, 3), 0, "[1, 3]"),
+        (("5", 2, 3), 100, None),  # The ring of rank 0 or 2 may have lost its calls there.
+        (("5", 0, 1), 0, None),  # Rank 0 or 2 may be a member that never came.
+    ],
+)
+def test_a_subgroup_gets_members_only_if_no_other_can_be_missing(
+    tmp_path, cli, out, pair, first_order, members
+):
+    calls = [[("0", 2, 2), *[pair] * (rank % 2)] for rank in range(4)]
+    err = cli("import", gloo_dumps(tmp_path / "dumps", calls, first_order), "--out", out)[2]
+    assert ("lacks the ranks" in err) == (members is None)
+    query = "SELECT DISTINCT comm_id, members FROM communicators ORDER BY ALL"
+    assert rows(open_run(out), query) == [("0", "[0, 1, 2, 3]"), ("5", members)]
+
+
+def test_counts_that_begin_at_zero_stand_in_for_entries(tmp_path, cli, out):
+    for rank in range(4):
+        waiting = dump([entry(11, 6, state="scheduled")], world=(5, 4))
+        document = dump([], world=(4, 4)) if rank == 2 else waiting
+        (tmp_path / f"rank_{rank}").write_text(json.dumps(document))
+    cli("import", tmp_path, "--out", out)
+    query = "SELECT enqueued_seq, finished_seq FROM communicators WHERE comm_id = '0' ORDER BY rank"
+    assert rows(open_run(out), query) == [(6, 5), (6, 5), (5, 5), (6, 5)]

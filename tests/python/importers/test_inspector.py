@@ -49,7 +49,7 @@ def test_sizes_are_totals_and_ranks_come_from_the_largest_communicator(imported)
     ]
     members = run.sql("SELECT DISTINCT members FROM communicators ORDER BY 1")["members"]
     assert members.to_pylist() == ["[0, 1, 2, 3]", "[0, 1]", "[2, 3]"]
-    assert "estimated" in run.status().sources[0].notes["start_ns"]
+    assert "VERBOSE" in run.status().sources[0].notes["start_ns"]
 
 
 def test_without_a_communicator_of_all_processes_are_numbered(imported):
@@ -92,11 +92,51 @@ def test_sends_and_receives_keep_their_peer(imported):
     ]
 
 
-def test_calls_that_were_not_logged_and_logs_that_are_missing_are_reported(imported):
-    numbers = {"AllReduce": (3, 4, 9), "AllGather": (0, 1, 3)}
-    run, err = imported(lines(record(1, 0, n, call) for call in numbers for n in numbers[call]))
-    assert (run.status().stored, run.status().dropped_by_reason) == (6, {"not_logged": 5})
-    assert "has 4 ranks, and these files hold 1" in err
+def test_sends_are_counted_for_each_peer_up_to_the_first_gap(imported):
+    records = []
+    for number, (name, peer) in {
+        2: ("Recv", 1),
+        1: ("Send", 1),
+        3: ("Send", 2),
+        4: ("Send", 1),
+        6: ("Send", 1),
+    }.items():
+        call = {"p2p": name, "p2p_sn": number, "p2p_peer": peer}
+        call |= {"p2p_msg_size_bytes": 8, "p2p_exec_time_us": 2}
+        records.append(record(1, 0, number) | {"p2p_perf": call})
+        del records[-1]["coll_perf"]
+    assert imported(lines(records))[0].table("collectives")["seq"].to_pylist() == [1, 1, 1, 2, None]
+
+
+def test_only_calls_that_another_member_logged_count_as_lost(imported):
+    numbers = {0: (3, 4, 6, 9), 1: (3, 9), 2: (4, 6, 9)}
+    run, err = imported(lines(record(r, r, n) for r in numbers for n in numbers[r]))
+    assert [source.dropped for source in run.status().sources] == [{}, {"not_logged": 2}, {}]
+    assert run.status().sources[0].notes["seq"].startswith("3 calls are in no member's log")
+    assert "has 4 ranks, and these files hold 3" in err
+
+
+def test_calls_after_a_damaged_line_do_not_take_an_earlier_header(imported):
+    def batch(comm, number):
+        whole = record(1, 0, number, comm=(comm, 1))
+        call = {"coll_perf": whole.pop("coll_perf")}
+        return lines([whole | {"dump_stats": {}}, call])
+
+    run, err = imported(
+        batch("0xa", 1)
+        + batch("0xb", 2)[:20]
+        + "\n"
+        + batch("0xb", 2).split("\n")[1]
+        + "\n"
+        + batch("0xc", 3)
+    )
+    assert "line 3 is cut off or malformed, as are 1 more" in err
+    assert run.table("collectives")["comm_id"].to_pylist() == ["0xa", "0xc"]
+
+
+def test_a_long_log_may_be_one_array_on_one_line(imported):
+    run, _ = imported(json.dumps([record(1, 0, number) for number in range(12_000)]))
+    assert run.table("collectives")["seq"].to_pylist() == list(range(12_000))
 
 
 def test_a_cut_off_log_is_used_and_adds_only_what_is_new_once_it_has_grown(imported):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rankscope.errors import RankscopeError
-from rankscope.importers.files import Imported, Kind, find_files
+from rankscope.importers.files import Imported, Importer, Input, Kind, find_inputs
 from rankscope.views.terminal import plural, safe, warn
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ def import_(
 ) -> None:
     """Import message files, Flight Recorder dumps or NCCL Inspector logs.
 
-    Each file's kind is told from its content. Importing the same files again adds nothing.
+    Each file's kind is told from its content, also in gzip, tar and zip. Importing the same files
+    again adds nothing.
 
     \b
     Example:
@@ -36,13 +38,20 @@ def import_(
     """
     from rankscope.store.writer import RunWriter
 
-    found, skipped = find_files(paths, out)
-    if not found:
+    skipped: list[str] = []
+    inputs = find_inputs(paths, out, skipped)
+    first = next(inputs, None)
+    if first is None:
         cause = skipped[0] if skipped else f"{paths[0]}: holds no files."
         raise RankscopeError(f"Nothing to import. {cause}")
-    _warn_all(skipped)
+    importers: dict[Kind, Importer] = {}
     with RunWriter(out) as writer:
-        results = {kind: _import(kind, files, writer) for kind, files in found.items()}
+        for given in chain([first], inputs):
+            if given.kind not in importers:
+                importers[given.kind] = _importer(given.kind, writer)
+            importers[given.kind].add(given)
+        results = {kind: importer.finish() for kind, importer in importers.items()}
+    _warn_all(skipped)
     _warn_all([warning for result in results.values() for warning in result.warnings])
     if not writer.sources or not any(result.files for result in results.values()):
         raise RankscopeError("None of the files could be imported.")
@@ -53,22 +62,31 @@ def import_(
         print(safe(line))
 
 
-def _import(kind: Kind, paths: list[Path], writer: RunWriter) -> Imported:
-    from rankscope.collect.message_files import import_message_file
-    from rankscope.importers.flight_recorder import import_dumps
-    from rankscope.importers.inspector import import_logs
+def _importer(kind: Kind, writer: RunWriter) -> Importer:
+    from rankscope.importers.flight_recorder import DumpImporter
+    from rankscope.importers.inspector import LogImporter
 
     if kind is Kind.FLIGHT_RECORDER:
-        return import_dumps(paths, writer)
-    if kind is Kind.INSPECTOR:
-        return import_logs(paths, writer)
-    result = Imported(files=len(paths))
-    for path in paths:
-        rows, problems = import_message_file(writer, path)
-        writer.flush()
-        result.rows += rows
-        result.warnings += problems
-    return result
+        return DumpImporter(writer)
+    return LogImporter(writer) if kind is Kind.INSPECTOR else _MessageImporter(writer)
+
+
+class _MessageImporter:
+    def __init__(self, writer: RunWriter) -> None:
+        self._writer = writer
+        self._result = Imported()
+
+    def add(self, given: Input) -> None:
+        from rankscope.collect.message_files import import_message_file
+
+        rows, problems = import_message_file(self._writer, given.path, given.file)
+        self._writer.flush()
+        self._result.files += 1
+        self._result.rows += rows
+        self._result.warnings += problems
+
+    def finish(self) -> Imported:
+        return self._result
 
 
 def _warn_all(warnings: list[str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from pathlib import Path
+from typing import BinaryIO
 
 from rankscope.collect.intake import Intake
 from rankscope.store.writer import RunWriter
@@ -14,8 +15,13 @@ from rankscope.wire.message_file import read_messages
 _COMMIT_BYTES = 16 << 20
 
 
-def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tuple[int, list[str]]:
-    """Returns the number of rows added, and what was wrong. The caller makes the last commit."""
+def import_message_file(
+    writer: RunWriter, path: str | os.PathLike[str], opened: BinaryIO | None = None
+) -> tuple[int, list[str]]:
+    """Returns the number of rows added, and what was wrong. The caller makes the last commit.
+
+    With `opened`, `path` is only what the file is called.
+    """
     problems: dict[str, WireError] = {}
 
     def on_rejected(error: WireError) -> None:
@@ -30,7 +36,7 @@ def import_message_file(writer: RunWriter, path: str | os.PathLike[str]) -> tupl
         intake.write_state()
         return sum(rows.num_rows for _, rows in intake.write_rows())
 
-    with open(path, "rb") as file:
+    with opened or open(path, "rb") as file:
         for message in read_messages(file):
             try:
                 if isinstance(message, WireError):

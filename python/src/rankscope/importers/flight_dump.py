@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import io
 import json
 import math
-import pickle
 import re
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
-from rankscope.importers.files import integer, is_pickle
+from rankscope.importers.files import integer
+from rankscope.importers.flight_calls import Call, Group, fold
+from rankscope.importers.plain_data import Allowance, DataError, load
 
 MAX_RANKS = 1 << 20
+
+_MAX_DIMENSIONS = 64  # PyTorch's own limit.
+_MAX_FRAMES = 40
+# What an entry or a group costs of the allowance. Each takes more bytes than this in a real dump.
+_ITEM_COST = 60
+# These retire a call that did not complete only when they give up on it.
+_WATCHED_BACKENDS = ("nccl", "xccl", "rccl")
 
 # PyTorch has many spellings of each, such as `_allgather_base`. The first that occurs counts.
 _KINDS = (
@@ -27,7 +34,6 @@ _KINDS = (
     ("scatter", "scatter"),
     ("send", "send"),
     ("recv", "recv"),
-    ("coalesced", "group"),
 )
 _DTYPES = {
     "Bool": ("bool", 1),
@@ -47,92 +53,55 @@ _DTYPES = {
     "ComplexFloat": ("complex64", 8),
     "ComplexDouble": ("complex128", 16),
 }
-_PEERS = re.compile(r"(\d+)\s*(?:->|<-)\s*(\d+)")  # This rank, then its peer, in both directions.
-
-
-class DumpError(Exception):
-    """Why a file is no usable dump."""
-
-
-@dataclass
-class Call:
-    order: int
-    group: str
-    kind: str
-    seq: int  # Of the group's last collective: this one, unless it is a send or a receive.
-    p2p_seq: int
-    peer: int | None
-    dtype: str | None
-    bytes: int | None
-    enqueue_ns: int | None
-    duration_ns: int | None
-    finished_ns: int | None  # When PyTorch noticed.
-    started: bool
-    finished: bool
-    batch: int | None = None  # Shared by the sends and receives that were issued as one.
-
-    @property
-    def is_p2p(self) -> bool:
-        return self.kind in ("send", "recv")
-
-
-@dataclass
-class Group:
-    label: str | None = None
-    members: list[int] | None = None
-    # PyTorch's counts. They are of sends and receives whenever one of those came last.
-    last_enqueued: int | None = None
-    last_completed: int | None = None
+_PEER = re.compile(r"(?:->|<-) ?(\d+)")  # After this rank, in both directions.
 
 
 @dataclass
 class Dump:
     groups: dict[str, Group] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
+    # Gloo's groups had no name in `pg_config`, where each replaced the one before.
+    unnamed_ranks: list[int] = field(default_factory=list)
+    whole: bool = False  # Whether it has every entry since the process began.
 
 
-# The pure Python one: in C, a damaged memo index makes it allocate gigabytes.
-class _DataUnpickler(pickle._Unpickler):
-    """A dump is plain data, so nothing that could run code is let through."""
-
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise DumpError(f"the pickle asks for {module}.{name}, which no dump does; it was not run")
-
-
-def parse_dump(data: bytes) -> Dump:
-    try:
-        document = _DataUnpickler(io.BytesIO(data)).load() if is_pickle(data) else json.loads(data)
-    except DumpError:
-        raise
-    except Exception as error:  # A damaged pickle can raise nearly anything.
-        cause = str(error) or type(error).__name__
-        raise DumpError(f"it is cut off or damaged ({cause:.120})") from None
+def parse_dump(data: bytes, stored_bytes: int) -> Dump:
+    document = load(data, Allowance(stored_bytes))
     if not isinstance(document, dict) or not ("entries" in document or "pg_config" in document):
-        raise DumpError("it has neither `entries` nor `pg_config`")
+        raise DataError("it has neither `entries` nor `pg_config`")
     try:
-        return _dump(document)
+        return _dump(document, Allowance(stored_bytes))
     except KeyError as error:
-        raise DumpError(f"an entry lacks {error}") from None
-    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-        raise DumpError(f"a field is malformed ({error!s:.120})") from None
+        raise DataError(f"an entry lacks {error}") from None
+    except (
+        *(TypeError, ValueError, AttributeError),
+        *(IndexError, OverflowError, RecursionError),
+    ) as error:
+        raise DataError(f"a field is malformed ({error!s:.120})") from None
 
 
-def _dump(document: dict[str, Any]) -> Dump:
+def _dump(document: dict[str, Any], allowance: Allowance) -> Dump:
     dump = Dump()
-    for key, config in (document.get("pg_config") or {}).items():
-        dump.groups[_text(config.get("name", key))] = Group(
-            _text(config.get("desc") or "") or None, _members(config.get("ranks"))
-        )
+    configs, entries = document.get("pg_config") or {}, document.get("entries") or ()
+    allowance.spend(_ITEM_COST * (len(configs) + len(entries)))
+    for key, config in configs.items():
+        members = _members(config.get("ranks"), allowance)
+        if name := _text(config.get("name", key)):
+            dump.groups[name] = Group(_text(config.get("desc") or "") or None, members)
+        else:
+            dump.unnamed_ranks = members or []
     names = {}  # By `pg_id`, which means something on this rank only.
-    for position, entry in enumerate(document.get("entries") or ()):
+    calls = []
+    for position, entry in enumerate(entries):
         name, label = map(_text, entry.get("process_group") or (entry["pg_id"], ""))
         dump.groups.setdefault(name, Group(label or None))
         if entry.get("pg_id") is not None:
             names[integer(entry["pg_id"])] = name
-        dump.calls.append(_call(entry, name, position))
-    dump.calls.sort(key=lambda call: call.order)
+        calls.append(_call(entry, name, position, allowance))
+    calls.sort(key=lambda call: call.order)
+    dump.whole = bool(calls) and (calls[0].order, calls[-1].order) == (0, len(calls) - 1)
     _add_status(dump, document.get("pg_status") or {}, names)
-    _resolve_batches(dump)
+    dump.calls = fold(calls, dump.groups)
     return dump
 
 
@@ -147,19 +116,28 @@ def _optional(value: Any) -> int | None:
     return None if value is None else integer(value) or None
 
 
-def _members(ranks: Any) -> list[int] | None:
-    listed = json.loads(ranks) if isinstance(ranks, str) and ranks else ranks
+def _members(ranks: Any, allowance: Allowance) -> list[int] | None:
+    listed = ranks
+    if isinstance(ranks, str) and ranks:
+        allowance.spend(len(ranks) // 2)
+        listed = json.loads(ranks)
+    elif ranks:
+        allowance.spend(len(ranks))
     members = [integer(rank) for rank in listed or ()]
     if not all(0 <= rank < MAX_RANKS for rank in members):
         raise ValueError(f"a group has a rank outside 0 to {MAX_RANKS - 1}")
     return members or None
 
 
-def _tensors(entry: dict[str, Any], side: str) -> tuple[str | None, int | None]:
+def _tensors(
+    entry: dict[str, Any], side: str, allowance: Allowance
+) -> tuple[str | None, int | None]:
     """The element type and total bytes of the `input` or `output` tensors."""
     shapes, dtypes = entry.get(f"{side}_sizes") or (), entry.get(f"{side}_dtypes") or ()
+    allowance.spend(len(shapes) + len(dtypes))
     known = [
-        (name.lower(), 1) if name.startswith("Float8") else _DTYPES.get(name) for name in dtypes
+        (name.lower(), 1) if name.startswith("Float8") else _DTYPES.get(name)
+        for name in map(_text, dtypes)
     ]
     if not shapes or len(shapes) != len(known):
         return None, None
@@ -167,34 +145,67 @@ def _tensors(entry: dict[str, Any], side: str) -> tuple[str | None, int | None]:
     for shape, dtype in zip(shapes, known, strict=True):
         if dtype is None:
             return None, None
+        if len(shape) > _MAX_DIMENSIONS:
+            raise ValueError(f"a tensor has {len(shape):,} dimensions")
+        allowance.spend(1 + len(shape))
         total += math.prod(map(integer, shape)) * dtype[1]
     return known[0] and known[0][0], integer(total)
 
 
-def _call(entry: dict[str, Any], group: str, position: int) -> Call:
-    name = _text(entry["profiling_name"]).partition(":")[2] or _text(entry["profiling_name"])
+def _stack(frames: Any, allowance: Allowance) -> str | None:
+    """A line for each frame, innermost first. A stack is not worth refusing a dump for."""
+    if not isinstance(frames, list):
+        return None
+    lines = []
+    for frame in frames[:_MAX_FRAMES]:
+        if isinstance(frame, dict):
+            parts = (frame.get(key) for key in ("name", "filename", "line"))
+            name, file, line = (_text(p) if isinstance(p, str | int) else "?" for p in parts)
+            lines.append(f"{name} ({file}:{line})".replace("\n", " "))
+            allowance.spend(1 + len(lines[-1]) // 64)
+    return "\n".join(lines) or None
+
+
+def _duration_ns(milliseconds: Any) -> int | None:
+    if milliseconds is None:
+        return None
+    number = float(milliseconds if isinstance(milliseconds, float) else _text(milliseconds))
+    return integer(round(number * 1e6))
+
+
+def _call(entry: dict[str, Any], group: str, position: int, allowance: Allowance) -> Call:
+    backend, _, name = _text(entry["profiling_name"]).partition(":")
+    backend, name = (backend, name) if name else ("", backend)
     spelling = name.lower().replace("_", "")
     kind = next((kind for word, kind in _KINDS if word in spelling), name)
-    peers = _PEERS.search(name)
-    (dtype, sent), (out_dtype, received) = _tensors(entry, "input"), _tensors(entry, "output")
+    peer = _PEER.search(name)
+    dtype, sent = _tensors(entry, "input", allowance)
+    out_dtype, received = _tensors(entry, "output", allowance)
     # The larger side is the whole buffer, which is the size that nccl-tests prints.
     size = max((side for side in (sent, received) if side is not None), default=None)
-    duration_ms = entry.get("duration_ms")
-    state = entry.get("state")
+    completed = entry.get("state") == "completed"
+    retired = entry.get("retired") is True and not backend.startswith(_WATCHED_BACKENDS)
+    has_tensors = bool(entry.get("input_sizes") or entry.get("output_sizes"))
     return Call(
         order=integer(entry.get("record_id", position)),
         group=group,
         kind=kind,
         seq=integer(entry["seq_id" if "seq_id" in entry else "collective_seq_id"]),
         p2p_seq=integer(entry.get("p2p_seq_id", 0)),
-        peer=integer(peers[2]) if peers else None,
-        dtype=dtype or out_dtype,
+        peer=integer(peer[1]) if peer else None,
+        dtype=None if kind == "barrier" else dtype or out_dtype,
         bytes=None if kind == "barrier" else size,
         enqueue_ns=_optional(entry.get("time_created_ns")),
-        duration_ns=None if duration_ms is None else integer(round(float(duration_ms) * 1e6)),
+        duration_ns=_duration_ns(entry.get("duration_ms")),
         finished_ns=_optional(entry.get("time_discovered_completed_ns")),
-        started=state == "started",
-        finished=state == "completed" or entry.get("retired") is True,
+        started=entry.get("state") == "started",
+        finished=completed or retired,
+        may_have_failed=retired and not completed,
+        on_host=backend == "gloo",
+        closes=spelling == "coalesced" or ("coalesced" in spelling and not has_tensors),
+        is_share=name.endswith("_oop"),
+        marked_p2p=entry.get("is_p2p") is True,
+        stack=None if completed else _stack(entry.get("frames"), allowance),
     )
 
 
@@ -208,26 +219,5 @@ def _add_status(dump: Dump, status: dict[Any, Any], names: dict[int, str]) -> No
     for pg_id, name in names.items():
         if pg_id in by_id:
             group = dump.groups[name]
-            group.last_enqueued = max(0, integer(by_id[pg_id]["last_enqueued_collective"]))
-            group.last_completed = max(0, integer(by_id[pg_id]["last_completed_collective"]))
-
-
-def _resolve_batches(dump: Dump) -> None:
-    """Batched sends and receives never change state: the `coalesced` entry after them does."""
-    calls: list[Call] = []
-    for call in dump.calls:
-        group = dump.groups[call.group]
-        if call.is_p2p and group.last_enqueued and group.last_enqueued == group.last_completed:
-            call.finished = True
-        batched = 0
-        if call.kind == "group":
-            for earlier in reversed(calls):
-                same = (earlier.group, earlier.p2p_seq) == (call.group, call.p2p_seq)
-                if not (earlier.is_p2p and same) or earlier.batch is not None:
-                    break
-                earlier.batch = call.order
-                earlier.started, earlier.finished = call.started, call.finished
-                batched += 1
-        if not batched:
-            calls.append(call)
-    dump.calls = calls
+            group.last_enqueued = integer(by_id[pg_id]["last_enqueued_collective"])
+            group.last_completed = integer(by_id[pg_id]["last_completed_collective"])

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import tempfile
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from rankscope.importers.files import Imported, source_id
-from rankscope.importers.inspector_log import read_log
+from rankscope.importers.files import Imported, Input, source_id
+from rankscope.importers.inspector_log import Damage, read_log
 from rankscope.store.columns import arrow_schema, plain
 from rankscope.store.sources import SequenceRanges
 from rankscope.store.writer import RunWriter
 
 _BATCH_ROWS = 32768
+_POINT_TO_POINT = ("send", "recv")
 
 
 @dataclass
@@ -30,9 +32,26 @@ class _Member:
     seen: dict[str, SequenceRanges] = field(default_factory=dict)  # NCCL counts each kind apart.
 
     @property
-    def gaps(self) -> int:
-        counted = (seen for key, seen in self.seen.items() if not key.startswith(("send", "recv")))
-        return sum(seen.last - seen.ranges[0][0] + 1 - len(seen) for seen in counted)
+    def collectives(self) -> dict[str, SequenceRanges]:
+        return {key: seen for key, seen in self.seen.items() if not key.startswith(_POINT_TO_POINT)}
+
+    @cached_property
+    def _routes(self) -> tuple[int, dict[str, list[int]]]:
+        """Up to which number no send or receive is missing; and each route's numbers."""
+        routes = {
+            key: [number for low, high in seen.ranges for number in range(low, high + 1)]
+            for key, seen in self.seen.items()
+            if key.startswith(_POINT_TO_POINT)
+        }
+        whole_to = 0
+        for number in sorted(number for numbers in routes.values() for number in numbers):
+            whole_to += number == whole_to + 1
+        return whole_to, routes
+
+    def place_on_route(self, kind: str, peer: int, number: int) -> int | None:
+        """The log numbers all sends and receives together. After a gap, whose it was is unknown."""
+        whole_to, routes = self._routes
+        return bisect_left(routes[f"{kind} {peer}"], number) + 1 if number <= whole_to else None
 
 
 @dataclass
@@ -41,7 +60,7 @@ class _Process:
     host: str
     pid: int
     logged_ns: int = 0
-    exact_starts: bool = True
+    has_starts: bool = True
     members: dict[tuple[str, int], _Member] = field(default_factory=dict)  # By id and rank there.
     ranks: dict[tuple[str, int], int] = field(default_factory=dict)  # World ranks, where known.
 
@@ -50,34 +69,35 @@ class _Process:
         return [place for place in self.members if place[0] == comm_id]
 
 
-def import_logs(paths: Sequence[Path], writer: RunWriter) -> Imported:
-    job = _Job(writer)
-    # World ranks are known only when every log has been read, so rows wait in a file.
-    with tempfile.TemporaryFile() as waiting:
-        with pa.ipc.new_stream(waiting, arrow_schema("collectives")) as stream:
-            for path in paths:
-                rows = job.new_rows(path)
-                while batch := list(islice(rows, _BATCH_ROWS)):
-                    stream.write_table(plain("collectives", batch))
-        job.describe_processes()
-        waiting.seek(0)
-        for stored in pa.ipc.open_stream(waiting):
-            writer.append("collectives", job.with_ranks(stored))
-            writer.flush()
-    return job.result
-
-
-class _Job:
+class LogImporter:
     def __init__(self, writer: RunWriter) -> None:
         self.result = Imported()
         self._writer = writer
         self._processes: dict[tuple[str, int], _Process] = {}
         self._ranks: dict[tuple[str, str, int], int] = {}
+        # World ranks are known only when every log has been read, so rows wait in a file.
+        self._waiting = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stream = pa.ipc.new_stream(self._waiting, arrow_schema("collectives"))
 
-    def new_rows(self, path: Path) -> Iterator[dict[str, Any]]:
-        bad_lines: list[int] = []
+    def add(self, given: Input) -> None:
+        rows = self._new_rows(given)
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            self._stream.write_table(plain("collectives", batch))
+
+    def finish(self) -> Imported:
+        with self._waiting:
+            self._stream.close()
+            self._describe_processes()
+            self._waiting.seek(0)
+            for stored in pa.ipc.open_stream(self._waiting):
+                self._writer.append("collectives", self._completed(stored))
+                self._writer.flush()
+        return self.result
+
+    def _new_rows(self, given: Input) -> Iterator[dict[str, Any]]:
+        path, damage = given.path, Damage()
         calls = 0
-        for row in read_log(path, bad_lines):
+        for row in read_log(given, damage):
             calls += 1
             process = self._process(row["host"], row["pid"])
             member = process.members.setdefault(
@@ -90,18 +110,20 @@ class _Job:
                 continue
             seen.add(row["seq"])
             process.logged_ns = max(process.logged_ns, row["logged_ns"])
-            process.exact_starts &= row["enqueue_ns"] is not None
+            process.has_starts &= row["enqueue_ns"] is not None
             self.result.rows += 1
             row["source"] = process.name
-            if row["peer"] is not None:
-                row["seq"] = None  # It is not counted for each peer, so it would match wrongly.
             yield row
         self.result.files += bool(calls)
-        if bad_lines:
+        if damage.lines:
+            first, others = damage.lines[0], len(damage.lines) - 1
+            ending = "; the rest is used." if calls else "."
+            if damage.gave_up_at:
+                ending = f"; nothing after line {damage.gave_up_at:,} was read."
             self.result.warnings.append(
-                f"{path}: line {bad_lines[0]} is cut off or malformed"
-                + (f", as are {len(bad_lines) - 1:,} more" if len(bad_lines) > 1 else "")
-                + "; the rest is used."
+                f"{path}: line {first:,} is cut off or malformed"
+                + (f", as are {others:,} more" if others else "")
+                + ending
             )
         elif not calls:
             self.result.warnings.append(f"{path}: holds no finished call.")
@@ -113,7 +135,7 @@ class _Job:
             )
             if earlier := self._writer.sources.get(process.name):
                 process.logged_ns = earlier.heartbeat_ns or 0
-                process.exact_starts = "start_ns" not in earlier.notes
+                process.has_starts = "start_ns" not in earlier.notes
                 for comm_id, comm_rank, label, size, seen in earlier.extra["members"]:
                     ranges = {key: SequenceRanges(pairs) for key, pairs in seen.items()}
                     process.members[comm_id, comm_rank] = _Member(label, size, ranges)
@@ -133,7 +155,7 @@ class _Job:
             self._ranks |= {(process.name, *place): rank for place, rank in process.ranks.items()}
         return unique
 
-    def describe_processes(self) -> None:
+    def _describe_processes(self) -> None:
         unique = self._assign_ranks()
         if not unique:
             self.result.warnings.append(
@@ -157,9 +179,10 @@ class _Job:
                 f"these files hold {logged[widest]:,}."
             )
 
+        by_anyone = self._logged_by_anyone()
         rows: list[dict[str, Any]] = []
         for process in self._processes.values():
-            self._describe(process, unique)
+            self._describe(process, unique, by_anyone)
             rows += (
                 {
                     "source": process.name,
@@ -174,18 +197,46 @@ class _Job:
             )
         self._writer.replace("communicators", [p.name for p in self._processes.values()], rows)
 
-    def _describe(self, process: _Process, ranks_are_real: bool) -> None:
+    def _logged_by_anyone(self) -> dict[tuple[str, str], SequenceRanges]:
+        """By communicator and kind."""
+        logged: dict[tuple[str, str], SequenceRanges] = defaultdict(SequenceRanges)
+        for process in self._processes.values():
+            for (comm_id, _), member in process.members.items():
+                for kind, seen in member.collectives.items():
+                    for low, high in seen.ranges:
+                        logged[comm_id, kind].add(low, high)
+        return logged
+
+    def _describe(
+        self,
+        process: _Process,
+        ranks_are_real: bool,
+        by_anyone: dict[tuple[str, str], SequenceRanges],
+    ) -> None:
         source = self._writer.source(process.name)
         source.kind, source.program, source.role = "import", "nccl-inspector", "worker"
         source.host, source.pid, source.state = process.host, process.pid, "closed"
         source.ranks = sorted(set(process.ranks.values()))
         source.heartbeat_ns = source.progress_ns = process.logged_ns
-        gaps = sum(member.gaps for member in process.members.values())
-        source.dropped = {"not_logged": gaps} if gaps else {}
-        if not process.exact_starts:
-            source.notes["start_ns"] = (
-                "estimated from when each call was logged; NCCL_INSPECTOR_DUMP_VERBOSE=1 records it"
+        lost = skipped = 0
+        for (comm_id, _), member in process.members.items():
+            for kind, seen in member.collectives.items():
+                first, last = seen.ranges[0][0], seen.last
+                known = sum(
+                    max(0, min(high, last) - max(low, first) + 1)
+                    for low, high in by_anyone[comm_id, kind].ranges
+                )
+                lost += known - len(seen)
+                skipped += last - first + 1 - known
+        source.dropped = {"not_logged": lost} if lost else {}
+        source.notes.pop("seq", None)
+        if skipped:
+            source.notes["seq"] = (
+                f"{skipped:,} calls are in no member's log. The Inspector skips those under"
+                " NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES, and overwrites those that outrun its dumps"
             )
+        if not process.has_starts:
+            source.notes["start_ns"] = "logged only with NCCL_INSPECTOR_DUMP_VERBOSE=1"
         if not ranks_are_real:
             source.notes["rank"] = "numbered by host and pid, since the logs have no world rank"
         source.extra["members"] = [
@@ -193,7 +244,20 @@ class _Job:
             for place, member in process.members.items()
         ]
 
-    def with_ranks(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        keys = (rows.column(name).to_pylist() for name in ("source", "comm_id", "comm_rank"))
-        ranks = pa.array(map(self._ranks.get, zip(*keys, strict=True)), pa.int64())
-        return rows.set_column(rows.schema.get_field_index("rank"), "rank", ranks)
+    def _completed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """With world ranks, and with sends and receives counted for each peer and direction."""
+        members = {
+            (process.name, *place): member
+            for process in self._processes.values()
+            for place, member in process.members.items()
+        }
+        names = ("source", "comm_id", "comm_rank", "kind", "peer", "seq")
+        ranks, seqs = [], []
+        for row in zip(*(rows.column(name).to_pylist() for name in names), strict=True):
+            place, (kind, peer, seq) = row[:3], row[3:]
+            ranks.append(self._ranks.get(place))
+            seqs.append(seq if peer is None else members[place].place_on_route(kind, peer, seq))
+        for name, values in (("rank", ranks), ("seq", seqs)):
+            index = rows.schema.get_field_index(name)
+            rows = rows.set_column(index, name, pa.array(values, pa.int64()))
+        return rows

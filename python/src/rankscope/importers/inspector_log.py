@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import json
+import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TextIO
 
-from rankscope.importers.files import integer
+from rankscope.importers.files import Input, integer
 
+MAX_BAD_LINES = 1000
+
+_MAX_RECORD_CHARS = 1 << 20
+_BETWEEN_RECORDS = re.compile(r"[\s,\[\]\ufeff]*")  # They may have been put in an array.
+_NEXT_RECORD = re.compile(r"\n[ \t]*\{")
 _KINDS = {
     "allreduce": "all_reduce",
     "allgather": "all_gather",
@@ -22,36 +29,58 @@ _SHARED = {"all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"}
 _TIMERS = {"kernel_gpu": "kernel", "kernel_cpu": "host", "collective_cpu": "host"}
 
 
-def read_log(path: Path, bad_lines: list[int]) -> Iterator[dict[str, Any]]:
-    """Rows of `collectives`, with `host`, `pid` and `logged_ns`. Appends to `bad_lines`."""
-    with open(path, "rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    with open(path, encoding=encoding, errors="replace") as lines:
-        for number, text in _records(lines):
+@dataclass
+class Damage:
+    lines: list[int] = field(default_factory=list)
+    gave_up_at: int | None = None  # The line from which on nothing was read.
+
+
+def read_log(given: Input, damage: Damage) -> Iterator[dict[str, Any]]:
+    """Rows of `collectives`, with `host`, `pid` and `logged_ns`."""
+    text = io.TextIOWrapper(given.file, given.encoding, errors="replace")
+    # Format 4.3 has `header` and `metadata` once, before each batch of calls.
+    batch: dict[str, Any] = {}
+    for number, record in _records(text, damage):
+        try:
+            row = _row(batch | record)
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+            batch = {}  # This line may have begun another communicator's batch.
+            damage.lines.append(number)
+            if len(damage.lines) >= MAX_BAD_LINES:
+                damage.gave_up_at = number
+                return
+        else:
+            if row is not None:
+                yield row
+            elif "header" in record:
+                batch = {key: record[key] for key in ("header", "metadata") if key in record}
+
+
+def _records(text: TextIO, damage: Damage) -> Iterator[tuple[int, Any]]:
+    """Each JSON value with its first line, however they are laid out. None for a damaged one."""
+    decode = json.JSONDecoder().raw_decode
+    held, start, line, more = "", 0, 1, True
+    while True:
+        if more and len(held) - start < _MAX_RECORD_CHARS:
+            block = text.read(_MAX_RECORD_CHARS)
+            held, start, more = held[start:] + block, 0, bool(block)
+        if start == len(held):
+            return
+        if (gap := _BETWEEN_RECORDS.match(held, start)) and gap.end() > start:
+            end = gap.end()
+        else:
             try:
-                row = _row(json.loads(text))
-            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-                bad_lines.append(number)
+                record, end = decode(held, start)
+            except (ValueError, RecursionError):
+                yield line, None
+                if not (following := _NEXT_RECORD.search(held, start)):
+                    damage.gave_up_at = line if more and text.read(1) else None
+                    return
+                end = following.end() - 1
             else:
-                if row is not None:
-                    yield row
-
-
-def _records(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
-    """Each line, but an object that was indented over several lines stays whole."""
-    first = 0
-    gathered: list[str] = []
-    for number, line in enumerate(lines, start=1):
-        if gathered or line.rstrip() == "{":
-            first = first if gathered else number
-            gathered.append(line)
-            if line.rstrip() == "}":
-                yield first, "".join(gathered)
-                gathered = []
-        elif line.strip():
-            yield number, line
-    if gathered:
-        yield first, "".join(gathered)
+                yield line, record
+        line += held.count("\n", start, end)
+        start = end
 
 
 def _ns(microseconds: Any) -> int:
@@ -68,6 +97,8 @@ def _row(record: dict[str, Any]) -> dict[str, Any] | None:
         return None  # Statistics of the Inspector itself.
     name = call[prefix].strip().lower()
     kind = _KINDS.get(name, name)
+    if not kind or ("p2p_peer" in call) != (kind in ("send", "recv")):
+        raise ValueError("a call needs a name, and has a peer only if it is a send or a receive")
     ranks, size = integer(header["n_ranks"]), integer(call[f"{prefix}_msg_size_bytes"])
     duration_ns = _ns(call[f"{prefix}_exec_time_us"])
     logged_ns = _ns(metadata["dump_timestamp_us"])
@@ -79,12 +110,11 @@ def _row(record: dict[str, Any]) -> dict[str, Any] | None:
         for event in trace.get("kernel_events") or ()
         if event.get("kernel_start_ts") and event.get("kernel_stop_ts")
     ]
+    start_ns = enqueue_ns or integer(logged_ns - duration_ns)
     if channels:
         # The log's own figure is the longest channel's, which hides one that began late.
         start_ns = min(start for start, _ in channels)
         duration_ns = max(duration_ns, max(stop for _, stop in channels) - start_ns)
-    else:
-        start_ns = enqueue_ns or logged_ns - duration_ns
     comm_id = str(header["id"])
     label = header.get("comm_name")
     return {
@@ -101,7 +131,7 @@ def _row(record: dict[str, Any]) -> dict[str, Any] | None:
         "num_ops": 1,
         "bytes": integer(size * ranks if kind in _SHARED else size),
         "enqueue_ns": enqueue_ns,
-        "start_ns": integer(start_ns),
+        "start_ns": start_ns,
         "duration_ns": integer(duration_ns) or None,
         "timer": _TIMERS.get(call.get(f"{prefix}_timing_source")),
         "status": "ok",

@@ -38,7 +38,7 @@ _SLICES = f"""
         WHERE op = $op AND duration_ns IS NOT NULL),
     own AS (
         SELECT * EXCLUDE (opened_ns) FROM finished
-        UNION ALL SELECT source, rank, 'open', coalesce(name, p.kind), depth, NULL, step,
+        UNION ALL SELECT source, rank, 'open', coalesce(p.kind, name), depth, NULL, step,
             start_ns, heartbeat_ns - start_ns, op
         FROM model.pending AS p JOIN model.processes USING (source)
         WHERE what <> 'operation' AND NOT EXISTS (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from rankscope.analysis.why.graph import next_hops, sinks
 from rankscope.analysis.why.hang.behind import ahead_of
+from rankscope.analysis.why.hang.call_stacks import call_stacks
 from rankscope.analysis.why.hang.mismatch_text import describe_mismatch
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.hang.stall_text import StallText
@@ -146,6 +147,7 @@ def _from_graph(
             *text.other_tags(roots.blocking),
             *text.chain(hops, set(culprits)),
             *text.bystanders({*culprits, *waiting}),
+            *call_stacks(job, roots.blocking),
             *text.progress(roots.blocking),
             *text.queued(),
         ],
