@@ -40,6 +40,17 @@ class Scraping(Scraper):
         return first.notes[first.program]
 
 
+def test_exporters_that_all_call_themselves_localhost_are_different_hosts(serve):
+    hosts = ["127.0.0.1", "127.0.0.2"]
+    nodes = [
+        serve(dcgm(0, {"Hostname": "localhost", "UUID": host}, DEV_POWER_USAGE=100), host=host)
+        for host in hosts
+    ]
+    with Scraping(*(node.address for node in nodes)) as scraper:
+        wait_until(lambda: all(map(scraper.gpu_rows, nodes)))
+    assert [scraper.gpu_rows(node)[0]["host"] for node in nodes] == hosts
+
+
 def test_mixed_fleet_goes_on_beside_an_endpoint_that_hangs(serve):
     nvidia, amd, stuck = serve(NVIDIA), serve(AMD), serve()
     stuck.reply = stuck.hang

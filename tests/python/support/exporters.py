@@ -22,7 +22,7 @@ def dme(gpu=0, labels=None, prefix="", **values):
 class Exporter:
     """Answers /metrics with `reply`: a text, or a function that takes the request's handler."""
 
-    def __init__(self, reply="", listening=True):
+    def __init__(self, reply="", listening=True, host="127.0.0.1"):
         self.reply, self.requests, self.closing = reply, [], threading.Event()
         exporter = self
 
@@ -47,11 +47,11 @@ class Exporter:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
+        self._server = ThreadingHTTPServer((host, 0), Handler, bind_and_activate=False)
         self._server.handle_error = lambda *_: None  # A scraper may hang up.
         self._server.server_bind()  # Until it listens, the port is ours and refuses connections.
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.01,))
-        self.address = f"127.0.0.1:{self._server.server_port}"
+        self.address = f"{host}:{self._server.server_port}"
         if listening:
             self.listen()
 
