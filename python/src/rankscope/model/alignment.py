@@ -8,15 +8,19 @@ from rankscope.model.clocks import load_readers, measurements_sql, readers_table
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
+# Measurements up to this much further from the time in question than the nearest one count too.
+_NEAR_NS = 30 * 10**9
+_MINUTE_NS = 60 * 10**9
+
 # The best estimate of each minute shows drift, which a single shift cannot follow.
-_ESTIMATES = """
+_ESTIMATES = f"""
 WITH known AS (
     SELECT *, greatest($first - (time_ns + offset_ns), time_ns + offset_ns - $last, 0) AS away_ns
-    FROM {measurements}
-    QUALIFY away_ns <= min(away_ns) OVER (PARTITION BY clock) + 30000000000
+    FROM {{measurements}}
+    QUALIFY away_ns <= min(away_ns) OVER (PARTITION BY clock) + {_NEAR_NS}
 )
 SELECT clock, arg_min(offset_ns, (bound_ns, time_ns)) AS offset_ns, min(bound_ns) AS bound_ns
-FROM known GROUP BY clock, time_ns // 60000000000 ORDER BY bound_ns, offset_ns
+FROM known GROUP BY clock, time_ns // {_MINUTE_NS} ORDER BY bound_ns, offset_ns
 """
 
 

@@ -9,19 +9,20 @@ from typing import Any, Literal
 
 from rankscope.analysis.stats import Readings, exact_sum_sql, readings_sql
 from rankscope.model.query import Row, records
-from rankscope.model.readings import POWER_SQL, once_sql
+from rankscope.model.readings import (
+    GAP_INTERVALS,
+    POWER_SQL,
+    RISE_SQL,
+    THROTTLED_SQL,
+    intervals_sql,
+    once_sql,
+)
 from rankscope.store.run import Run
 
-# A field that is absent for this many of its usual intervals has stopped.
-_GAP_INTERVALS = 5
 # With fewer changes than this, one refresh more or less is over a tenth of a counter's rise.
 _FEW_CHANGES = 10
 _WATCHED = ("util_pct", "memory_used_bytes", "power_w", "energy_j", "temperature_c")
 _REPEAT = "left out of the total: it is one of the monitor's cards, under the exporter's id"
-
-# A counter that fell was reset, and has counted from zero since. A slight fall is only a glitch.
-_RISE = """CASE WHEN value >= previous THEN value - previous
-                WHEN value < 0.9 * previous THEN value ELSE 0 END"""
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def summarise_gpus(run: Run, gpu: str, calls: str, spans: str) -> list[GpuSummar
     if not all(energy.get(device) for device in power):
         integrated = _integral(run, gpu, POWER_SQL, "(value + previous) / 2")
     if len(throttled) < len(cards):
-        sampled = _integral(run, gpu, "(throttle <> 'none')::INT", "previous")
+        sampled = _integral(run, gpu, THROTTLED_SQL, "previous")
     notes = _notes(run, gpu)
     for card in _repeats([card for card in cards if card["device"] in power]):
         notes[card["device"]].append(_REPEAT)
@@ -220,22 +221,13 @@ def _by_partition(run: Run, gpu: str, field: str) -> dict[tuple[str, str | None]
 
 def _rise(run: Run, gpu: str, counter: str) -> dict[str, float]:
     changes = once_sql(gpu, counter, changes=True)
-    return _by_card(run, f"SELECT device, {exact_sum_sql(_RISE)} FROM ({changes})")
+    return _by_card(run, f"SELECT device, {exact_sum_sql(RISE_SQL)} FROM ({changes})")
 
 
 def _integral(run: Run, gpu: str, field: str, height: str) -> dict[str, float]:
     """Over seconds, leaving out the gaps in which nothing was read."""
-    return _by_card(
-        run,
-        f"""
-        WITH changes AS MATERIALIZED (
-            SELECT device, series, {height} AS height, elapsed_ns
-            FROM ({once_sql(gpu, field, changes=True)})),
-        usual AS (SELECT series, quantile_disc(elapsed_ns, 0.5) AS ns FROM changes GROUP BY series)
-        SELECT device, {exact_sum_sql("height * (elapsed_ns / 1e9)")}
-        FROM changes JOIN usual USING (series) WHERE elapsed_ns <= {_GAP_INTERVALS} * usual.ns
-        """,
-    )
+    area = exact_sum_sql(f"{height} * (elapsed_ns / 1e9)")
+    return _by_card(run, f"SELECT device, {area} FROM ({intervals_sql(gpu, field)})")
 
 
 def _notes(run: Run, gpu: str) -> dict[str, list[str]]:
@@ -260,7 +252,7 @@ def _notes(run: Run, gpu: str) -> dict[str, list[str]]:
             )
         for field in _WATCHED:
             absent_ns = row["until"] - (row[f"last_{field}"] or row["until"])
-            if absent_ns > _GAP_INTERVALS * row["interval_ns"]:
+            if absent_ns > GAP_INTERVALS * row["interval_ns"]:
                 notes[row["device"]].append(
                     f"{field} is stale: it stopped {absent_ns / 1e9:,.0f} s before the last sample"
                 )

@@ -1,35 +1,74 @@
-"""A late rank's GPU was throttled."""
+"""A late rank's GPU was throttled while it was late, and its peers' were not."""
 
 from __future__ import annotations
 
-from rankscope.analysis.why.causes.inquiry import Inquiry, Reading
-from rankscope.analysis.why.verdict import Evidence, ranks_of, sentence
+from collections import defaultdict
 
-_OFTEN = 0.2
+from rankscope.analysis.why.causes.contrast import Seen, explains
+from rankscope.analysis.why.causes.inquiry import Inquiry, Reading
+from rankscope.analysis.why.verdict import Evidence, Party, ranks_of, sentence
+from rankscope.model.query import records
+from rankscope.model.readings import load_cards, throttling_sql
+from rankscope.model.scratch import Scratch
+from rankscope.model.stretches import EXPOSURES_SQL, with_inside
 
 
 def find(inquiry: Inquiry) -> list[Reading]:
-    run, job, devices = inquiry.run, inquiry.job, inquiry.devices
-    if not run.row_count("gpu") or not any(devices.values()):
+    if not (inquiry.devices and inquiry.stretches and inquiry.run.row_count("gpu")):
         return []
-    rows = run.sql(
-        """SELECT device AS key, device, avg((throttle <> 'none')::INTEGER) AS share,
-                  mode(throttle) FILTER (throttle <> 'none') AS reasons,
-                  min(sm_clock_mhz) AS lowest_mhz,
-                  (max(throttled_ns) - min(throttled_ns))
-                      / nullif(max(time_ns) - min(time_ns), 0) AS counted_share
-           FROM (SELECT *, unnest([uuid, partition]) AS device FROM gpu)
-           WHERE device IS NOT NULL GROUP BY device"""
-    ).to_pylist()
-    by_key = {row["key"]: row for row in rows}
-    evidence = []
-    for party, key in devices.items():
-        row = by_key.get(key)
-        share = max(row["share"] or 0, row["counted_share"] or 0) if row else 0
-        if row and share >= _OFTEN:
-            words = f"{job.name(party)}'s GPU {row['device']} was throttled {share:.0%} of the time"
-            words += f" ({row['reasons']})" if row["reasons"] else ""
-            words += f", down to {row['lowest_mhz']:.0f} MHz" if row["lowest_mhz"] else ""
-            data = {"device": row["device"], "share": share, "reasons": row["reasons"]}
-            evidence.append(Evidence("gpu_throttled", sentence(words), ranks_of([party]), data))
-    return [Reading(found, "its GPU is throttled") for found in evidence]
+    seen = _by_party(inquiry)
+    peers = [seen[peer] for peer in inquiry.peers if peer in seen]
+    throttled: dict[str, list[Party]] = defaultdict(list)
+    for party in inquiry.parties:
+        if party in seen and explains(inquiry, seen[party], peers):
+            throttled[inquiry.devices[party]].append(party)
+    clause = _clause(inquiry, [party for users in throttled.values() for party in users])
+    return [
+        Reading(_evidence(inquiry, device, users, seen[users[0]]), None if index else clause)
+        for index, (device, users) in enumerate(throttled.items())
+    ]
+
+
+def _by_party(inquiry: Inquiry) -> dict[Party, Seen]:
+    """A card's counter and its samples each miss some throttling, so the higher of them counts."""
+    with Scratch(inquiry.run) as scratch:
+        gpu, cards = load_cards(scratch, set(inquiry.devices.values()))
+        rows = records(
+            inquiry.run,
+            f"""SELECT device, {EXPOSURES_SQL},
+                    mode(reasons ORDER BY reasons) FILTER (inside_ns > 0) AS reasons,
+                    min(sm_clock_mhz) FILTER (inside_ns > 0 AND held > 0) AS lowest_mhz
+                FROM {with_inside(scratch, throttling_sql(gpu), inquiry.stretches)}
+                GROUP BY device, measure
+                ORDER BY sum(held * inside_ns), sum(weight * inside_ns), measure""",
+        )
+    by_card = {row["device"]: Seen.of(row) for row in rows}
+    return {
+        party: by_card[cards[name]]
+        for party, name in inquiry.devices.items()
+        if cards.get(name) in by_card
+    }
+
+
+def _clause(inquiry: Inquiry, throttled: list[Party]) -> str | None:
+    """Throttling slows a rank's work. It does not slow transfer, or make ranks take turns at being
+    late, and a few cards do not make many ranks late."""
+    if inquiry.pattern in ("slow_transfer", "rotating") or 2 * len(throttled) < len(
+        inquiry.parties
+    ):
+        return None
+    if len(inquiry.parties) == 1:
+        return "its GPU is throttled"
+    names = inquiry.job.names(throttled)
+    if len(throttled) == 1:
+        return f"the GPU of {names} is throttled"
+    return f"the GPUs of {names} are throttled"
+
+
+def _evidence(inquiry: Inquiry, device: str, users: list[Party], seen: Seen) -> Evidence:
+    share, reasons, lowest_mhz = seen.inside.share, seen.row["reasons"], seen.row["lowest_mhz"]
+    words = f"{inquiry.job.names(users)}'s GPU {device} was throttled {share:.0%} of that time"
+    words += f" ({reasons})" if reasons else ""
+    words += f", down to {lowest_mhz:.0f} MHz" if lowest_mhz else ""
+    data = {"device": device, "share": round(share, 4), "reasons": reasons}
+    return Evidence("gpu_throttled", sentence(words), ranks_of(users), data)

@@ -1,40 +1,54 @@
-"""A link of a late rank's host was full."""
+"""A link of a late rank's host was full while it was late, and those of its peers were not."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
+from rankscope.analysis.why.causes.contrast import Seen, explains
 from rankscope.analysis.why.causes.inquiry import Inquiry, Reading
 from rankscope.analysis.why.verdict import Evidence, Party, ranks_of
-
-_SATURATED = 0.9
-_OFTEN = 0.2
+from rankscope.model.query import records
+from rankscope.model.readings import SATURATED, load_links, saturation_sql
+from rankscope.model.scratch import Scratch
+from rankscope.model.stretches import EXPOSURES_SQL, with_inside
 
 
 def find(inquiry: Inquiry) -> list[Reading]:
-    run, job, parties = inquiry.run, inquiry.job, inquiry.parties
-    if not run.row_count("nic"):
+    if not (inquiry.parties and inquiry.stretches and inquiry.run.row_count("nic")):
         return []
-    hosts: dict[str | None, list[Party]] = defaultdict(list)
-    for party in parties:
-        process = job.process(party)
-        hosts[process.host if process else None].append(party)
-    rows = run.sql(
-        f"""SELECT host, interface, avg((greatest(rx_bytes_per_s, tx_bytes_per_s)
-                                         >= {_SATURATED} * link_bytes_per_s)::INTEGER) AS share
-            FROM nic WHERE link_bytes_per_s > 0 AND kind IS DISTINCT FROM 'loopback'
-            GROUP BY ALL HAVING share >= {_OFTEN} ORDER BY share DESC, host, interface"""
-    ).to_pylist()
-    return [
-        Reading(
-            Evidence(
-                "link_saturated",
-                f"Link `{row['interface']}` of {row['host']} ({job.names(hosts[row['host']])}) was"
-                f" saturated, above {_SATURATED:.0%} of its speed, {row['share']:.0%} of the time.",
-                ranks_of(hosts[row["host"]]),
-                row,
-            )
+    late, on_time = _by_host(inquiry, inquiry.parties), _by_host(inquiry, inquiry.peers)
+    with Scratch(inquiry.run) as scratch:
+        intervals = saturation_sql(load_links(scratch, {*late, *on_time}))
+        rows = records(
+            inquiry.run,
+            f"""SELECT host, interface, {EXPOSURES_SQL}
+                FROM {with_inside(scratch, intervals, inquiry.stretches)}
+                GROUP BY host, interface ORDER BY sum(held * inside_ns) DESC, host, interface""",
         )
-        for row in rows
-        if row["host"] in hosts
-    ]
+    links = [Seen.of(row) for row in rows]
+    fullest = {link.row["host"]: link for link in reversed(links)}
+    peers = [fullest[host] for host, ranks in on_time.items() if host in fullest for _ in ranks]
+    full = [link for link in links if link.row["host"] in late and explains(inquiry, link, peers)]
+    return [_reading(inquiry, link, late[link.row["host"]], link is full[0]) for link in full]
+
+
+def _by_host(inquiry: Inquiry, parties: Iterable[Party]) -> dict[str, list[Party]]:
+    hosts: dict[str, list[Party]] = defaultdict(list)
+    for party in parties:
+        if (process := inquiry.job.process(party)) and process.host is not None:
+            hosts[process.host].append(party)
+    return hosts
+
+
+def _reading(inquiry: Inquiry, link: Seen, parties: list[Party], leads: bool) -> Reading:
+    """A full link explains slow calls. Beside a late rank it may as well be an effect."""
+    host, interface, share = link.row["host"], link.row["interface"], link.inside.share
+    text = (
+        f"Link `{interface}` of {host} ({inquiry.job.names(parties)}) was saturated,"
+        f" above {SATURATED:.0%} of its speed, {share:.0%} of that time."
+    )
+    data = {"host": host, "interface": interface, "share": round(share, 4)}
+    explains_calls = leads and inquiry.pattern == "slow_transfer"
+    clause = f"link `{interface}` of {host} is saturated" if explains_calls else None
+    return Reading(Evidence("link_saturated", text, ranks_of(parties), data), clause)
