@@ -271,6 +271,27 @@ def test_a_costly_answer_is_kept_for_a_while_and_states_its_age(out):
         asyncio.run(scenario(writer))
 
 
+def test_the_latest_answer_is_given_without_waiting_for_a_newer(out):
+    now, released = [100.0], threading.Event()
+
+    def held(run):
+        released.wait()
+        return costly_count(run)
+
+    async def scenario(writer):
+        answers = Answers([str(out)], 1, clock=lambda: now[0])
+        assert answers.latest("n", held) == (None, 0)
+        released.set()
+        await answers.get("n", pytest.fail)
+        fill(writer, spans=[{"rank": 0}])
+        now[0] += 3600
+        assert answers.latest("n", held) == (b"0", 3600)
+        assert await answers.get("n", pytest.fail) == (b"1", 0)
+
+    with live_run(out) as writer:
+        asyncio.run(scenario(writer))
+
+
 def test_equal_questions_share_one_answer_and_the_queue_is_bounded(job):
     released, calls = threading.Event(), []
 

@@ -11,7 +11,7 @@ import pytest
 from rankscope import MetricsServer, open_run
 from rankscope.analysis.metrics.totals import LiveTotals, Tally, totals_of
 from rankscope.store.columns import conform
-from rankscope.views.metrics.exposition import render, render_age
+from rankscope.views.metrics.exposition import render, render_age, render_lost
 from support.collecting import environment, free_endpoint, query, wait_until
 from support.http_client import Samples, get
 from support.runs import live_run, write_run
@@ -182,7 +182,7 @@ def test_a_million_names_stay_under_the_cap_and_are_all_counted(out):
     ):
         tally.add(table, conform(table, [row | fixed for row in many]))
     with open_run(write_run(out)) as run:
-        samples = Samples(render(run, tally.totals()) + render_age(0))
+        samples = Samples(render(run, tally.totals()) + render_lost(0.25, 0) + render_age(0))
     assert len(samples) == 10_000
     assert samples.values("omitted_series")[0] > 0
     assert sum(samples.values("operation_duration_seconds_count")) == 1_000_000

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from rankscope.store.manifest import MANIFEST
 from rankscope.store.run import Run, open_run
@@ -56,11 +58,29 @@ class Answers:
         """The answer, and its age in seconds. That of a run that has not changed since is 0."""
         answer = self._kept.get(key)
         if answer is None or not (self._is_final(answer) or self._is_recent(answer)):
-            if key not in self._waiting:
-                if len(self._waiting) >= _MAX_WAITING:
-                    raise BusyError
-                self._waiting[key] = asyncio.create_task(self._refresh(key, query))
-            answer = await asyncio.shield(self._waiting[key])
+            answer = await asyncio.shield(self._ask(key, query))
+        return self._with_age(answer)
+
+    def latest(self, key: Hashable, query: Query) -> tuple[bytes | None, float]:
+        """As `get`, but at once: the answer that is kept, if any. A newer one is made meanwhile."""
+        answer = self._kept.get(key)
+        if answer is None or not (self._is_final(answer) or self._is_recent(answer)):
+            with contextlib.suppress(BusyError):
+                self._ask(key, query).add_done_callback(partial(self._forget_if_failed, key))
+        return (None, 0) if answer is None else self._with_age(answer)
+
+    def _forget_if_failed(self, key: Hashable, task: asyncio.Task[_Answer]) -> None:
+        if not task.cancelled() and task.exception() is not None:
+            self._kept.pop(key, None)
+
+    def _ask(self, key: Hashable, query: Query) -> asyncio.Task[_Answer]:
+        if key not in self._waiting:
+            if len(self._waiting) >= _MAX_WAITING:
+                raise BusyError
+            self._waiting[key] = asyncio.create_task(self._refresh(key, query))
+        return self._waiting[key]
+
+    def _with_age(self, answer: _Answer) -> tuple[bytes | None, float]:
         answer.asked_at = now = self._clock()
         return answer.body, 0 if self._is_final(answer) else now - answer.as_of
 

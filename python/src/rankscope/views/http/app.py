@@ -152,8 +152,19 @@ class _Routes:
         body, age_s = await self._scrapes.get(
             "metrics", lambda run: exposition.render(run, self._totals(run))
         )
-        body = (body or b"") + exposition.render_age(age_s)
+        # Judging the run reads all its calls, so a scrape does not wait for that.
+        share, judged_age_s = self._analyses.latest("lost", _lost_share)
+        lost = exposition.render_lost(float(share), judged_age_s) if share else b""
+        body = (body or b"") + lost + exposition.render_age(age_s)
         return _response(body, exposition.CONTENT_TYPE, age_s)
+
+
+def _lost_share(run: Run) -> bytes | None:
+    try:
+        lost = diagnose(run).lost
+    except RankscopeError:  # As an answer, it is kept, and not tried again at every scrape.
+        return None
+    return None if lost is None else repr(float(lost.share)).encode()
 
 
 def _numbers(request: web.Request, **allowed: tuple[int, int]) -> dict[str, int]:

@@ -60,7 +60,7 @@ def render(run: Run, totals: Totals | None) -> bytes:
     if totals is not None:
         families += _readings(run, totals)
 
-    room, omitted = MAX_SERIES - 2, 0  # Two are kept, for that count and for the age.
+    room, omitted = MAX_SERIES - 4, 0  # Four are kept: that count, the age, and `render_lost`.
     for family in families:
         omitted += max(0, len(family.samples) - room)
         del family.samples[room:]
@@ -72,6 +72,14 @@ def render(run: Run, totals: Totals | None) -> bytes:
 def render_age(seconds: float) -> bytes:
     age = _single("answer_age_seconds", "How long ago this answer was made.", seconds)
     return generate_latest(_Families([age]))
+
+
+def render_lost(share: float, age_s: float) -> bytes:
+    families = [
+        _single("lost_ratio", "The share of the job's time that `why` finds lost.", share),
+        _single("lost_age_seconds", "How long ago the lost share was judged.", age_s),
+    ]
+    return generate_latest(_Families(families))
 
 
 def _family(
