@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from rankscope.model.naming import UNKNOWN as UNKNOWN
 from rankscope.model.naming import format_ranks as format_ranks
@@ -22,6 +23,11 @@ def format_ns(ns: float | None) -> str:
         return UNKNOWN
     units = (("ns", 1), ("us", 1e3), ("ms", 1e6), ("s", 1e9))
     return _scaled(ns, units if abs(ns) < 120e9 else (*units, ("min", 60e9), ("h", 3600e9)))
+
+
+def format_time(unix_ns: int) -> str:
+    """Local time, to the second."""
+    return datetime.fromtimestamp(unix_ns // 10**9).isoformat(" ")
 
 
 def format_bytes(count: float | None) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from rankscope.cli.options import Last, Runs, parse_op
+from rankscope.cli.window import Since, Until, open_window
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import console, plural, safe, warn
 
@@ -33,6 +34,8 @@ def export(
         str | None, typer.Option(metavar="ID", parser=parse_op, help="Only this operation.")
     ] = None,
     last: Last = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Write a run as a trace for Perfetto, or as Parquet for other engines.
 
@@ -42,13 +45,14 @@ def export(
       rankscope export my-run --parquet my-run-parquet
     """
     from rankscope.store.parquet import write_parquet
-    from rankscope.store.run import open_run
 
     if trace is None and parquet is None:
         raise RankscopeError("Say what to write: --trace FILE or --parquet FOLDER.")
-    if parquet is not None and (op is not None or last is not None):
-        raise RankscopeError("--op and --last select for --trace only: --parquet copies it all.")
-    with open_run(*runs, last_ns=last) as run:
+    if parquet is not None and any(given is not None for given in (op, last, since, until)):
+        raise RankscopeError(
+            "--op, --last, --since and --until select for --trace only: --parquet copies it all."
+        )
+    with open_window(runs, since, until, last) as run:
         if parquet is not None:
             with _progress("Parquet", run.status().stored) as advance:
                 rows = write_parquet(run, parquet, advance)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from rankscope.cli.options import Json, Last, Runs, parse_op
+from rankscope.cli.window import Since, Until, open_window
 from rankscope.errors import RankscopeError
 
 
@@ -23,6 +24,8 @@ def report(
         ),
     ] = None,
     last_ns: Last = None,
+    since: Since = None,
+    until: Until = None,
     as_json: Json = False,
     csv: Annotated[
         Path | None, typer.Option("--csv", metavar="FOLDER", help="Also write the tables as CSV.")
@@ -40,19 +43,19 @@ def report(
     \b
     Example:
       rankscope report my-run --last 5m
+      rankscope report my-run --since 14:05 --until 14:20
       rankscope report my-run --op 42
       rankscope report my-run --html my-run.html
     """
     from rankscope.analysis.operation import OperationReport, list_operations, operation_report
     from rankscope.analysis.page import build_page
     from rankscope.analysis.report import Report, build_report
-    from rankscope.store.run import open_run
     from rankscope.views.operation import print_operation
     from rankscope.views.report import print_report
     from rankscope.views.summary_csv import write_summary
     from rankscope.views.terminal import console, print_json, warn
 
-    with open_run(*runs, last_ns=last_ns) as run:
+    with open_window(runs, since, until, last_ns) as run:
         result: Report | OperationReport | None
         page = None if html is None else build_page(run, op)
         if op is not None:
@@ -61,7 +64,7 @@ def report(
             result = build_report(run) if page is None else page.report
         if result is None:
             known = ", ".join(found.op for found in list_operations(run, limit=3).reports)
-            where = "The run" if last_ns is None else "That part of the run"
+            where = "The run" if run.since_ns is run.until_ns is None else "That part of the run"
             hint = (
                 f"Its first: {known}."
                 if known

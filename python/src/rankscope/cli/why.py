@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rankscope.cli.options import Json, Last, Runs, duration_option, parse_duration
+from rankscope.cli.window import Since, Until, open_window
 
 if TYPE_CHECKING:
     from rankscope.analysis.why import MinLateness
@@ -33,6 +34,8 @@ def why(
         ),
     ] = "10%",
     last_ns: Last = None,
+    since: Since = None,
+    until: Until = None,
     attempt: Annotated[
         int | None, typer.Option(min=0, help="Which restart of the job. [default: the latest]")
     ] = None,
@@ -45,14 +48,13 @@ def why(
       rankscope why my-run --last 5m --min-lateness 20% --check
     """
     from rankscope.analysis.why import diagnose
-    from rankscope.store.run import open_run
     from rankscope.views.terminal import console, print_json
     from rankscope.views.why import render
 
     minimum = _parse_lateness(min_lateness)
     if stalled_after_ns <= 0:
         raise typer.BadParameter("must be more than 0", param_hint="--stalled-after")
-    with open_run(*runs, last_ns=last_ns) as run:
+    with open_window(runs, since, until, last_ns) as run:
         verdict = diagnose(
             run, stalled_after_ns=stalled_after_ns, min_lateness=minimum, attempt=attempt
         )

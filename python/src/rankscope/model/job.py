@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rankscope.errors import RankscopeError
@@ -82,6 +82,9 @@ class Job:
     processes: dict[str, Process]
     communicators: dict[str, Communicator] = field(default_factory=dict)
     mixups: list[Mixup] = field(default_factory=list)
+    # It worked on after the end of the time asked for. What it had open at last, and how its
+    # processes ended, then say nothing of that time, and they all count as closed.
+    went_on: bool = False
 
     def party(self, source: str, rank: int | None) -> Party:
         process = self.processes[source]
@@ -136,11 +139,11 @@ class Job:
 
 
 def load_job(run: Run, attempt: int | None = None) -> Job:
-    """The given attempt, or the latest. Reads state tables only."""
+    """The given attempt, or the latest to begin in time. Reads state tables only."""
     identities = run.identities
     attempts = sorted(identities.starts)
     if attempt is None:
-        attempt = max(attempts, default=0)
+        attempt = max(_begun(run) or attempts, default=0)
     elif attempt not in attempts:
         known = join_words([str(number) for number in attempts]) or "none"
         raise RankscopeError(f"The run has no attempt {attempt}. Its attempts: {known}.")
@@ -155,9 +158,30 @@ def load_job(run: Run, attempt: int | None = None) -> Job:
         if row["source"] in chosen
     }
     mixups = [mixup for mixup in identities.mixups if mixup.attempt == attempt]
-    job = Job(attempt, attempts, processes, mixups=mixups)
+    if went_on := _went_on(run, processes):
+        processes = {name: replace(process, state="closed") for name, process in processes.items()}
+    job = Job(attempt, attempts, processes, mixups=mixups, went_on=went_on)
     _add_communicators(run, job)
     return job
+
+
+def _begun(run: Run) -> list[int]:
+    """In a run that is cut short at `until_ns`, the attempts that had begun by then."""
+    if run.until_ns is None:
+        return []
+    begun = run.sql("SELECT DISTINCT attempt FROM sources WHERE started_ns <= ?", [run.until_ns])
+    return [attempt for attempt in begun[0].to_pylist() if attempt in run.identities.starts]
+
+
+def _went_on(run: Run, processes: dict[str, Process]) -> bool:
+    if run.until_ns is None:
+        return False
+    later = run.sql(
+        """SELECT source FROM sources WHERE progress_ns > $until
+           UNION SELECT source FROM pending WHERE start_ns > $until""",
+        {"until": run.until_ns},
+    )
+    return any(source in processes for source in later[0].to_pylist())
 
 
 def _idle_helpers(run: Run) -> set[str]:

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rankscope.analysis.report import Report
-from rankscope.analysis.words import join_words, plural
+from rankscope.analysis.words import format_time, join_words, plural
 from rankscope.store.status import Status
 from rankscope.views.report_sheets import report_sheets
 from rankscope.views.sheet import print_sheet, share_rows
@@ -64,7 +64,8 @@ def extent(report: Report) -> str:
     if len(attempts := {source.attempt for source in sources if source.ranks}) > 1:
         words.append(plural(len(attempts), "attempt"))
     if report.start_ns is not None and report.end_ns is not None:
-        words.append("the last " * report.narrowed + format_ns(report.end_ns - report.start_ns))
+        since = f" from {format_time(report.start_ns)}" if report.narrowed else ""
+        words.append(format_ns(report.end_ns - report.start_ns) + since)
     if report.status.live:
         words.append("still collecting")
     return ", ".join(words) or "No sources"
@@ -83,7 +84,7 @@ def advice(report: Report) -> str:
             " RANKSCOPE_ENDPOINT to the collector's address in every process."
         )
     if report.narrowed:
-        return "Nothing finished in this time. Give --last a longer one."
+        return "Nothing finished in this time. Choose a longer one with --last, --since or --until."
     if any(note.startswith("unseen ") for source in report.status.sources for note in source.notes):
         return "Processes reported, but their calls cannot be seen. `rankscope status` says why."
     return (

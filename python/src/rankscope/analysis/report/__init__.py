@@ -82,13 +82,15 @@ def summarise(run: Run, loaded: Loaded) -> Report:
         pass_tree, passes = summarise_tree(run, placed), summarise_passes(run, placed)
     waits, counters = summarise_counters(run)
     gpus = summarise_gpus(run, loaded.gpu, loaded.calls, loaded.spans)
-    start_ns = run.start_ns
+    start_ns, end_ns = run.start_ns, run.end_ns
     if start_ns is not None and run.since_ns is not None:
         start_ns = max(start_ns, run.since_ns)
+    if end_ns is not None and run.until_ns is not None:
+        end_ns = min(end_ns, run.until_ns)
     return Report(
         start_ns=start_ns,
-        end_ns=run.end_ns,
-        narrowed=start_ns != run.start_ns,
+        end_ns=end_ns,
+        narrowed=(start_ns, end_ns) != (run.start_ns, run.end_ns),
         why=diagnose(run, calls=loaded.calls, spans=time_spent(loaded.spans)),
         status=run.status(),
         operations=summarise_operations(run, loaded.calls, loaded.spans),

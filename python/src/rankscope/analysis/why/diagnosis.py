@@ -156,6 +156,9 @@ def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
             )
             remarks.append(Evidence("shared_rank", text))
             break
+    if job.went_on:
+        text = "The job went on after --until. Stalls and failures are judged only at its end."
+        remarks.append(Evidence("went_on", text))
     if others := [str(attempt) for attempt in job.attempts if attempt != job.attempt]:
         text = (
             f"This is attempt {job.attempt}. For the {plural(len(others), 'other')}"

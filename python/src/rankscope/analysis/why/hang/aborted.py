@@ -13,6 +13,8 @@ def load_aborted(run: Run, job: Job, calls: str, stalled_after_ns: float) -> lis
 
     Empty unless one of them had lasted `stalled_after_ns`. Brief ones were queued behind it.
     """
+    if job.went_on:
+        return []
     bad = "status IN ('aborted', 'failed', 'threw')"
     limit = {"limit": stalled_after_ns}
     if not run.sql(f"FROM {calls} WHERE {bad} AND blocked_ns >= $limit LIMIT 1", limit):

@@ -130,6 +130,8 @@ class Pending:
 
 
 def load_pending(run: Run, job: Job, stalled_after_ns: float) -> Pending:
+    if job.went_on:
+        return Pending([])
     rows = run.sql('SELECT * FROM pending ORDER BY "order", start_ns, depth').to_pylist()
     items = [open_item(job, row) for row in rows if row["source"] in job.processes]
     parked = _parked(run, job, items, stalled_after_ns)
