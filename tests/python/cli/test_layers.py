@@ -1,11 +1,13 @@
 """Imports point one way."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
 
 import rankscope
+from rankscope.store.schema import TABLES
 
 PACKAGE = Path(rankscope.__file__).parent
 EVERYWHERE = {"errors", "_version"}
@@ -14,7 +16,7 @@ MAY_IMPORT = {
     "store": set(),
     "model": {"store"},
     "analysis": {"model", "store"},
-    "views": {"analysis", "doctor", "model", "store"},
+    "views": {"analysis", "doctor", "store"},
     "importers": {"store"},
     "collect": {"store", "wire"},
     "doctor": {"collect", "launch", "wire"},
@@ -48,6 +50,45 @@ def test_a_layer_imports_only_those_below_it(layer):
     for path in PACKAGE.rglob("*.py"):
         if layer_of(path) == layer:
             assert set(imported_layers(path)) <= MAY_IMPORT[layer] | EVERYWHERE | {layer}, path
+
+
+def code_of(path):
+    """Its nodes, without docstrings."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    prose = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return [node for node in nodes if not (isinstance(node, ast.Constant) and node in prose)]
+
+
+def texts_matching(pattern, path):
+    constants = (node.value for node in code_of(path) if isinstance(node, ast.Constant))
+    return [found for text in constants for found in re.findall(pattern, str(text))]
+
+
+def methods_called(path):
+    """Each with its first argument, if that is a constant."""
+    return {
+        (node.func.attr, getattr(next(iter(node.args), None), "value", None))
+        for node in code_of(path)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    }
+
+
+def test_views_hold_no_sql():
+    for path in (PACKAGE / "views").rglob("*.py"):
+        assert not texts_matching(r"\b(?:SELECT|FROM|JOIN|WHERE)\b", path), path
+        assert not {"sql", "stream", "register"} & {name for name, _ in methods_called(path)}, path
+
+
+def test_analysis_reads_no_stored_table():
+    stored = rf"\b(?:FROM|JOIN)\s+(?:{'|'.join(TABLES)})\b"
+    whole = {(method, table) for method in ("table", "as_recorded") for table in TABLES}
+    found = {
+        path.relative_to(PACKAGE).as_posix(): named
+        for path in (PACKAGE / "analysis").rglob("*.py")
+        if "why" not in path.relative_to(PACKAGE).parts or path.name == "gpu_throttled.py"
+        if (named := [*texts_matching(stored, path), *whole & methods_called(path)])
+    }
+    assert found == {}, "name the model's relations: docs/model.md"
 
 
 def test_every_public_name_can_be_imported():
