@@ -12,7 +12,7 @@ from support.browser import CHROMIUM, Browser
 from support.runs import fill, live_run, source_of, write_run
 from support.synthetic_job import write_job
 
-CHARTS = ["waiting", "timeline", "flame", "bandwidth", "power", "network"]
+CHARTS = ["waiting", "breakdown", "ranks", "timeline", "flame", "bandwidth", "power", "network"]
 
 
 @pytest.fixture(scope="module")
@@ -44,18 +44,18 @@ def page_of(folder):
 def test_the_slow_rank_shows_at_a_glance(browser, show, tmp_path, ranks, slow, steps):
     show(write_job(tmp_path / "run", ranks=ranks, ops=3, steps=steps, slow_rank=slow))
     first = browser.texts("main > section")[0]
-    assert first.split()[:3] == ["slow", "Rank", str(slow)] and "0 dropped" in first
+    assert first.split()[0] == "slow" and f"rank {slow}" in first.lower() and "0 dropped" in first
     assert (
         browser.evaluate("[...document.querySelectorAll('.js-plotly-plot')].map(e => e.id)")
         == CHARTS
     )
 
     labels = browser.texts("#waiting .ytick")
-    heat = browser.evaluate(
-        "document.getElementById('waiting').data[0].z.map(row => Math.max(...row))"
+    cold, hot = browser.evaluate(
+        "document.getElementById('waiting').data.map(({z}) => z.map(row => Math.max(...row)))"
     )
-    hottest, second = sorted(zip(heat, labels, strict=True), reverse=True)[:2]
-    assert hottest[1] == f"rank {slow}" and hottest[0] > 5 * second[0]
+    assert [label for label, ns in zip(labels, hot, strict=True) if ns] == [f"rank {slow}"]
+    assert max(hot) > 2 * max(cold)
     assert labels[-1] == ("rank 3" if ranks == 4 else "1,009 others")
     assert f"rank {slow}" in browser.texts("#timeline .ytick")
     for chart in ("waiting", "timeline"):
@@ -94,6 +94,7 @@ def test_names_stay_text_in_tables_and_chart_labels(browser, show, tmp_path):
     printable = {name for name in ODD_NAMES if name.isprintable()}
     assert printable <= set(browser.texts("td.name"))
     assert ODD_NAMES[4] in browser.texts("#timeline .legendtext")
+    assert ODD_NAMES[4] in browser.texts("#ranks .legendtext")
     assert browser.texts("#timeline .ytick")[0] == ODD_NAMES[4]
     assert {f"{name}:0 " for name in printable} <= set(browser.texts("#power .legendtext"))
     browser.evaluate("Plotly.Fx.hover('timeline', {xval: 0.045e3, yval: 1})")
@@ -177,7 +178,7 @@ def test_a_stall_is_charged_to_its_culprit_in_the_heat_map(tmp_path):
     tables = {"communicators": members, "pending": pending, "spans": [span("a", 1)]}
     with live_run(tmp_path, sources=sources, **tables):
         page = page_of(tmp_path)
-    assert [(row.rank, row.total_ns) for row in page.waiting.rows] == [(1, 60 * S)]
+    assert [(row.rank, row.total_ns) for row in page.waiting.rows] == [(0, 0), (1, 30 * S), (2, 0)]
 
 
 def test_a_bond_is_not_drawn_beside_its_members(tmp_path):

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rankscope.analysis.page.axis import Axis
+from rankscope.analysis.page.breakdown import Breakdown, breakdown
+from rankscope.analysis.page.samples import take_samples
 from rankscope.analysis.page.timeline import Timeline, timeline
 from rankscope.analysis.page.trends import Trend, gpu_power, nic_rate
 from rankscope.analysis.page.waiting import WaitingMap, waiting_map
 from rankscope.analysis.report import Report, load, summarise
 from rankscope.analysis.why.verdict import ranks_of
 from rankscope.model.query import records
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
+
+_BUCKETS = 80
 
 
 @dataclass(frozen=True)
 class Page:
     name: str  # Of the run's folder.
     report: Report
+    offset_ns: int = 0  # The charts' clock less the collector's, which the losses are on.
     waiting: WaitingMap | None = None
+    breakdown: Breakdown | None = None
     timeline: Timeline | None = None
     power: Trend | None = None
     received: Trend | None = None
@@ -27,7 +35,7 @@ class Page:
 def build_page(run: Run, op: str | None = None) -> Page:
     """The timeline is of `op`; else of the operation that is stalled, or the slowest."""
     name = ", ".join(path.resolve().name for path in run.paths)
-    with load(run) as loaded:
+    with load(run) as loaded, Scratch(run) as scratch:
         report = summarise(run, loaded)
         if report.start_ns is None or report.end_ns is None:
             return Page(name, report)
@@ -37,10 +45,13 @@ def build_page(run: Run, op: str | None = None) -> Page:
         repeats = [gpu.uuid for gpu in report.gpus if gpu.uuid and gpu.is_repeat]
         hosts = [s.host for s in report.status.sources if s.host and culprits & set(s.ranks)]
         op = _telling_operation(run, report) if op is None else op
+        samples = take_samples(scratch, loaded.calls, Axis.over(*period, _BUCKETS), period)
         return Page(
             name,
             report,
-            waiting_map(run, loaded.calls, period, report.why),
+            samples.offset_ns,
+            waiting_map(run, samples, report.why),
+            breakdown(run, samples, report.why),
             None if op is None else timeline(run, op, report.why.culprits),
             gpu_power(run, loaded.gpu, period, uuids, repeats),
             nic_rate(run, loaded.nic, "rx", period, hosts),
@@ -55,7 +66,7 @@ def _telling_operation(run: Run, report: Report) -> str | None:
 
     slowest = next((found.slowest_op for found in report.operations if found.slowest_op), None)
     still_open = first("pending", "start_ns")
-    if report.why.verdict == "stalled" and still_open is not None:
+    if report.why.verdict in ("stalled", "failed") and still_open is not None:
         return still_open
     return (
         slowest

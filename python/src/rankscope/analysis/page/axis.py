@@ -20,6 +20,3 @@ class Axis:
         bucket_ns = next(length for length in rounds if length * most >= end_ns - start_ns)
         first, last = start_ns // bucket_ns, end_ns // bucket_ns
         return cls(first * bucket_ns, bucket_ns, last - first + 1)
-
-    def bucket(self, time_ns: int) -> int:
-        return min(max((time_ns - self.start_ns) // self.bucket_ns, 0), self.buckets - 1)

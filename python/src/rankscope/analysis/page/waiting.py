@@ -1,20 +1,34 @@
-"""The heat map: which rank kept the others waiting, and when."""
+"""The heat map: which rank worked while the others waited, and when.
+
+A rank that passes a delay on has waited for it itself, so it stays cold.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rankscope.analysis.page.axis import Axis
-from rankscope.analysis.why import CausedWait, Verdict, waiting_by_time
-from rankscope.analysis.why.verdict import ranks_of
+from rankscope.analysis.page.samples import Samples
+from rankscope.analysis.page.suspects import choose_ranks
+from rankscope.analysis.why.verdict import Verdict, ranks_of
 from rankscope.model.query import records
 from rankscope.store.run import Run
 
-_BUCKETS = 80
-_ROWS = 16  # One hot row among a thousand would be thinner than a pixel.
+# How much longer the other ranks were in calls, on average. None where it has none to compare with.
+Cells = list[int | None]
 
-Cells = list[int | None]  # None where the rank finished no call that could be matched.
+_CELLS = """
+    WITH cell AS (
+        SELECT rank, bucket, sum(samples) AS present, sum(if(in_call, samples, 0)) AS waited
+        FROM {samples} WHERE calls GROUP BY ALL)
+    SELECT rank, bucket, least(present, others_present / others) * $every * (
+        (all_waited - waited) / others_present - waited / present) AS ns
+    FROM (SELECT *, count(*) OVER now - 1 AS others, sum(waited) OVER now AS all_waited,
+              sum(present) OVER now - present AS others_present
+          FROM cell WINDOW now AS (PARTITION BY bucket))
+    WHERE others > 0"""
 
 
 @dataclass(frozen=True)
@@ -31,31 +45,33 @@ class WaitingMap:
     rows: list[WaitingRow]
 
 
-def waiting_map(run: Run, calls: str, period: tuple[int, int], why: Verdict) -> WaitingMap | None:
-    axis = Axis.over(*period, _BUCKETS)
-    culprits = ranks_of(why.culprits)
-    caused = waiting_by_time(run, calls, axis.bucket_ns)
-    if why.verdict == "stalled":
-        caused += _still_waiting(run, axis, why)
+def waiting_map(run: Run, samples: Samples, why: Verdict) -> WaitingMap | None:
+    axis = samples.axis
     cells: dict[int, Cells] = defaultdict(lambda: [None] * axis.buckets)
-    for wait in caused:
-        row, bucket = cells[wait.rank], axis.bucket(wait.time_ns)
-        row[bucket] = (row[bucket] or 0) + wait.caused_ns
+    for row in records(run, _CELLS.format(samples=samples.table), {"every": samples.every_ns}):
+        cells[row["rank"]][row["bucket"]] = max(round(row["ns"]), 0)
+    for bucket, ns in _still_waiting(run, axis, why):
+        for rank in ranks_of(why.culprits):
+            cells[rank][bucket] = max(cells[rank][bucket] or 0, ns)
     if not cells:
         return None
     totals = {rank: sum(filter(None, row)) for rank, row in cells.items()}
-    ranked = sorted(cells, key=lambda rank: (rank not in culprits, -totals[rank], rank))
-    shown = len(ranked) if len(ranked) <= _ROWS else _ROWS - 1
-    rows = [WaitingRow(rank, totals[rank], cells[rank]) for rank in sorted(ranked[:shown])]
-    if others := ranked[shown:]:
+    shown = choose_ranks(totals, why)
+    rows = [WaitingRow(rank, totals[rank], cells[rank]) for rank in shown]
+    if others := cells.keys() - set(shown):
         columns = zip(*(cells[rank] for rank in others), strict=True)
         worst = [max((ns for ns in column if ns is not None), default=None) for column in columns]
         rows.append(WaitingRow(None, max(totals[rank] for rank in others), worst))
     return WaitingMap(axis, len(cells), rows)
 
 
-def _still_waiting(run: Run, axis: Axis, why: Verdict) -> list[CausedWait]:
-    """The time so far in the calls that a stall blocks, shared equally among its culprits."""
+def _still_waiting(run: Run, axis: Axis, why: Verdict) -> Iterator[tuple[int, int]]:
+    """By bucket, the mean time so far in the calls that a stall blocks.
+
+    Its culprit may be dead, or in another call, and then is not seen to work.
+    """
+    if why.verdict not in ("stalled", "failed"):
+        return
     waits = records(
         run,
         """SELECT coalesce(max(pending.progress_ns) FILTER (blocked = 1), min(start_ns)) AS since,
@@ -67,12 +83,8 @@ def _still_waiting(run: Run, axis: Axis, why: Verdict) -> list[CausedWait]:
            GROUP BY source, rank""",
         {"sources": [party.source for party in why.waiting], "ranks": ranks_of(why.waiting)},
     )
-    caused = []
     for bucket in range(axis.buckets):
         begin = axis.start_ns + bucket * axis.bucket_ns
         overlaps = (min(w["until"], begin + axis.bucket_ns) - max(w["since"], begin) for w in waits)
         if ns := sum(max(overlap, 0) for overlap in overlaps):
-            caused += [
-                CausedWait(r, begin, ns // len(why.culprits)) for r in ranks_of(why.culprits)
-            ]
-    return caused
+            yield bucket, ns // len(waits)

@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from rankscope._version import __version__
 from rankscope.analysis.page import Page, build_page
+from rankscope.analysis.page.suspects import is_fault
 from rankscope.analysis.words import format_ns, plural
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
@@ -28,6 +29,7 @@ from rankscope.views.terminal import safe, to_plain
 _TABLE_ROWS = 12
 _EVIDENCE = 6
 _NOTES = 6
+_LOSSES = 6
 
 
 def render_page(run: Run, *, refresh_s: float | None = None, script_url: str | None = None) -> str:
@@ -67,7 +69,8 @@ def _render(page: Page, refresh_s: float | None, script_url: str | None) -> str:
         began=_utc(report.start_ns),
         extent=extent(report),
         accounting=accounting(report.status).plain,
-        losses=losses(report.status),
+        missing_rows=losses(report.status),
+        losses=[(loss, is_fault(loss, report.why)) for loss in report.why.losses[:_LOSSES]],
         notes=_notes(page)[:_NOTES],
         evidence=[e.text for e in report.why.evidence if e.text != report.why.reason][:_EVIDENCE],
         advice=None if sheets else advice(report),
@@ -105,7 +108,7 @@ def _template() -> jinja2.Template:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(printable=safe, ns=format_ns, plural=plural)
-    environment.filters["is_wide"] = _is_wide
+    environment.filters.update(is_wide=_is_wide, percent="{:.0%}".format)
     return environment.from_string(_asset("page.html"))
 
 

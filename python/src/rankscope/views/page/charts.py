@@ -8,13 +8,15 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from rankscope.analysis.page import Page
+from rankscope.analysis.page.breakdown import Activity, Breakdown
+from rankscope.analysis.page.suspects import is_fault, suspects
 from rankscope.analysis.page.timeline import Lane, Timeline
 from rankscope.analysis.page.trends import Points, Trend
 from rankscope.analysis.page.waiting import WaitingMap
 from rankscope.analysis.passes import PassNode, label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
-from rankscope.analysis.why.verdict import ranks_of
+from rankscope.analysis.why.verdict import Loss
 from rankscope.views.report_sheets import heaviest
 from rankscope.views.terminal import safe
 
@@ -23,17 +25,24 @@ Chart = dict[str, Any]
 _LABEL_LENGTH = 60
 _FLAME_NODES = 400
 _BANDWIDTH_LINES = 8
+_ACTIVITIES = {"other spans": "other spans", "untimed": "in no span", "call": "blocked in calls"}
 
 
 def chart_data(page: Page) -> dict[str, Chart]:
     """Those that have something to show. Times are nanoseconds since the report's start."""
     report = page.report
-    culprits = set(ranks_of(report.why.culprits))
+    culprits = suspects(report.why)
+    faults = [loss for loss in report.why.losses if is_fault(loss, report.why)]
     zero = report.start_ns or 0
     shared = {"span": (report.end_ns or 0) - zero}
     charts = {}
     if page.waiting:
-        charts["waiting"] = shared | _waiting(page.waiting, zero, culprits)
+        anyone = any(loss.pattern == "rotating" for loss in faults)
+        charts["waiting"] = shared | _waiting(page.waiting, zero, culprits) | {"anyone": anyone}
+    if page.breakdown:
+        activities = {"activities": _activities(page.breakdown, faults)}
+        charts["breakdown"] = shared | activities | _over_time(page.breakdown, zero)
+        charts["ranks"] = activities | _by_rank(page.breakdown, culprits)
     if page.timeline:
         charts["timeline"] = _timeline(page.timeline)
     if any(node.time.total_ns for node in report.pass_tree):
@@ -56,22 +65,48 @@ def _text(name: object) -> str:
     return html.escape(text, quote=False).replace("%", "&#37;")
 
 
+def _row(rank: int | None, others: int, culprits: Collection[int]) -> Chart:
+    label = f"{others:,} others" if rank is None else f"rank {rank}"
+    return {"label": label, "culprit": rank in culprits}
+
+
 def _waiting(waiting: WaitingMap, zero: int, culprits: Collection[int]) -> Chart:
     others = waiting.ranks - len(waiting.rows) + 1
     return {
         "start": waiting.axis.start_ns - zero,
         "bucket": waiting.axis.bucket_ns,
-        "ranks": waiting.ranks,
         "rows": [
-            {
-                "label": f"{others:,} others" if row.rank is None else f"rank {row.rank}",
-                "culprit": row.rank in culprits,
-                "total": row.total_ns,
-                "cells": row.caused_ns,
-            }
+            _row(row.rank, others, culprits) | {"total": row.total_ns, "cells": row.caused_ns}
             for row in waiting.rows
         ],
     }
+
+
+def _activities(breakdown: Breakdown, faults: Sequence[Loss]) -> list[Chart]:
+    """The hot one is where the largest fault's time went."""
+    hot = None
+    if faults and faults[0].pattern == "slow_transfer":
+        hot = Activity("call")
+    elif faults:
+        hot = Activity("untimed" if faults[0].span is None else "span", faults[0].span)
+    return [
+        {
+            "what": activity.what,
+            "label": _ACTIVITIES.get(activity.what) or _text(activity.name),
+            "hot": activity == hot,
+        }
+        for activity in breakdown.activities
+    ]
+
+
+def _over_time(breakdown: Breakdown, zero: int) -> Chart:
+    axis = breakdown.axis
+    return {"start": axis.start_ns - zero, "bucket": axis.bucket_ns, "shares": breakdown.shares}
+
+
+def _by_rank(breakdown: Breakdown, culprits: Collection[int]) -> Chart:
+    others = breakdown.ranks - len(breakdown.rows) + 1
+    return {"rows": [_row(r.rank, others, culprits) | {"times": r.ns} for r in breakdown.rows]}
 
 
 def _timeline(timeline: Timeline) -> Chart:

@@ -6,13 +6,14 @@ const TINTS = ["#e6b9d4", "#9cc3e6", "#97d3ca", "#c4b3e8", "#efd48a", "#b7d699",
 const TIME_UNITS = [["h", 3600e9], ["min", 60e9], ["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
 const BYTE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]];
 // These share one time axis: the same range and margins, and they zoom together.
-const ON_RUN_TIME = ["waiting", "power", "network"];
+const ON_RUN_TIME = ["waiting", "breakdown", "power", "network"];
 const MARGIN = { l: 96, r: 84, t: 8, b: 28 };
 
 const tone = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const unitFor = (value, units) => units.find(([, size]) => value >= size) ?? units.at(-1);
 const column = (rows, index) => rows.map((row) => row[index]);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
+const heightOf = (rows) => rows.length * (rows.length > 4 ? 18 : 26);
 const laneLabel = (row) => (row.culprit ? `<b><span style="color:${tone("hot")}">${row.label}</span></b>` : row.label);
 
 function format(value, units) {
@@ -43,32 +44,73 @@ function rowAxis(rows) {
 
 const LEGEND = { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemdoubleclick: false };
 
-function waiting({ rows, start, bucket, span, ranks }) {
+function waiting({ rows, start, bucket, span, anyone }) {
   const [xaxis, size] = timeAxis(span);
-  const worst = largest(rows.map((row) => largest(row.cells)));
-  // With no culprit, full colour is a third of the others' time, so that jitter stays pale.
-  const zmax = rows.some((row) => row.culprit) ? worst : Math.max(worst, (bucket * (ranks - 1)) / 3);
-  const heat = {
+  const isHot = (row) => anyone || row.culprit;
+  // Full colour is the suspects' worst, or else all of the time, so that jitter stays pale.
+  const zmax = largest(rows.filter(isHot).map((row) => largest(row.cells))) || bucket;
+  const heat = (hot, colorscale) => ({
     type: "heatmap",
-    z: rows.map((row) => row.cells),
-    text: rows.map((row) => row.cells.map((ns) => `${row.label} kept others waiting ${format(ns, TIME_UNITS)}`)),
+    z: rows.map((row) => row.cells.map((ns) => (isHot(row) === hot ? ns : null))),
+    text: rows.map((row) => row.cells.map((ns) => `the others waited ${format(ns, TIME_UNITS)} longer than ${row.label}`)),
     x0: (start + bucket / 2) / size,
     dx: bucket / size,
     zmin: 0,
-    zmax: zmax || 1,
+    zmax,
     xgap: 1,
     ygap: 3,
-    colorscale: [[0, tone("calm")], [0.35, tone("warm")], [1, tone("hot")]],
+    colorscale,
     showscale: false,
     hoverongaps: false,
     hovertemplate: "%{text}<br>at %{x}<extra></extra>",
-  };
+  });
+  const maps = [
+    heat(false, [[0, tone("calm")], [1, tone("cool")]]),
+    heat(true, [[0, tone("calm")], [0.35, tone("warm")], [1, tone("hot")]]),
+  ].filter(({ z }) => z.flat().some((ns) => ns !== null));
   const annotations = rows.map((row, y) => ({
     text: laneLabel({ culprit: row.culprit, label: format(row.total, TIME_UNITS) }),
     xref: "paper", x: 1, xanchor: "left", xshift: 6, y, showarrow: false,
   }));
-  const height = 34 + rows.length * (rows.length > 8 ? 18 : 28);
-  return [[heat], { height, xaxis: { ...xaxis, showgrid: false }, yaxis: rowAxis(rows), annotations }];
+  return [maps, { height: 34 + heightOf(rows), xaxis: { ...xaxis, showgrid: false }, yaxis: rowAxis(rows), annotations }];
+}
+
+// A bar for each activity, in the colour that it has in both of the charts below.
+function stacked(activities, settingsOf) {
+  const plain = { "other spans": tone("cool"), untimed: tone("untimed"), call: tone("call") };
+  return activities.map(({ what, label, hot }, index) => ({
+    type: "bar",
+    name: label,
+    showlegend: true,
+    marker: { color: hot ? tone("hot") : (plain[what] ?? PALETTE[index]), line: { width: 0 } },
+    hoverinfo: "text",
+    ...settingsOf(index, label),
+  }));
+}
+
+const STACK = { barmode: "stack", legend: LEGEND, margin: { ...MARGIN, t: 30 } };
+
+function breakdown({ activities, shares, start, bucket, span }) {
+  const [xaxis, size] = timeAxis(span);
+  const bars = stacked(activities, (index, label) => ({
+    x0: (start + bucket / 2) / size,
+    dx: bucket / size,
+    y: shares.map((all) => all?.[index] ?? null),
+    hovertext: shares.map((all) => all && `${label}: ${Math.round(100 * all[index])}%`),
+  }));
+  const yaxis = axis({ range: [0, 1], tickformat: ".0%", dtick: 0.5, fixedrange: true });
+  return [bars, { ...STACK, height: 170, bargap: 0, xaxis, yaxis }];
+}
+
+function ranks({ activities, rows }) {
+  const [xaxis, size] = timeAxis(largest(rows.map(({ times }) => times.reduce((sum, ns) => sum + ns))));
+  const bars = stacked(activities, (index, label) => ({
+    orientation: "h",
+    x: rows.map(({ times }) => times[index] / size),
+    y: rows.map((_, y) => y),
+    hovertext: rows.map((row) => `${row.label}, ${label}: ${format(row.times[index], TIME_UNITS)}`),
+  }));
+  return [bars, { ...STACK, height: 62 + heightOf(rows), xaxis, yaxis: rowAxis(rows) }];
 }
 
 // Slices in drawing order, each with `self`: the part of it that none inside it covers.
@@ -134,7 +176,7 @@ function timeline({ lanes, names }) {
   if (slices.some(({ what }) => what === "call")) keys.push(["in a collective", tone("call")]);
   const legend = keys.map(([name, color]) => ({ type: "bar", x: [null], name, marker: { color }, showlegend: true }));
   return [[bars, ...legend], {
-    height: 62 + lanes.length * (lanes.length > 8 ? 18 : 28),
+    height: 62 + heightOf(lanes),
     barmode: "overlay",
     xaxis,
     yaxis: rowAxis(lanes),
@@ -246,6 +288,8 @@ function readings({ trends, span }, units) {
 
 const CHARTS = {
   waiting,
+  breakdown,
+  ranks,
   timeline,
   flame,
   bandwidth,
