@@ -306,6 +306,94 @@ typedef struct rankscope_finished_call {
 /** Hands in a call with the source's own number and times, under this thread's context. */
 RANKSCOPE_API void rankscope_call_add(rankscope_comm* comm, const rankscope_finished_call* call);
 
+/* Watchers: sources that keep track of open calls themselves, and number them, as the NCCL plugin
+ * does. Only one thread at a time may use a communicator with these functions. */
+
+typedef struct rankscope_listing rankscope_listing;
+
+typedef struct rankscope_watcher {
+  size_t size;
+  /** Before each heartbeat, on the library's thread. It must not wait for what can be stuck. */
+  void (*list)(rankscope_listing* listing);
+  /** Add the calls that have ended, by `deadline_ns`. */
+  void (*flush)(int64_t deadline_ns);
+  /** The recorder stops: add the calls that are left. Another recorder may follow. */
+  void (*stop)(void);
+} rankscope_watcher;
+
+/** A process has one watcher, and the child of a `fork` none. 0 if it has another. The struct and
+ * its code must stay for ever. */
+RANKSCOPE_API int rankscope_watcher_set(const rankscope_watcher* watcher);
+
+/** What is RANKSCOPE_NONE or null here stays empty. */
+typedef struct rankscope_watched_call {
+  size_t size;
+  const rankscope_context* context;
+  int32_t kind;
+  int32_t status;
+  int32_t peer;
+  int32_t thread;  /**< These three are for an open call, as in pending.csv. */
+  int32_t started;
+  int32_t blocked;
+  int64_t progress_ns; /**< And so are these two. */
+  int64_t order;
+  int64_t seq;
+  int64_t group;
+  int64_t bytes;
+  int64_t stream;
+  int64_t enqueue_ns;
+  int64_t start_ns;
+  int64_t duration_ns;
+  const char* dtype;
+  const char* timer;
+  const char* device;
+  const char* algorithm;
+  const char* protocol;
+} rankscope_watched_call;
+#define RANKSCOPE_WATCHED_CALL_INIT(kind)                                                         \
+  {                                                                                               \
+    sizeof(rankscope_watched_call), NULL, kind, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,   \
+        RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,           \
+        RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,           \
+        RANKSCOPE_NONE, NULL, NULL, NULL, NULL, NULL                                              \
+  }
+
+/** Only inside `list`: shows the call as open. */
+RANKSCOPE_API void rankscope_watched_call_list(rankscope_listing* listing, rankscope_comm* comm,
+                                               const rankscope_watched_call* call);
+
+/** Records the call's row. */
+RANKSCOPE_API void rankscope_watched_call_add(rankscope_comm* comm,
+                                              const rankscope_watched_call* call);
+
+/** Counts calls for which the watcher had no room as dropped rows. */
+RANKSCOPE_API void rankscope_watched_calls_dropped(uint64_t count);
+
+/** The numbers of the last collectives that were enqueued and that finished, or RANKSCOPE_NONE. */
+RANKSCOPE_API void rankscope_comm_set_progress(rankscope_comm* comm, int64_t enqueued_seq,
+                                               int64_t finished_seq);
+
+/** For what a watcher learns only later: the label, the members, or just this member's world rank.
+ * Null and RANKSCOPE_NONE change nothing. It locks and allocates. */
+RANKSCOPE_API void rankscope_comm_rename(rankscope_comm* comm, const char* label,
+                                         const int32_t* members, int32_t world_rank);
+
+/** A row of links.csv. */
+typedef struct rankscope_link {
+  size_t size;
+  int32_t peer;
+  int32_t one_in;
+  int64_t start_ns;
+  int64_t duration_ns;
+  int64_t steps;
+  int64_t bytes;
+  int64_t busy_ns;
+} rankscope_link;
+#define RANKSCOPE_LINK_INIT \
+  { sizeof(rankscope_link), RANKSCOPE_NONE, 1, RANKSCOPE_NONE, RANKSCOPE_NONE, 0, 0, 0 }
+
+RANKSCOPE_API void rankscope_link_add(rankscope_comm* comm, const rankscope_link* link);
+
 #ifdef __cplusplus
 }
 #endif

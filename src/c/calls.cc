@@ -12,23 +12,11 @@ static_assert(RANKSCOPE_ANY == Call::kAny);
 static_assert(RANKSCOPE_UNSEEN == static_cast<int>(Wait::kUnseen));
 static_assert(RANKSCOPE_TEARDOWN == static_cast<int>(CollectiveKind::kTeardown));
 
-struct rankscope_comm {
-  Communicator communicator;
-};
-
 namespace {
-
-bool IsKind(std::int32_t kind) noexcept {
-  if (kind >= 0 && kind <= RANKSCOPE_TEARDOWN) return true;
-  Warn("a call's kind is not a rankscope_kind of this release; such calls are not recorded");
-  return false;
-}
 
 Wait WaitOf(std::int32_t wait) noexcept {
   return wait < 0 || wait > RANKSCOPE_UNSEEN ? Wait::kUnseen : static_cast<Wait>(wait);
 }
-
-std::int64_t Cell(std::int64_t value) noexcept { return value < 0 ? kNull<I64> : value; }
 
 }  // namespace
 

@@ -7,8 +7,15 @@
 #include <cstring>
 #include <optional>
 
+#include "base/notices.h"
 #include "rankscope/c.h"
+#include "rankscope/collective.h"
 #include "rankscope/status.h"
+#include "wire/rows.h"
+
+struct rankscope_comm {
+  rankscope::Communicator communicator;
+};
 
 namespace rankscope::internal {
 
@@ -24,6 +31,17 @@ const Struct& Complete(const Struct* given, Struct& defaults) noexcept {
 template <typename Number>
 std::optional<Number> Given(Number value) noexcept {
   return value < 0 ? std::nullopt : std::optional<Number>(value);
+}
+
+template <typename Number>
+Number Cell(Number value) noexcept {
+  return value < 0 ? kNull<Number> : value;
+}
+
+inline bool IsKind(std::int32_t kind) noexcept {
+  if (kind >= 0 && kind <= RANKSCOPE_TEARDOWN) return true;
+  Warn("a call's kind is not a rankscope_kind of this release; such calls are not recorded");
+  return false;
 }
 
 inline Status StatusOf(std::int32_t status) noexcept {

@@ -113,20 +113,30 @@ void CommState::FreeBuried() noexcept {
 CommState::Kept::Kept() { registry.Get().mutex.lock(); }
 CommState::Kept::~Kept() { registry.Get().mutex.unlock(); }
 
+void CommState::SetNames(std::string_view label, const std::vector<int>& members) {
+  std::array<char, kMaxNameBytes> cut;
+  if (!label.empty()) label_.assign(cut.data(), CopyCut(label, cut.data(), cut.size()));
+  if (members.empty()) return;
+  member_rank_ = members[rank_];
+  if (size_ <= kAllListMembersUpTo || rank_ < kRanksThatListMembers) {
+    members_ = Format("[{}]", Join(members, ","));
+  }
+}
+
+void CommState::Rename(std::string_view label, const std::vector<int>& members,
+                       std::int32_t world_rank) {
+  const std::lock_guard lock(registry.Get().mutex);
+  if (world_rank != kNull<I32>) member_rank_ = world_rank;
+  SetNames(label, members);
+}
+
 CommState* CommState::Create(std::string_view label, std::uint64_t id, int rank, int size,
                              const std::vector<int>& members) {
   const auto release = [](CommState* state) { state->Release(); };
   std::unique_ptr<CommState, decltype(release)> state(new CommState, release);
-  std::array<char, kMaxNameBytes> cut;
-  state->label_.assign(cut.data(), CopyCut(label, cut.data(), cut.size()));
   state->rank_ = rank;
   state->size_ = size;
-  if (!members.empty()) {
-    state->member_rank_ = members[rank];
-    if (size <= kAllListMembersUpTo || rank < kRanksThatListMembers) {
-      state->members_ = Format("[{}]", Join(members, ","));
-    }
-  }
+  state->SetNames(label, members);
   state->context_rank_ = OrNull<I32>(CurrentContext().rank);
   state->peer_seq_ = std::make_unique<std::atomic<std::int64_t>[]>(2 * std::size_t(size));
   state->tag_seq_ = std::make_unique<std::atomic<TagLanes*>[]>(size);

@@ -59,6 +59,15 @@ class RANKSCOPE_API CommState {
   /// Notes that the call has ended, in whatever way.
   void Finish(CollectiveKind kind, std::int64_t seq) noexcept;
 
+  /// For a source that numbers its calls itself. Either may be null.
+  void SetProgress(std::int64_t enqueued, std::int64_t finished) noexcept {
+    enqueued_.store(enqueued, std::memory_order_relaxed);
+    finished_.store(finished, std::memory_order_release);
+  }
+
+  /// Only while no other thread describes a call on it. What is empty or null stays as it is.
+  void Rename(std::string_view label, const std::vector<int>& members, std::int32_t world_rank);
+
   void MarkAborted() noexcept { aborted_.store(true, std::memory_order_release); }
   bool aborted() const noexcept { return aborted_.load(std::memory_order_acquire); }
 
@@ -97,6 +106,7 @@ class RANKSCOPE_API CommState {
 
   std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::int32_t peer,
                                       std::int32_t tag) noexcept;
+  void SetNames(std::string_view label, const std::vector<int>& members);
   void FreePeerCounters() noexcept;
   void Bury() noexcept;
   static void FreeBuried() noexcept;

@@ -6,7 +6,7 @@
 namespace rankscope::internal {
 namespace {
 
-std::array<std::atomic<Extension*>, 4> extensions;
+std::array<std::atomic<Extension*>, 8> extensions;
 
 }  // namespace
 

@@ -33,7 +33,7 @@ class RANKSCOPE_CROSSES Extension {
   ~Extension() = default;
 };
 
-/// `extension` must never be destroyed, nor its code unloaded. Lock-free; there is room for four.
+/// `extension` must never be destroyed, nor its code unloaded. Lock-free; there is room for eight.
 RANKSCOPE_API void AddExtension(Extension& extension) noexcept;
 
 void ForEachExtension(const std::function<void(Extension&)>& visit);

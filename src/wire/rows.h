@@ -76,11 +76,15 @@ constexpr T OrNull(const std::optional<From>& value) {
   X(I32, comm_rank) X(I32, comm_size) X(I64, seq) X(Text, kind) X(I32, peer) X(Text, dtype)       \
   X(I64, group) X(I32, num_ops) X(I64, bytes) X(I64, enqueue_ns) X(I64, start_ns)                 \
   X(I64, duration_ns) X(Text, timer) X(Text, device) X(I64, stream) X(Text, status)               \
-  X(I32, tag) X(I64, blocked_ns)
+  X(I32, tag) X(I64, blocked_ns) X(Text, algorithm) X(Text, protocol)
 
 #define RANKSCOPE_COLUMNS_GroupCallRow(X)                                                         \
   X(I32, rank) X(I64, group) X(Text, origin) X(Text, comm_id) X(I64, seq) X(Text, kind)           \
   X(I32, peer) X(I64, bytes)
+
+#define RANKSCOPE_COLUMNS_LinkRow(X)                                                              \
+  X(I32, rank) X(Text, comm) X(Text, comm_id) X(I32, comm_rank) X(I32, comm_size) X(I32, peer)    \
+  X(I64, start_ns) X(I64, duration_ns) X(I64, steps) X(I64, bytes) X(I64, busy_ns) X(I32, one_in)
 
 #define RANKSCOPE_COLUMNS_CounterRow(X)                                                           \
   X(I32, rank) X(I64, time_ns) X(Text, name) X(Text, kind) X(Text, device) X(F64, value)          \
@@ -116,7 +120,8 @@ constexpr T OrNull(const std::optional<From>& value) {
 #define RANKSCOPE_BATCH_TABLES(X)                                                                 \
   X(SpanRow, spans) X(OperationRow, operations) X(CompileRow, compiles)                           \
   X(ParticipantRow, participants) X(PassRow, passes) X(CollectiveRow, collectives)                \
-  X(GroupCallRow, group_calls) X(CounterRow, counters) X(GpuRow, gpu) X(NicRow, nic)
+  X(GroupCallRow, group_calls) X(CounterRow, counters) X(GpuRow, gpu) X(NicRow, nic)              \
+  X(LinkRow, links)
 
 #define RANKSCOPE_TABLES(X)                                                                       \
   RANKSCOPE_BATCH_TABLES(X) X(CommunicatorRow, communicators) X(PendingRow, pending)              \

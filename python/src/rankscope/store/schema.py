@@ -66,9 +66,15 @@ TABLES: dict[str, Table] = {
             "record",
             "op:t step origin:t comm:t comm_id:t comm_rank comm_size seq kind:t peer dtype:t group"
             " num_ops bytes enqueue_ns start_ns duration_ns timer:t device:t stream"
-            " algbw_gb_per_s:f busbw_gb_per_s:f status:t tag blocked_ns",
+            " algbw_gb_per_s:f busbw_gb_per_s:f status:t tag blocked_ns algorithm:t protocol:t",
         ),
         _table("group_calls", "record", "group origin:t comm_id:t seq kind:t peer bytes"),
+        _table(
+            "links",
+            "record",
+            "comm:t comm_id:t comm_rank comm_size peer start_ns duration_ns steps bytes busy_ns"
+            " one_in",
+        ),
         _table(
             "counters",
             "record",
