@@ -11,7 +11,9 @@ target_include_directories(rankscope_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_D
 target_link_libraries(rankscope_cuda PUBLIC rankscope PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 if(RANKSCOPE_HAVE_NCCL)
-  rankscope_add_library(rankscope_nccl nccl nccl.cc nccl_calls.cc nccl_setup.cc open_group.cc)
+  rankscope_add_library(rankscope_nccl nccl nccl.cc nccl_calls.cc nccl_plugin.cc nccl_setup.cc
+                        open_group.cc)
   rankscope_unity(rankscope_nccl)
-  target_link_libraries(rankscope_nccl PUBLIC rankscope_cuda RankscopeNccl::nccl CUDA::toolkit)
+  target_link_libraries(rankscope_nccl PUBLIC rankscope_cuda RankscopeNccl::nccl CUDA::toolkit
+                        PRIVATE ${CMAKE_DL_LIBS})
 endif()

@@ -141,6 +141,13 @@ CUcontext Driver::ActivePrimaryContext(int ordinal) const noexcept {
   return context;
 }
 
+std::string UuidOfOrdinal(int ordinal) {
+  const Driver* driver = FindDriver();
+  CUdevice device = 0;
+  const bool found = driver != nullptr && driver->device_get(&device, ordinal) == CUDA_SUCCESS;
+  return found ? driver->Uuid(device) : "";
+}
+
 std::string Driver::Uuid(CUdevice device) const {
   CUuuid uuid{};
   if (device_get_uuid(&uuid, device) != CUDA_SUCCESS) return {};

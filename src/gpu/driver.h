@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string>
 
+#include "rankscope/export.h"
+
 namespace rankscope::internal::gpu {
 
 /// The driver's entry points. None of them synchronises, initialises CUDA, creates a context or
@@ -71,6 +73,9 @@ struct Driver {
 
 /// The driver that the program has loaded, or null if there is none yet. Never loads one.
 const Driver* FindDriver() noexcept;
+
+/// As Driver::Uuid, for the other GPU libraries.
+RANKSCOPE_API std::string UuidOfOrdinal(int ordinal);
 
 /// After this error, the context can do nothing more.
 bool IsSticky(CUresult result) noexcept;

@@ -58,6 +58,12 @@ std::uint64_t Bytes(Kind kind, std::size_t count, const DataType& type, int rank
 template <typename Launch>
 ncclResult_t Timed(NcclState& state, Kind kind, std::size_t count, ncclDataType_t type,
                    std::optional<int> peer, cudaStream_t stream, Launch launch) noexcept {
+  if (state.plugin.Before(state.handle, state.communicator)) {
+    const ncclResult_t result = launch();
+    state.plugin.After();
+    if (result == ncclSuccess || result == ncclInProgress) state.setups.Observe(ncclSuccess);
+    return result;
+  }
   const DataType element = Describe(type);
   const internal::gpu::NcclCall call{kind, Bytes(kind, count, element, state.communicator.size()),
                                      peer, element.name, stream};
@@ -110,13 +116,14 @@ Comm::Comm(ncclComm_t comm, std::string_view label, std::uint64_t id,
         "nonblocking one must have finished initialising",
         label, ncclGetErrorString(result)));
   }
-  state_ = std::make_unique<NcclState>(comm, ordinal, Communicator(label, id, rank, size, members));
+  state_ = std::make_unique<NcclState>(comm, ordinal, label,
+                                       Communicator(label, id, rank, size, members), members);
 }
 
 Comm::Comm(std::string_view label, int size, const ncclUniqueId& unique_id, int rank,
            const std::vector<int>& members)
     : state_(std::make_unique<NcclState>(
-          nullptr, -1, Communicator(label, Hash(unique_id), rank, size, members))) {
+          nullptr, -1, label, Communicator(label, Hash(unique_id), rank, size, members), members)) {
   state_->unique_id = unique_id;
 }
 
@@ -236,6 +243,7 @@ ncclResult_t Comm::Abort() noexcept {
   constexpr std::int64_t kLookNs = 100 * internal::kMillisecondNs;
   internal::gpu::FlushAll(internal::NowNs() + kLookNs);
   state_->communicator.MarkAborted();
+  state_->plugin.Aborting();
   state_->EndLaunching(ncclRemoteError);
   state_->setups.Abort();
   return ncclCommAbort(get());

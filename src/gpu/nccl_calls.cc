@@ -84,8 +84,9 @@ Slot* BeginPart(Part& part) noexcept {
 
 }  // namespace
 
-NcclState::NcclState(ncclComm_t comm, int device, Communicator numbering)
-    : handle(comm), ordinal(device), communicator(std::move(numbering)) {}
+NcclState::NcclState(ncclComm_t comm, int device, std::string_view label, Communicator numbering,
+                     const std::vector<int>& members)
+    : handle(comm), ordinal(device), communicator(std::move(numbering)), plugin(label, members) {}
 
 NcclState::~NcclState() {
   DropLaunching();

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "gpu/nccl_plugin.h"
 #include "gpu/nccl_setup.h"
 #include "gpu/slot.h"
 #include "rankscope/collective.h"
@@ -18,7 +19,8 @@ namespace rankscope::internal::gpu {
 
 /// What stands behind a nccl::Comm.
 struct NcclState {
-  NcclState(ncclComm_t comm, int device, Communicator numbering);
+  NcclState(ncclComm_t comm, int device, std::string_view label, Communicator numbering,
+            const std::vector<int>& members);
   ~NcclState();
   NcclState(const NcclState&) = delete;
   NcclState& operator=(const NcclState&) = delete;
@@ -34,6 +36,7 @@ struct NcclState {
   Communicator communicator;
   std::atomic<Slot*> launching{nullptr};  ///< Started, and awaiting their stop events.
   Setups setups;
+  PluginHandover plugin;
   ncclUniqueId unique_id{};  ///< For InitRank.
   std::uint64_t splits = 0;
 };

@@ -39,7 +39,8 @@ target_link_libraries(double_runtime PUBLIC double_driver)
 target_link_options(double_runtime PRIVATE LINKER:--default-symver)
 
 if(RANKSCOPE_HAVE_NCCL)
-  rankscope_gpu_double(double_nccl doubles nccl 2 nccl/api.cc nccl/fabric.cc nccl/fused_kernel.cc)
+  rankscope_gpu_double(double_nccl doubles nccl 2 nccl/api.cc nccl/fabric.cc nccl/fused_kernel.cc
+                       nccl/profiler.cc)
   target_include_directories(double_nccl SYSTEM PUBLIC ${RANKSCOPE_NCCL_INCLUDE_DIR})
-  target_link_libraries(double_nccl PUBLIC double_driver PRIVATE rt)
+  target_link_libraries(double_nccl PUBLIC double_driver PRIVATE rt ${CMAKE_DL_LIBS})
 endif()

@@ -23,6 +23,7 @@ using rankscope::doubles::Machine;
 using rankscope::doubles::NcclCall;
 using rankscope::doubles::NcclRank;
 using rankscope::doubles::Op;
+using rankscope::doubles::Profiler;
 
 struct ncclComm {
   struct Split {
@@ -82,14 +83,16 @@ bool Advance(const NcclRank& parent, ncclComm::Split& split) {
     split.child = NewComm(id, rank, size, parent.context, split.blocking);
   }
   if (split.child->rank->fabric.JoinResult() == ncclInProgress) return false;
+  split.child->rank->profiler.Init();
   *split.out = split.child;
   return true;
 }
 
 ncclResult_t State(ncclComm_t comm) {
-  const NcclRank& rank = RankOf(comm);
+  NcclRank& rank = RankOf(comm);
   while (!comm->splits.empty() && Advance(rank, comm->splits.front())) comm->splits.pop_front();
   const ncclResult_t joined = rank.fabric.JoinResult();
+  if (joined == ncclSuccess) rank.profiler.Init();
   return joined == ncclSuccess && (comm->launching || !comm->splits.empty()) ? ncclInProgress
                                                                              : joined;
 }
@@ -122,20 +125,27 @@ void Launch(const std::shared_ptr<NcclRank>& rank, const std::vector<NcclCall>& 
   const auto queue = [](CUstream stream, const std::shared_ptr<FusedKernel>& kernel) {
     Op op;
     op.kernel = kernel;
+    op.effect = [kernel] { kernel->Passed(); };
     Machine::Get().Queue(stream, std::move(op));
   };
   if (CUstream first = *streams.begin(); first->capture != nullptr) {
-    machine.Submit(first,
-                   [=](CUstream on) { queue(on, std::make_shared<FusedKernel>(rank, calls, 1)); });
+    machine.Submit(first, [=, reported = rank->profiler.ReportsReplays()](CUstream on) {
+      const auto kernel = std::make_shared<FusedKernel>(rank, calls, 1);
+      if (reported) {
+        Op host_node;
+        host_node.effect = [=] { rank->profiler.Launch(calls, kernel->events); };
+        Machine::Get().Queue(on, std::move(host_node));
+      }
+      queue(on, kernel);
+    });
     return;
   }
   const auto kernel = std::make_shared<FusedKernel>(rank, calls, streams.size());
+  rank->profiler.Launch(calls, kernel->events);
   for (CUstream stream : streams) queue(stream, kernel);
 }
 
-ncclResult_t EndGroup(Locked& machine) {
-  if (group.depth == 0) return ncclInvalidUsage;
-  if (--group.depth > 0) return ncclSuccess;
+ncclResult_t EndOutermostGroup(Locked& machine) {
   const Group ended = std::exchange(group, {});
   if (ended.error != ncclSuccess) return ended.error;
 
@@ -171,6 +181,15 @@ ncclResult_t EndGroup(Locked& machine) {
   return result;
 }
 
+ncclResult_t EndGroup(Locked& machine) {
+  if (group.depth == 0) return ncclInvalidUsage;
+  if (--group.depth > 0) return ncclSuccess;
+  Profiler::GroupEnding();
+  const ncclResult_t result = EndOutermostGroup(machine);
+  Profiler::GroupEnded();
+  return result;
+}
+
 ncclResult_t AddCall(const Locked& machine, ncclComm_t comm, NcclCall call) {
   if (CheckReady(comm) != ncclSuccess) return ncclInvalidArgument;
   const NcclRank& rank = *comm->rank;
@@ -198,6 +217,7 @@ ncclResult_t AddCall(const Locked& machine, ncclComm_t comm, NcclCall call) {
   auto found = std::find_if(group.calls.begin(), group.calls.end(),
                             [&](const auto& entry) { return entry.first == comm; });
   if (found == group.calls.end()) found = group.calls.insert(found, {comm, {}});
+  comm->rank->profiler.Issue(call, group.depth);
   found->second.push_back(call);
   return ncclSuccess;
 }
@@ -306,6 +326,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (comm == nullptr) return ncclSuccess;
   const Locked machine;
+  machine->Pump();
   RankOf(comm);
   comm->rank.reset();  // Its kernels keep what they need.
   return ncclSuccess;
@@ -316,8 +337,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const Locked machine;
   machine->Pump();
   RankOf(comm).aborted_ns = machine->Now();
-  comm->rank.reset();
+  const std::shared_ptr<NcclRank> rank = std::move(comm->rank);
   machine->Pump();
+  rank->profiler.Finalize();
   return ncclSuccess;
 }
 

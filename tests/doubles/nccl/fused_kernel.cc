@@ -63,6 +63,7 @@ FusedKernel::FusedKernel(std::shared_ptr<NcclRank> rank, const std::vector<NcclC
 
 void FusedKernel::Plan(const NcclCall& call) {
   const std::size_t bytes = call.bytes();
+  network_bytes_ = std::max(network_bytes_, bytes);
   if (call.kind == NcclCall::kSend || call.kind == NcclCall::kRecv) {
     const bool sending = call.kind == NcclCall::kSend;
     Add(Fabric::kData, call.peer, sending, sending ? call.send : call.recv, bytes, call);
@@ -122,8 +123,13 @@ std::optional<std::int64_t> FusedKernel::Poll(CUstream stream, std::int64_t star
     begin_ns_ = rank_->free_ns;
     for (const auto& [reached, ns] : reached_ns_) begin_ns_ = std::max(*begin_ns_, ns);
     for (Transfer& transfer : transfers_) transfer.label.arrival_ns = *begin_ns_;
+    rank_->profiler.Begin(events, *begin_ns_);
   }
   if (!Exchange(moved)) return std::nullopt;
+  if (Setting("RANKSCOPE_DOUBLE_STUCK") == std::pair<long, long>(rank_->rank, number_ + 1)) {
+    return std::nullopt;
+  }
+  rank_->profiler.Transfer(events);
 
   for (const Collective& collective : collectives_) Combine(collective.call, collective.parts);
   std::int64_t last_ns = *begin_ns_;
@@ -136,10 +142,15 @@ std::optional<std::int64_t> FusedKernel::Poll(CUstream stream, std::int64_t star
       std::llround(static_cast<double>(std::max(sent_, received_)) / behaviour.nccl_bytes_per_ns);
   // On the host's clock it cannot end before the bytes have really moved.
   if (!behaviour.manual_clock) end_ns_ = std::max(*end_ns_, machine.Now());
+  *end_ns_ += NetworkNs(network_bytes_, std::nullopt);
   rank_->free_ns = *end_ns_;
   ++rank_->kernels_ended;
   moved = true;
   return end_ns_;
+}
+
+void FusedKernel::Passed() {
+  rank_->profiler.End(events, rank_->aborted_ns.value_or(end_ns_.value_or(0)));
 }
 
 }  // namespace rankscope::doubles

@@ -11,6 +11,7 @@
 
 #include "doubles/cuda/machine.h"
 #include "doubles/nccl/fabric.h"
+#include "doubles/nccl/profiler.h"
 
 namespace rankscope::doubles {
 
@@ -36,6 +37,7 @@ struct NcclCall {
   ncclRedOp_t op;
   int peer;  ///< Or the root.
   CUstream stream;
+  std::vector<void*> issued = {};  ///< The profiler's handles.
 
   std::size_t bytes() const;
 };
@@ -58,6 +60,8 @@ struct NcclRank {
   std::uint64_t kernels_launched = 0;
   std::uint64_t kernels_ended = 0;
   std::int64_t free_ns = 0;
+
+  Profiler profiler{*this};
 };
 
 /// The calls that one group makes on one communicator. It holds up all of their streams, begins
@@ -68,6 +72,11 @@ class FusedKernel : public Kernel {
               std::size_t streams);
 
   std::optional<std::int64_t> Poll(CUstream stream, std::int64_t start_ns, bool& moved) override;
+
+  /// Its streams have gone past its end.
+  void Passed();
+
+  KernelEvents events;
 
  private:
   struct Collective {
@@ -88,6 +97,7 @@ class FusedKernel : public Kernel {
   std::vector<Collective> collectives_;
   std::size_t sent_ = 0;
   std::size_t received_ = 0;
+  std::size_t network_bytes_ = 0;
   std::optional<std::int64_t> begin_ns_;
   std::optional<std::int64_t> end_ns_;
 };

@@ -8,7 +8,7 @@ MPI_FILES = ["librankscope_mpi.so", "librankscope_mpi_for_libmpi.so.40"]
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Lays out a prefix of empty files, puts it on the PATH, and gives its library folder."""
-    for name in "LD_PRELOAD", "PYTHONPATH", "RANKSCOPE_LIBRARY":
+    for name in "LD_PRELOAD", "PYTHONPATH", "RANKSCOPE_LIBRARY", "NCCL_PROFILER_PLUGIN":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setitem(sys.modules, "rankscope_native", None)
 

@@ -73,7 +73,7 @@ def test_all_leaves_out_what_a_name_insists_on(install, variables, cli, files):
 @pytest.mark.parametrize(
     ("prefix", "names", "message"),
     [
-        ("prefix", "nccl", "no NCCL plugin"),
+        ("prefix", "nccl", "lack libnccl-profiler-rankscope.so"),
         ("prefix", "mpi,tensorflow", "'tensorflow' is not one of"),
         ("prefix", "", "'' is not one of"),
         ("my prefix", "mpi", "because of its ' '"),
@@ -133,3 +133,26 @@ def test_a_run_with_no_source_of_its_own_suggests_capture(cli, out, program, mon
     assert "--capture" not in errors
     errors = cli("run", "--out", out, "--monitor", "--", "true")[2]
     assert "no process of the job recorded anything" in errors and "`--capture mpi`" in errors
+
+
+PLUGIN = "libnccl-profiler-rankscope.so"
+
+
+def test_nccls_plugin_is_named_by_its_path_also_in_a_list(install, variables, monkeypatch):
+    plugin = install(files=[PLUGIN]) / PLUGIN
+    assert variables("nccl") == {"NCCL_PROFILER_PLUGIN": str(plugin)}
+    monkeypatch.setenv("NCCL_PROFILER_PLUGIN", "inspector,rankscope")
+    assert variables("nccl") == {"NCCL_PROFILER_PLUGIN": f"inspector,{plugin}"}
+
+
+@pytest.mark.parametrize("other", ["named", "libnccl-profiler.so", "libnccl-net.so"])
+def test_another_nccl_profiler_is_not_displaced(install, cli, monkeypatch, tmp_path, other):
+    install(files=[PLUGIN])
+    (tmp_path / other).write_bytes(b"\0ncclProfiler_v4\0")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    if other == "named":
+        monkeypatch.setenv("NCCL_PROFILER_PLUGIN", other)
+    for names, wanted in ("nccl", 2), ("all", 0):
+        status, printed, errors = cli("env", "--capture", names)
+        assert status == wanted and "NCCL" not in printed
+        assert "room for one profiler" in errors and other in errors

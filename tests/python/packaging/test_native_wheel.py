@@ -91,7 +91,12 @@ def test_a_wheel_that_compiles_would_have_the_same_parts(wheel, tmp_path):
     call("cmake", "-S", ROOT / "python/native", "-B", tmp_path, "-GNinja")
     scripts = "".join(path.read_text() for path in tmp_path.rglob("cmake_install.cmake"))
     packed = [Path(name).name for name in zipfile.ZipFile(wheel).namelist()]
-    parts = [name for name in packed if re.match(r"(lib)?rankscope.*(\.so|-monitor$)", name)]
+    parts = [
+        name
+        for name in packed
+        if re.match(r"(lib)?(nccl-profiler-)?rankscope.*(\.so|-monitor$)", name)
+    ]
+    assert "libnccl-profiler-rankscope.so" in parts
     assert "librankscope_mpi.so" in parts
     assert [name for name in parts if f'/{name}"' not in scripts] == []
 

@@ -13,7 +13,7 @@ import typer
 from rankscope.cli.options import CaptureList, Json, parse_capture
 from rankscope.errors import RankscopeError
 from rankscope.launch.capture import capture_for, variables_of
-from rankscope.views.terminal import print_json
+from rankscope.views.terminal import print_json, warn
 
 
 def env(
@@ -39,7 +39,7 @@ def env(
     """
     if env_file and as_json:
         raise typer.BadParameter("cannot be used with --json", param_hint="--env-file")
-    captures = capture_for(parse_capture(capture), {} if env_file else os.environ)
+    captures = capture_for(parse_capture(capture), {} if env_file else os.environ, warn)
     variables = variables_of(captures)
     folders = sorted({str(folder) for each in captures.values() for folder in each.folders})
     if as_json:

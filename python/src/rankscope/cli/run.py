@@ -47,6 +47,7 @@ _SILENT_IF = {
     " rankscope was built for.",
     "torch": "A Python records only if it imports torch, keeps PYTHONPATH, and is started without"
     " -I, -E and -S.",
+    "nccl": "A program records NCCL only if it makes a communicator, with NCCL 2.27 or later.",
 }
 
 
@@ -94,7 +95,7 @@ def run(
     """
     address = parse_endpoint(_default_listen(advertise) if listen is None else listen)
     advertised(address, advertise)  # Refuses a bad one before anything is created.
-    captures = capture_for(parse_capture(capture), os.environ)
+    captures = capture_for(parse_capture(capture), os.environ, _warn)
     key = key_from_environment()
     if key is None and not address.is_local and not insecure:
         key = secrets.token_hex(32)

@@ -11,7 +11,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rankscope.doctor.check import Check
-from rankscope.launch.capture import CAPTURES, CaptureError, NotInstalledError, supported_mpis
+from rankscope.launch.capture import (
+    CAPTURES,
+    NCCL_PLUGIN,
+    CaptureError,
+    NotInstalledError,
+    supported_mpis,
+)
 from rankscope.launch.job import describe_exit
 from rankscope.launch.native import LIBRARY, find_library_folder, library_folders
 
@@ -113,7 +119,21 @@ def _check_torch(folder: Path, timeout_s: float) -> Check:
     return Check("torch", "ok", f"{python} has PyTorch {version}")
 
 
-_HOST_CHECKS: dict[str, Callable[[Path, float], Check]] = {"mpi": _check_mpi, "torch": _check_torch}
+def _check_nccl(folder: Path, timeout_s: float) -> Check:
+    plugin = folder / NCCL_PLUGIN
+    try:
+        _output([sys.executable, "-I", "-c", _LOAD, str(plugin)], timeout_s)
+    except _ProbeError as error:
+        advice = "NCCL would run without it. Install or build all the libraries again."
+        return Check("nccl", "warning", f"{plugin} cannot be loaded: {error}", advice)
+    return Check("nccl", "ok", f"{plugin} loads; it needs NCCL 2.27 or later in the job")
+
+
+_HOST_CHECKS: dict[str, Callable[[Path, float], Check]] = {
+    "mpi": _check_mpi,
+    "torch": _check_torch,
+    "nccl": _check_nccl,
+}
 
 
 def _output(command: list[str], timeout_s: float) -> str:

@@ -10,10 +10,13 @@ from pathlib import Path
 
 from rankscope.errors import RankscopeError
 from rankscope.launch.native import LIBRARY, MONITOR, find_library_folder
+from rankscope.launch.nccl_plugins import default_profiler
 
 _MPI_PRELOAD = "librankscope_mpi.so"
 _MPI_BINDING = "librankscope_mpi_for_"  # Followed by the soname of the MPI that it links.
 _TORCH_CALLS = "librankscope_torch.so"
+NCCL_PLUGIN = "libnccl-profiler-rankscope.so"
+_PROFILER = "NCCL_PROFILER_PLUGIN"
 _STARTUP = Path(__file__).absolute().parents[1] / "record" / "startup"
 # These end the process unless they are the first library that it loads.
 _SANITIZER = re.compile(r"lib(asan|clang_rt\.asan)\b")
@@ -29,6 +32,10 @@ class NotInstalledError(CaptureError):
     """A part that `all` leaves out."""
 
 
+class DisplacesError(CaptureError):
+    """A part that would put another tool out. `all` leaves it out, and says so."""
+
+
 @dataclass(frozen=True)
 class Capture:
     """What one name of `--capture` needs."""
@@ -37,7 +44,11 @@ class Capture:
     folders: tuple[Path, ...]  # Which the job must see, at these paths. The library's is first.
 
 
-def capture_for(names: Sequence[str], environment: Mapping[str, str]) -> dict[str, Capture]:
+def capture_for(
+    names: Sequence[str],
+    environment: Mapping[str, str],
+    warn: Callable[[str], None] = lambda text: None,
+) -> dict[str, Capture]:
     """By name. Each variable includes what `environment` has in it.
 
     Raises `RankscopeError` for a name that cannot be captured here. `all` is each that can.
@@ -50,8 +61,10 @@ def capture_for(names: Sequence[str], environment: Mapping[str, str]) -> dict[st
         try:
             captures[name] = prepare({**environment, **variables_of(captures)})
         except CaptureError as error:
-            if name in names or not isinstance(error, NotInstalledError):
+            if name in names or not isinstance(error, NotInstalledError | DisplacesError):
                 raise RankscopeError(f"cannot capture {name}: {error}") from None
+            if isinstance(error, DisplacesError):
+                warn(f"{name} is not captured: {error}")
             left_out.append(error)
     if left_out and not captures:
         raise RankscopeError(f"cannot capture anything: {left_out[0]}")
@@ -102,10 +115,26 @@ def _torch(environment: Mapping[str, str]) -> Capture:
 
 
 def _nccl(environment: Mapping[str, str]) -> Capture:
-    raise NotInstalledError(
-        "this release has no NCCL plugin",
-        "Wrap the calls with <rankscope/nccl.h>, or `rankscope import` NCCL Inspector's logs.",
-    )
+    folder = _library_folder()
+    plugin = folder / NCCL_PLUGIN
+    if not plugin.is_file():
+        raise NotInstalledError(
+            f"the libraries in {folder} lack {NCCL_PLUGIN}",
+            "Install or build all of them again, from this release.",
+        )
+    _refuse(",", plugin, _PROFILER)
+    theirs = environment.get(_PROFILER, "")
+    entries = theirs.split(",")
+    ours = [os.path.basename(entry) in (NCCL_PLUGIN, "rankscope") for entry in entries]
+    if any(ours):
+        kept = [str(plugin) if is_ours else e for e, is_ours in zip(entries, ours, strict=True)]
+        return Capture({_PROFILER: ",".join(kept)}, (folder,))
+    if other := f"{_PROFILER}={theirs}" if theirs else default_profiler(environment):
+        raise DisplacesError(
+            f"NCCL has room for one profiler plugin, and {other} has taken it",
+            f"Set {_PROFILER}=rankscope to replace it. NCCL 2.32 and later take a list of both.",
+        )
+    return Capture({_PROFILER: str(plugin)}, (folder,))
 
 
 CAPTURES: dict[str, Callable[[Mapping[str, str]], Capture]] = {

@@ -24,6 +24,7 @@ class Session:
         self.native_step = c_int64(NONE)  # The same, for code that runs no Python.
         self.user_counts_steps = False
         self.at_open: list[Callable[[Library], None]] = []
+        self.at_step: list[Callable[[], object]] = []
         self.at_close: list[Callable[[], None]] = []
         self._main_thread = threading.main_thread().ident
         self._has_step: int | None = None  # The main thread, once the library has its step.
@@ -91,6 +92,8 @@ class Session:
     def set_step(self, step: int) -> None:
         self.step, self.native_step.value, self._has_step = step, step, None
         self.share_step()
+        for action in self.at_step:
+            action()
 
     def share_step(self) -> None:
         """The step is the process's, and the library keeps one for each thread."""

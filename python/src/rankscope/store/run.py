@@ -20,6 +20,7 @@ from rankscope.store import sources
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain
 from rankscope.store.folder import Folder
 from rankscope.store.identity import Identities, identify
+from rankscope.store.identity.seats import with_members
 from rankscope.store.schema import TABLES
 from rankscope.store.sql_views import Window, view_query, with_true_ranks
 from rankscope.store.status import Status, summarize
@@ -148,7 +149,8 @@ class Run:
         if name == "sources":
             return plain(name, [source.to_row() for source in self._sources])
         if name in REPLACED:
-            return self.identities.corrected_rows(self._state(name))
+            rows = self.identities.corrected_rows(self._state(name))
+            return with_members(rows, self.identities.attempts) if name == "communicators" else rows
         return self.sql(f"SELECT * FROM {name}")
 
     def sql(self, query: str, params: Params = None) -> pa.Table:

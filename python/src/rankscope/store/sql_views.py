@@ -90,15 +90,19 @@ def view_query(table: str, files: Iterable[tuple[FileEntry, str]], window: Windo
     return f"SELECT * FROM ({rows}) WHERE {window.condition(table)}"
 
 
-def with_true_ranks(query: str, ranks: Mapping[str, Mapping[int, int | None]]) -> str:
+def _number(value: int | None) -> str:
+    return "NULL::BIGINT" if value is None else f"{value:d}::BIGINT"
+
+
+def with_true_ranks(query: str, ranks: Mapping[str, Mapping[int | None, int | None]]) -> str:
     """`ranks` has, by source, the true rank for each that it claimed wrongly."""
     values = ", ".join(
-        f"({literal(source)}, {claimed:d}, {'NULL' if true is None else true}::BIGINT)"
+        f"({literal(source)}, {_number(claimed)}, {_number(true)})"
         for source, wrong in ranks.items()
         for claimed, true in wrong.items()
     )
     return (
         "SELECT t.* REPLACE (if(fix.source IS NULL, t.rank, fix.rank) AS rank)"
         f" FROM ({query}) t LEFT JOIN (VALUES {values}) fix (source, claimed, rank)"
-        " ON t.source = fix.source AND t.rank = fix.claimed"
+        " ON t.source = fix.source AND t.rank IS NOT DISTINCT FROM fix.claimed"
     )

@@ -96,7 +96,7 @@ groups.groups.calls.begin = lambda *arguments: 1 / 0
 dist.all_reduce(torch.ones(1))
 
 # NCCL and MPI cannot run here. The MPI library gives MPI's rows, and this layer gives none.
-assert "NCCL plugin is missing" in groups.why_unrecorded("nccl")
+assert "add `nccl` to --capture" in groups.why_unrecorded("nccl")
 assert "DETAIL" in groups.why_unrecorded("gloo")
 assert "--capture" in groups.why_unrecorded("mpi")
 os.environ["LD_PRELOAD"] = "librankscope_mpi.so"

@@ -13,6 +13,7 @@ import torch
 
 from rankscope.record.library import Library, utf8
 from rankscope.record.session import session
+from rankscope.record.torch import nccl
 from rankscope.record.torch.calls import Calls
 from rankscope.record.torch.hooks import Group, Hooks, Kernels
 from rankscope.record.torch.parts import CALLS, Wrap, replace
@@ -21,7 +22,7 @@ from rankscope.record.torch.parts import CALLS, Wrap, replace
 def why_unrecorded(backend: str) -> str | None:
     """None if another layer records this backend's calls."""
     if backend.startswith("nccl"):
-        return "not recorded: the NCCL plugin is missing, and the host's times are not the GPU's"
+        return None if nccl.plugin_path() else "not recorded: add `nccl` to --capture"
     if backend == "gloo":
         return "not recorded: Gloo is wrapped, as TORCH_DISTRIBUTED_DEBUG=DETAIL does"
     if backend != "mpi":
@@ -39,8 +40,17 @@ def _meeting_place(store: Any) -> str:
     return f"{os.environ.get('TORCHELASTIC_RUN_ID')} {place}"
 
 
+def _names(name: str, process_group: Any) -> tuple[str, list[int]]:
+    """Its label and its members. PyTorch lists those only after it has made the group."""
+    places = torch.distributed.distributed_c10d._world.pg_group_ranks.get(process_group)
+    described = process_group.group_desc not in ("", "undefined")
+    label = process_group.group_desc if described else f"group {name}"
+    return label, sorted(places, key=places.get) if places else []
+
+
 class Groups:
     def __init__(self) -> None:
+        self._plugin: nccl.Plugin | None = None
         self.calls: Calls | None = None
         self._kernels: Kernels | None = None
         self._groups: dict[str, Group] = {}
@@ -64,12 +74,15 @@ class Groups:
         for other in others if backends else {process_group.name()}:
             if reason := why_unrecorded(other.lower()):
                 session.note(f"unseen {other} calls", reason)
+        self.remove(name)
+        elsewhere = backends.keys() - gloo.keys()
+        if on_nccl := [d for d in elsewhere if backends[d].name().lower().startswith("nccl")]:
+            self.add_nccl(name, process_group, on_nccl)
         if not gloo:
             return
         if self.calls is None:
             self.calls = Calls(library)
             self._kernels = Kernels(self.calls, self._groups)
-        self.remove(name)
         group = self._groups[name] = Group(
             process_group.size(),
             gloo,
@@ -79,18 +92,25 @@ class Groups:
         if hasattr(process_group, "register_pre_hook"):
             self._hooks[name] = Hooks(self.calls, group, process_group)
 
+    def add_nccl(self, name: str, process_group: Any, devices: list[str]) -> None:
+        if self._plugin is None and (path := nccl.plugin_path()):
+            try:
+                self._plugin = nccl.Plugin(path)
+            except OSError as error:
+                session.note("unseen nccl calls", f"not recorded: {error}")
+        if self._plugin:
+            self._plugin.add(name, process_group, devices, lambda: _names(name, process_group))
+
     def _communicator(self, library: Library, name: str, process_group: Any) -> ctypes.c_void_p:
         """At the first call, since PyTorch lists the members only after it has made the group."""
         world = torch.distributed.distributed_c10d._world
-        places = world.pg_group_ranks.get(process_group)
-        members = sorted(places, key=places.get) if places else []
+        label, members = _names(name, process_group)
         _, store = world.pg_map.get(process_group, (None, None))
         identity = f"{_meeting_place(store)} {name} {members}"
         self._made[identity] += 1  # Names start again after `destroy_process_group`.
         digest = hashlib.blake2b(utf8(f"{identity} {self._made[identity]}"), digest_size=8)
-        described = process_group.group_desc not in ("", "undefined")
         comm = library.comm_create(
-            utf8(process_group.group_desc if described else f"group {name}"),
+            utf8(label),
             int.from_bytes(digest.digest(), "big"),
             process_group.rank(),
             process_group.size(),
@@ -101,6 +121,8 @@ class Groups:
         return ctypes.c_void_p(comm)
 
     def remove(self, name: str) -> None:
+        if self._plugin:
+            self._plugin.remove(name)
         if hooks := self._hooks.pop(name, None):
             hooks.remove()
         group = self._groups.pop(name, None)
@@ -109,6 +131,8 @@ class Groups:
             session.library.comm_destroy(comm)
 
     def remove_all(self) -> None:
+        if self._plugin:
+            self._plugin.remove_all()
         for name in list(self._groups):
             self.remove(name)
 
@@ -119,6 +143,9 @@ class Groups:
         for hooks in self._hooks.values():
             hooks.remove()
         self._hooks.clear()
+        if self._plugin:
+            self._plugin.remove_all()
+            self._plugin.leave()
         if self._kernels:
             self._kernels.remove()
             self._kernels = None

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from rankscope.store.identity.groups import load_processes
 from rankscope.store.identity.ranks import Dispute, find_disputes
+from rankscope.store.identity.seats import ranks_for_rankless
 from rankscope.store.identity.starts import Start, find_starts
 from rankscope.store.sources import Source
 
@@ -35,7 +36,8 @@ class Identities:
     # By attempt, the sources that took part. One that outlives a restart is in several.
     starts: dict[int, list[str]] = field(default_factory=dict)
     # By source, its true rank for each that it claimed wrongly; None where that is unknown.
-    ranks: dict[str, dict[int, int | None]] = field(default_factory=dict)
+    # Rows with no rank count as claiming None.
+    ranks: dict[str, dict[int | None, int | None]] = field(default_factory=dict)
     attempts: dict[str, int] = field(default_factory=dict)  # By source, the one that it began in.
     helpers: set[str] = field(default_factory=set)  # In no communicator, with a member's rank.
     sharing_ranks: set[str] = field(default_factory=set)  # Those, and others not told apart.
@@ -46,7 +48,7 @@ class Identities:
         true = self.ranks.get(source.source, {})
         if attempt == source.attempt and not true:
             return source
-        ranks = {true.get(rank, rank) for rank in source.ranks}
+        ranks = {true.get(rank, rank) for rank in source.ranks} | {true.get(None)}
         return replace(source, attempt=attempt, ranks=sorted(r for r in ranks if r is not None))
 
     def corrected_rows(self, rows: pa.Table) -> pa.Table:
@@ -77,13 +79,15 @@ def identify(sources: Sequence[Source], communicators: Callable[[], pa.Table]) -
             found.mixups.append(Mixup("tangled_jobs", start.attempt, _TANGLED))
             found.sharing_ranks |= {p.source.source for p in start.own}
             continue
+        for process, rank in ranks_for_rankless(start).items():
+            found.ranks[process.source.source] = {None: rank}
         for dispute in find_disputes(start):
             found.mixups.append(Mixup("duplicate_rank", start.attempt, _duplicate(dispute)))
             if not dispute.corrected:
                 found.sharing_ranks |= {p.source.source for p in dispute.claimants}
             for process, ranks in dispute.corrected.items():
                 if wrong := {claimed: rank for claimed, rank in ranks.items() if claimed != rank}:
-                    found.ranks[process.source.source] = wrong
+                    found.ranks[process.source.source] = dict(wrong.items())
     found.sharing_ranks |= found.helpers
     return found
 

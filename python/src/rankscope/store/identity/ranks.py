@@ -55,7 +55,7 @@ def _among_members(members: Sequence[Process]) -> Dispute | None:
         return None
     claimants = [member for member in members if claims[member] & disputed]
     dispute = Dispute(disputed, claimants)
-    world = _world(members)
+    world = world_seats(members)
     seats = [seat for held in world.values() for seat in held]
     listed = len({seat.rank for seat in seats} - {None}) == len(seats)
     for member, held in world.items():
@@ -81,7 +81,7 @@ def _among_members(members: Sequence[Process]) -> Dispute | None:
     return dispute
 
 
-def _world(members: Sequence[Process]) -> dict[Process, list[Seat]]:
+def world_seats(members: Sequence[Process]) -> dict[Process, list[Seat]]:
     """The seats of the largest communicator. Of several, one that knows its members' ranks is
     best, then one that is called the world, then the oldest."""
     by_comm: dict[str, list[tuple[Process, Seat]]] = defaultdict(list)

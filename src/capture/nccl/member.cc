@@ -1,0 +1,397 @@
+#include "capture/nccl/member.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+namespace rankscope::nccl_plugin {
+namespace {
+
+/// A host cannot run further ahead of its GPU than about a thousand kernels, of many calls each.
+constexpr std::size_t kMostOpen = 65536;
+/// In the light mode, so many calls are remembered in case the network takes them up.
+constexpr std::size_t kRemembered = 2048;
+
+/// A call whose channels have all been quiet this long has no more of them.
+constexpr std::int64_t kStragglersNs = 100 * kMillisecondNs;
+
+// An aborted kernel can stamp its end like any other. So a call that took unusually long is held
+// back until the communicator is seen to live on.
+constexpr std::int64_t kMayBeAbortedNs = 100 * kMillisecondNs;
+constexpr std::int64_t kAlwaysUnusualNs = 5 * kSecondNs;
+constexpr std::int64_t kAbortTakesNs = 2 * kSecondNs;
+
+struct DataType {
+  std::string_view theirs;
+  const char* ours;
+  std::int64_t bytes;
+};
+constexpr DataType kDataTypes[] = {
+    {"ncclFloat32", "float32", 4},
+    {"ncclBfloat16", "bfloat16", 2},
+    {"ncclFloat16", "float16", 2},
+    {"ncclInt8", "int8", 1},
+    {"ncclUint8", "uint8", 1},
+    {"Unknown", "uint8", 1},  // The one type that NCCL has no word for.
+    {"ncclInt32", "int32", 4},
+    {"ncclUint32", "uint32", 4},
+    {"ncclInt64", "int64", 8},
+    {"ncclUint64", "uint64", 8},
+    {"ncclFloat64", "float64", 8},
+    {"ncclFloat8e4m3", "float8_e4m3", 1},
+    {"ncclFloat8e5m2", "float8_e5m2", 1},
+};
+
+bool IsMessage(std::int32_t kind) { return kind == RANKSCOPE_SEND || kind == RANKSCOPE_RECV; }
+
+std::int32_t PeerOf(std::int32_t kind, std::int32_t given) {
+  const bool rooted = kind >= RANKSCOPE_BROADCAST && kind <= RANKSCOPE_SCATTER;
+  return rooted || IsMessage(kind) ? given : RANKSCOPE_NONE;
+}
+
+std::string LabelOf(const char* given, int size) {
+  return given != nullptr && *given != '\0' ? given : "nccl of " + std::to_string(size);
+}
+
+}  // namespace
+
+void GpuClock::Heard(std::uint64_t gpu_ns, std::int64_t heard_ns, std::int64_t enqueue_ns) {
+  // The least delay is the best guess. It is let go of at 200 ppm, since the two clocks drift.
+  constexpr std::int64_t kDriftOneIn = 5000;
+  offset_ns_ += static_cast<std::uint64_t>(std::max<std::int64_t>(heard_ns - heard_ns_, 0)) / kDriftOneIn;
+  if (heard_ns_ == 0 || ToHost(gpu_ns) > heard_ns || ToHost(gpu_ns) < enqueue_ns) {
+    offset_ns_ = static_cast<std::uint64_t>(heard_ns) - gpu_ns;
+  }
+  heard_ns_ = heard_ns;
+}
+
+Member::Member(const Settings& settings, const char* label, std::uint64_t id, int rank, int size)
+    : settings_(settings),
+      id_(id),
+      rank_(rank),
+      size_(size),
+      comm_(rankscope_comm_create(LabelOf(label, size).c_str(), id, rank, size, nullptr)),
+      links_(comm_, settings.links_one_in) {
+  ShowProgress(0);
+}
+
+Member::~Member() { rankscope_comm_destroy(comm_); }
+
+void Member::Size(Call& call, std::uint64_t count, const Word& datatype) const {
+  const std::int32_t kind = call.row.kind;
+  const bool shares = (kind >= RANKSCOPE_ALL_GATHER && kind <= RANKSCOPE_ALL_TO_ALL) ||
+                      kind == RANKSCOPE_GATHER || kind == RANKSCOPE_SCATTER;
+  const std::string_view word = datatype.data();
+  for (const DataType& type : kDataTypes) {
+    if (type.theirs != word) continue;
+    call.row.dtype = type.ours;
+    if (__builtin_mul_overflow(count, type.bytes * (shares ? size_ : 1), &call.row.bytes)) {
+      call.row.bytes = RANKSCOPE_NONE;
+    }
+    return;
+  }
+}
+
+void Member::Issue(Ticket ticket, const Event& event) {
+  const Issued& issued = event.issued;
+  Ledger<Call>& ledger = event.captured ? captured_ : issued_;
+  if (ledger.size() == kMostOpen) {
+    if (!event.captured) Untimed(ledger.front(), RANKSCOPE_NONE);
+    ledger.PopFront();
+  }
+  Call& call = ledger.Add({});
+  call.ticket = ticket;
+  call.context.step = issued.step;
+  call.context.rank = issued.rank;
+  call.context.origin = issued.origin;
+  std::memcpy(call.context.op, issued.op, sizeof(issued.op));
+  call.in_open_group = event.grouped;
+  call.recorded = event.recorded;
+  call.group = issued.group != 0 ? issued.group : ticket;
+  call.row.kind = event.kind;
+  call.row.peer = PeerOf(event.kind, issued.peer);
+  call.row.thread = issued.thread;
+  call.row.stream = issued.stream;
+  call.row.enqueue_ns = issued.time_ns;
+  Size(call, issued.count, issued.datatype);
+  if (event.captured && settings_.light) {
+    rankscope_note("unseen NCCL calls in graphs", "their replays need RANKSCOPE_NCCL=full");
+  }
+}
+
+/// Begins `call` from what the program issued, as far as that is known.
+void Member::TakeIssued(const Event& event, Call& call) {
+  const Launched& launched = event.launched;
+  Call* issued = (event.captured ? captured_ : issued_).Find(launched.issued);
+  if (issued != nullptr && !issued->over) call = *issued;
+  if (launched.time_ns != 0) {
+    call.row.enqueue_ns = launched.time_ns;
+    call.context.step = launched.step;
+    call.context.op[0] = '\0';
+  }
+  if (issued == nullptr || issued->over || event.captured) return;
+  issued->over = true;
+  // Groups are launched in order, so what an earlier one left is a call that NCCL tells no more of.
+  for (; !issued_.empty(); issued_.PopFront()) {
+    Call& oldest = issued_.front();
+    const bool earlier = oldest.ticket < launched.issued && oldest.group != call.group;
+    if (!oldest.over && !earlier) break;
+    Untimed(oldest, RANKSCOPE_NONE);
+  }
+}
+
+void Member::Launch(Ticket ticket, const Event& event) {
+  const Launched& launched = event.launched;
+  Call call;
+  TakeIssued(event, call);
+  if (call.row.kind != event.kind || call.row.bytes < 0) {
+    call.row.kind = event.kind;
+    Size(call, launched.count, launched.datatype);
+    // By now NCCL has turned these into bytes.
+    if (event.kind == RANKSCOPE_ALL_GATHER || event.kind == RANKSCOPE_BROADCAST) {
+      call.row.dtype = nullptr;
+    }
+  }
+  call.ticket = ticket;
+  call.recorded = event.recorded;
+  call.row.seq = launched.seq;
+  call.row.peer = PeerOf(event.kind, launched.peer);
+  call.algorithm = launched.algorithm;
+  call.protocol = launched.protocol;
+  call.channels = launched.channels;
+  if (!event.grouped) kernel_ = ticket;
+  call.kernel = kernel_;
+  if (call.kernel != ticket) {
+    call.row.group = static_cast<std::int64_t>(kernel_);
+    if (Call* first = launched_.Find(kernel_)) first->row.group = call.row.group;
+  }
+  if (!IsMessage(event.kind)) enqueued_seq_ = std::max(enqueued_seq_, launched.seq);
+  if (!in_doubt_.empty() && !event.captured && call.row.enqueue_ns > in_doubt_.front().heard_ns) {
+    Release(RANKSCOPE_OK);
+  }
+
+  if (launched_.size() == kMostOpen) return rankscope_watched_calls_dropped(1);
+  Call& open = launched_.Add(call);
+  // Symmetric kernels have no protocol, and report no channels from inside a graph.
+  const bool silent = IsMessage(event.kind) ? open.row.peer == rank_ || open.row.bytes == 0
+                                            : event.captured && open.protocol[0] == '\0';
+  if (settings_.light) {
+    Untimed(open, RANKSCOPE_NONE);
+  } else if (silent || open.channels == 0) {
+    PassOver(open);
+  }
+}
+
+void Member::ChannelBegan(const Stamp& stamp, std::int64_t now_ns) {
+  Call* call = launched_.Find(stamp.call);
+  if (call == nullptr || call->over) return;
+  if (stamp.time_ns != 0) clock_.Heard(stamp.gpu_ns, stamp.time_ns, call->row.enqueue_ns);
+  if (call->began++ == 0 || stamp.gpu_ns < call->first_gpu_ns) {
+    call->first_gpu_ns = stamp.gpu_ns;
+    call->row.start_ns = std::max(clock_.ToHost(stamp.gpu_ns), call->row.enqueue_ns);
+  }
+  call->heard_ns = now_ns;
+}
+
+void Member::ChannelEnded(const Stamp& stamp, std::int64_t now_ns) {
+  Call* call = launched_.Find(stamp.call);
+  if (call == nullptr || call->over || call->ended == call->began) return;
+  call->last_gpu_ns = std::max(call->last_gpu_ns, stamp.gpu_ns);
+  call->heard_ns = now_ns;
+  if (++call->ended == call->channels) Finish(*call, now_ns);
+}
+
+void Member::Network(Ticket call, int change, std::int64_t now_ns) {
+  Call* found = launched_.Find(call);
+  if (found == nullptr || !settings_.light) return;
+  found->on_network = std::max(found->on_network + change, 0);
+  if (change < 0) network_moved_ns_ = now_ns;
+}
+
+void Member::Finish(Call& call, std::int64_t now_ns) {
+  call.over = true;
+  call.heard_ns = now_ns;
+  call.row.timer = "kernel";
+  // Negative where NCCL's reader fell behind, and took a later call's start.
+  call.row.duration_ns = static_cast<std::int64_t>(call.last_gpu_ns - call.first_gpu_ns);
+  kernel_ended_ = std::max(kernel_ended_, call.kernel);
+  if (aborted_) return Publish(call, RANKSCOPE_ABORTED);
+  if (!IsMessage(call.row.kind)) finished_seq_ = std::max(finished_seq_, call.row.seq);
+  const std::int64_t ns = call.row.duration_ns;
+  const bool unusual = ns >= kMayBeAbortedNs && (ns / 2 > longest_ns_ || ns >= kAlwaysUnusualNs);
+  longest_ns_ = std::max(longest_ns_, ns);
+  if (unusual || !in_doubt_.empty()) {
+    in_doubt_.push_back(call);
+  } else {
+    Publish(call, RANKSCOPE_OK);
+  }
+}
+
+void Member::Untimed(Call& call, std::int32_t status) {
+  if (call.over) return;
+  call.over = true;
+  call.row.timer = call.began > 0 ? "kernel" : "enqueue";
+  Publish(call, status);
+}
+
+/// For a call whose end will not be heard of. It must not look stuck.
+void Member::PassOver(Call& call) {
+  Untimed(call, aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_NONE);
+}
+
+void Member::Release(std::int32_t status) {
+  for (Call& call : in_doubt_) Publish(call, status);
+  in_doubt_.clear();
+}
+
+void Member::Settle(std::int64_t now_ns) {
+  links_.Publish(now_ns - kSecondNs);
+  if (!in_doubt_.empty() && now_ns - in_doubt_.front().heard_ns > kAbortTakesNs) {
+    Release(RANKSCOPE_OK);
+  }
+  // A communicator runs one kernel at a time, so the end of a later one ends all that came before.
+  for (; !launched_.empty(); launched_.PopFront()) {
+    Call& call = launched_.front();
+    if (settings_.light) {
+      if (launched_.size() <= kRemembered || call.on_network > 0) break;
+      continue;
+    }
+    const bool passed = call.kernel < kernel_ended_;
+    if (!call.over && call.began > 0 && call.began == call.ended) {
+      const auto running = [](const Call& other) { return !other.over && other.began > other.ended; };
+      if (passed || (now_ns - call.heard_ns > kStragglersNs &&
+                     std::none_of(launched_.begin(), launched_.end(), running))) {
+        Finish(call, call.heard_ns);
+      }
+    } else if (passed && call.began == 0) {
+      PassOver(call);
+    }
+    if (!call.over) break;
+    if (!IsMessage(call.row.kind) && !aborted_) {
+      finished_seq_ = std::max(finished_seq_, call.row.seq);
+    }
+  }
+  ShowProgress(enqueued_seq_);
+}
+
+void Member::GiveUp(Ticket last) {
+  links_.ForgetOpen();
+  // Those whose launch was lost are counted as dropped.
+  while (!issued_.empty() && issued_.front().ticket <= last) issued_.PopFront();
+  for (Call& call : launched_) {
+    if (call.ticket > last) break;
+    call.on_network = 0;
+    PassOver(call);
+  }
+}
+
+void Member::EndAll(std::int32_t status) {
+  for (; !launched_.empty(); launched_.PopFront()) {
+    Call& call = launched_.front();
+    if (!call.over && call.began > 0 && status == RANKSCOPE_ABORTED) {
+      call.row.duration_ns = rankscope_now_ns() - call.row.start_ns;
+    }
+    Untimed(call, status);
+  }
+  for (; !issued_.empty(); issued_.PopFront()) Untimed(issued_.front(), RANKSCOPE_NONE);
+  links_.Publish(INT64_MAX);
+}
+
+void Member::Abort() {
+  Release(RANKSCOPE_OK);
+  aborted_ = true;
+  rankscope_comm_abort(comm_);
+}
+
+void Member::Finalize() {
+  for (Call& call : launched_) {
+    if (!call.over && call.began > 0 && call.began == call.ended) Finish(call, call.heard_ns);
+  }
+  // A destroy waits for the kernels, so one that was cut short means an abort. One that never
+  // began may also have run after NCCL had stopped looking.
+  const auto cut_short = [](const Call& call) {
+    return (!call.over && call.began > call.ended) || call.on_network > 0;
+  };
+  const bool cut = std::any_of(launched_.begin(), launched_.end(), cut_short);
+  if (!cut && !in_doubt_.empty()) {
+    rankscope_note("NCCL's last calls",
+                   "a long call ended just before its communicator did, perhaps by an abort: its "
+                   "status is empty");
+  }
+  Release(cut ? RANKSCOPE_ABORTED : RANKSCOPE_NONE);
+  if (cut) Abort();
+  EndAll(aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_UNFINISHED);
+  ShowProgress(enqueued_seq_);
+}
+
+void Member::Stop() {
+  Release(RANKSCOPE_OK);
+  EndAll(aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_UNFINISHED);
+}
+
+void Member::List(rankscope_listing* listing, const Threads& threads, std::int64_t moved_ns) {
+  bool behind = false;
+  for (Call& call : launched_) {
+    if (settings_.light ? call.on_network == 0 : call.over) continue;
+    behind = true;
+    call.row.started = settings_.light ? RANKSCOPE_NONE : call.began > 0 ? 1 : 0;
+    call.row.progress_ns = settings_.light  ? network_moved_ns_
+                           : call.began > 0 ? call.heard_ns
+                                            : moved_ns;
+    call.row.progress_ns = std::max(call.row.progress_ns, call.row.enqueue_ns);
+    rankscope_watched_call_list(listing, comm_, Row(call));
+  }
+  std::int64_t seq = enqueued_seq_;
+  for (Call call : issued_) {
+    const auto found = threads.find(call.row.thread);
+    const GroupProgress groups = found != threads.end() ? found->second : GroupProgress();
+    // Once its thread has gone on, it may be one of those that NCCL tells no more of.
+    if (call.over || call.ticket < groups.returned) continue;
+    const bool message = IsMessage(call.row.kind);
+    if (!message) call.row.seq = ++seq;
+    // A thread that stays inside NCCL is connecting to the other members, and so waits for them.
+    if (!behind && !message && (!call.in_open_group || call.ticket < groups.ending)) {
+      call.row.blocked = 1;
+    } else {
+      call.row.started = 0;
+    }
+    call.row.progress_ns = std::max(moved_ns, call.row.enqueue_ns);
+    rankscope_watched_call_list(listing, comm_, Row(call));
+  }
+  ShowProgress(seq);
+}
+
+void Member::Name(std::uint32_t number, const Names& names) {
+  if (names_ != 0 || names.rank != rank_ || names.size != size_) return;
+  names_ = number;
+  device_ = names.device;
+  const bool listed = !names.members.empty();
+  if (listed) world_rank_ = names.members[rank_];
+  rankscope_comm_rename(comm_, names.label.c_str(), listed ? names.members.data() : nullptr,
+                        RANKSCOPE_NONE);
+}
+
+void Member::SetWorldRank(std::int32_t rank) {
+  world_rank_ = rank;
+  rankscope_comm_rename(comm_, nullptr, nullptr, rank);
+}
+
+const rankscope_watched_call* Member::Row(Call& call) const {
+  call.row.context = &call.context;
+  call.row.order = static_cast<std::int64_t>(call.ticket);
+  call.row.algorithm = call.algorithm.data();
+  call.row.protocol = call.protocol.data();
+  call.row.device = device_.c_str();
+  return &call.row;
+}
+
+void Member::Publish(Call& call, std::int32_t status) const {
+  call.row.status = status;
+  if (call.recorded) rankscope_watched_call_add(comm_, Row(call));
+}
+
+void Member::ShowProgress(std::int64_t enqueued_seq) {
+  rankscope_comm_set_progress(comm_, enqueued_seq, settings_.light ? RANKSCOPE_NONE : finished_seq_);
+}
+
+}  // namespace rankscope::nccl_plugin
