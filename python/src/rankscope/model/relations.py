@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from rankscope.model.aborts import status_sql
 from rankscope.model.kinds import BLOCKED_SQL, FLOW, PRIVATE_KINDS, listed
 from rankscope.model.ranks import rank_sql
 from rankscope.store.run import Run
@@ -31,7 +32,7 @@ _DEFINED = {
     "calls": (
         "collectives",
         f"""* REPLACE ({{rank}} AS rank, coalesce(start_ns, enqueue_ns) AS start_ns,
-                       {BLOCKED_SQL} AS blocked_ns),
+                       {BLOCKED_SQL} AS blocked_ns, {{status}} AS status),
             blocked_ns IS NOT NULL AS blocked_seen, coalesce(enqueue_ns, start_ns) AS opened_ns,
             {FLOW} AS flow, kind NOT IN {listed(PRIVATE_KINDS)} AS joined_by_all, {_ON_GPU}""",
     ),
@@ -79,6 +80,8 @@ def _definition(run: Run, name: str) -> str:
     table, columns = _DEFINED[name]
     if "{rank}" in columns:
         columns = columns.replace("{rank}", rank_sql(run))
+    if "{status}" in columns:
+        columns = columns.replace("{status}", status_sql(run))
     where = ""
     if name == "pending" and run.until_ns is not None:  # The store leaves state tables whole.
         where = f"WHERE coalesce(start_ns <= {run.until_ns:d}, true)"

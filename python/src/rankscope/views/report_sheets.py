@@ -10,6 +10,7 @@ from rankscope.analysis.passes import PassNode, label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
 from rankscope.analysis.report.gpus import GpuSummary
+from rankscope.analysis.report.links import LinkSummary
 from rankscope.analysis.report.nics import NicSummary
 from rankscope.analysis.stats import Readings
 from rankscope.analysis.words import plural
@@ -35,6 +36,7 @@ def report_sheets(report: Report, *, in_full: bool = False) -> list[Sheet[Any]]:
         _counters(report),
         _gpus(report),
         *([_gpu_readings(report)] if in_full else []),
+        _links(report),
         _nics(report),
     ]
     return [sheet for sheet in sheets if sheet.items]
@@ -327,6 +329,26 @@ def _gpu_readings(report: Report) -> Sheet[_GpuReading]:
 
 def _rate(bytes_per_s: float | None) -> str:
     return UNKNOWN if bytes_per_s is None else f"{format_bytes(bytes_per_s)}/s"
+
+
+def _links(report: Report) -> Sheet[LinkSummary]:
+    def ends(link: LinkSummary) -> str:
+        ranks = (link.from_rank, link.to_rank)
+        return "rank " + " to ".join(UNKNOWN if rank is None else str(rank) for rank in ranks)
+
+    def warning(link: LinkSummary) -> str:
+        return f"slow: {link.share_of_usual:.0%} of the usual rate" if link.slow else ""
+
+    return Sheet(
+        [
+            Column("Links", ends),
+            Column("steps", lambda link: format_count(link.steps)),
+            Column("sampled", lambda link: format_bytes(link.bytes)),
+            Column("while busy", lambda link: _rate(link.bytes_per_s)),
+            Column("", warning, left=True, optional=1, alert=True),
+        ],
+        report.links,
+    )
 
 
 def _nics(report: Report) -> Sheet[NicSummary]:

@@ -17,6 +17,7 @@ from rankscope.analysis.passes import (
 from rankscope.analysis.report.collectives import CollectiveSummary, summarise_collectives
 from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summarise_counters
 from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
+from rankscope.analysis.report.links import LinkSummary, summarise_links
 from rankscope.analysis.report.nics import NicSummary, summarise_nics
 from rankscope.analysis.report.operations import OperationSummary, summarise_operations
 from rankscope.analysis.report.spans import SpanSummary, load_spans, time_spent
@@ -49,6 +50,7 @@ class Report:
     gpus: list[GpuSummary]
     gpu_total: GpuTotal
     nics: list[NicSummary]
+    links: list[LinkSummary]
 
 
 @dataclass(frozen=True)
@@ -104,4 +106,5 @@ def summarise(run: Run, loaded: Loaded) -> Report:
         gpus=gpus,
         gpu_total=total_of(gpus),
         nics=summarise_nics(run, loaded.nic),
+        links=summarise_links(run),
     )

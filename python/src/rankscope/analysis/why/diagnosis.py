@@ -6,6 +6,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from rankscope.analysis.why import mixups
+from rankscope.analysis.why.enqueues import (
+    allow_for_enqueues,
+    with_estimated_waits,
+    with_unmet_calls,
+)
 from rankscope.analysis.why.hang.aborted import load_aborted
 from rankscope.analysis.why.hang.mismatch import first_mismatch
 from rankscope.analysis.why.hang.mismatch_text import with_mismatch
@@ -32,7 +37,7 @@ def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict 
     job = load_job(run)
     if mixups.unjudgeable(job):
         return None
-    stall = explain_stall(run, job, load_pending(run, job, stalled_after_ns), stalled_after_ns)
+    stall = explain_stall(run, job, _open_items(run, job, stalled_after_ns), stalled_after_ns)
     return stall and _with_remarks(with_whereabouts(run, job, stall), job)
 
 
@@ -52,7 +57,7 @@ def diagnose(
     job = load_job(run, attempt)
     if refusal := mixups.unjudgeable(job):
         return _with_remarks(refusal, job)
-    pending = load_pending(run, job, stalled_after_ns)
+    pending = _open_items(run, job, stalled_after_ns)
     verdict = explain_stall(run, job, pending, stalled_after_ns)
     if run.row_count("collectives") and (verdict is None or _may_be_out_of_step(job, verdict)):
         with ExitStack() as stack:
@@ -64,7 +69,8 @@ def diagnose(
             if mismatch := first_mismatch(run, job, calls):
                 verdict = with_mismatch(job, mismatch, verdict)
             if verdict is None:
-                matching = Matching(stack.enter_context(Scratch(run)), job, calls)
+                scratch = stack.enter_context(Scratch(run))
+                matching = Matching(scratch, job, with_estimated_waits(scratch, job, calls))
                 if matching.seats:
                     verdict = explain_slowness(matching, min_lateness or MinLateness(), spans)
     if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
@@ -73,6 +79,10 @@ def diagnose(
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
     verdict = with_whereabouts(run, job, verdict)
     return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
+
+
+def _open_items(run: Run, job: Job, limit_ns: float) -> Pending:
+    return with_unmet_calls(run, job, load_pending(run, job, limit_ns), limit_ns)
 
 
 def _may_be_out_of_step(job: Job, verdict: Verdict) -> bool:
@@ -136,7 +146,7 @@ def _silence(job: Job) -> list[Evidence]:
 
 def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
     """Adds what limits any verdict."""
-    verdict = allow_for_unseen(verdict, job)
+    verdict = allow_for_enqueues(allow_for_unseen(verdict, job), job)
     remarks = [] if verdict.verdict == "inconclusive" else _silence(job)
     for note, finding, words in (
         ("gpu_polling", "polling_paused", "GPU polling is paused on {}: its calls show no hang"),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rankscope.analysis.why.causes import gpu_throttled, link_saturated, starved
+from rankscope.analysis.why.causes import gpu_throttled, link_saturated, slow_link, starved
 from rankscope.analysis.why.causes.inquiry import Inquiry, Reading
 
 CAUSES: list[Callable[[Inquiry], list[Reading]]] = [
     gpu_throttled.find,
     link_saturated.find,
+    slow_link.find,
     starved.find,
 ]
 
