@@ -29,18 +29,21 @@ class CollectiveSummary:
 
 def summarise_collectives(run: Run, calls: str) -> list[CollectiveSummary]:
     """Longest total time first. `calls` is the table from `load_calls`."""
+    waits, summed = calls, "blocked_ns"
+    if records(run, f"FROM {calls} WHERE blocked_ns < duration_ns LIMIT 1"):  # Else none overlap.
+        waits, summed = with_waits(calls), "waited_ns"
     rows = records(
         run,
         f"""
         SELECT kind::TEXT AS kind, comm_size, min(bytes) AS min_bytes, max(bytes) AS max_bytes,
             sum(bytes) AS total_bytes, count(*) AS count,
-            {times_sql("blocked_ns", "waited_ns")} AS time,
+            {times_sql("blocked_ns", summed)} AS time,
             quantile_disc(busbw_gb_per_s, 0.5)
                 FILTER (isfinite(busbw_gb_per_s) AND blocked_ns = duration_ns) AS busbw,
             count(*) FILTER ({FAILED_SQL}) AS failed,
             count(*) FILTER (status = 'unfinished') AS unfinished
-        FROM {with_waits(calls)} AS calls GROUP BY calls.kind, comm_size, {size_class_sql("bytes")}
-        ORDER BY sum(waited_ns) DESC NULLS LAST, 1, 2, 3
+        FROM {waits} AS calls GROUP BY calls.kind, comm_size, {size_class_sql("bytes")}
+        ORDER BY sum({summed}) DESC NULLS LAST, 1, 2, 3
         """,
     )
     return [
