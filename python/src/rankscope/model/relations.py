@@ -39,14 +39,14 @@ _DEFINED = {
     "group_calls": ("group_calls", f"* REPLACE ({{rank}} AS rank), {FLOW} AS flow"),
     "compiles": ("compiles", f"* REPLACE ({{rank}} AS rank), rank AS for_rank, {_COMPILE_KEY}"),
     "passes": ("passes", f"* REPLACE ({{rank}} AS rank), {_COMPILE_KEY}"),
-    # An exporter may repeat a value for 30 s, however often it is asked: so `scraped` comes last
-    # among the series of one device. The speed that a veth or a bridge states limits nothing.
+    # An exporter repeats its values, so `scraped` comes last among the series of one device.
     "gpu_readings": (
         "gpu",
         f"""*, {_CARD} AS device, hash(hash(source, via, {_CARD}, partition)) AS series,
             coalesce(via IN ('dcgm', 'amd_dme'), false) AS scraped,
             hash(partition, source, via) AS tiebreak""",
     ),
+    # The speed that a veth or a bridge states limits nothing.
     "link_readings": (
         "nic",
         """*, hash(hash(host, interface)) AS device, hash(hash(source, host, interface)) AS series,

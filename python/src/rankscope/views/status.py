@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rankscope.analysis.words import format_time
 from rankscope.store.status import SourceStatus, Status
 from rankscope.views.terminal import format_bytes, format_count, format_ranks, plural, safe, table
 
@@ -127,7 +128,7 @@ def _remarks(status: Status, listed: list[SourceStatus]) -> list[str]:
     remarks = _endings(listed)
     for source in listed:
         if source.tail_unknown and source.last_heard_ns is not None:
-            heard = datetime.fromtimestamp(source.last_heard_ns // 10**9).isoformat(" ")
+            heard = format_time(source.last_heard_ns)
             remarks.append(f"{_name(source)}: silent since {heard}; its tail is unknown.")
         elif source.tail_unknown:
             remarks.append(f"{_name(source)}: silent; its tail is unknown.")

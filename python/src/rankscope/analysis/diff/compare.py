@@ -27,6 +27,8 @@ MIN_SAMPLES = 3  # The fewest that have a median with a quartile on each side.
 _MIN_PAIRS = 5  # So many all move one way by chance once in 32 times.
 # Among hundreds of passes some move by chance, so a part must move this share of the whole.
 MATERIAL = 0.01
+# The quartiles of a few samples are rough. The gap that is asked for falls to none at 23 samples.
+_APART_SCALE, _APART_OFFSET = 16, 0.7
 
 
 class Stratum(NamedTuple):
@@ -139,7 +141,7 @@ class Comparison:
 
 def _margin(samples: int) -> float:
     """The gap needed, in spreads. With normal noise, under 1% of equal pairs pass it."""
-    return max(16 / samples - 0.7, 0)
+    return max(_APART_SCALE / samples - _APART_OFFSET, 0)
 
 
 def _same_mix(before: Strata, after: Strata) -> tuple[Strata, Strata]:

@@ -13,7 +13,7 @@ FIELDS = ("value", "calls", "total_ns", "errors")
 _KEYS = ["source", "kind", "name"]
 COLUMNS = [*_KEYS, "device", *FIELDS]
 
-_MAX_NAMES = 200
+_MAX_NAMES = 200  # At up to three series each, they leave most of the limit to the histograms.
 _MAX_REMEMBERED = 100_000  # Beyond this, those of the sources longest unheard are forgotten.
 _NOTHING = (0.0,) * len(FIELDS)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rankscope.analysis.metrics.histograms import Labels
 
-_MAX_DEVICES = 10_000
+_MAX_DEVICES = 10_000  # More could not be shown within the limit on series.
 
 
 @dataclass(frozen=True)
