@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: The job is stalled. See http://{{ $labels.instance }}/why for who holds it up.
 
+      - alert: RankscopeJobFailed
+        expr: rankscope_failed == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: The job has failed. See http://{{ $labels.instance }}/why for who went first.
+
       - alert: RankscopeDroppingRows
         expr: increase(rankscope_dropped_rows_total[5m]) > 0
         labels:

@@ -1,5 +1,5 @@
 # The processes that the tests in tests/python/collect point at a collector.
-foreach(name delivery_worker delivery_random_rows forked_job)
+foreach(name delivery_worker delivery_random_rows failing_job forked_job)
   rankscope_test_program(${name} ${name}.cc)
   target_link_libraries(${name} PRIVATE rankscope::rankscope)
 endforeach()

@@ -140,7 +140,12 @@ def test_a_rank_that_was_at_work_when_it_went_is_not_excused(tmp_path, state):
     hang.done(1, "send", 0, 0, 1, age=34)
     hang.fall_silent(1, ago=33)
     hang.sources[1]["state"] = state
-    assert_blames(hang.judge(tmp_path), [1], [0])
+    verdict = hang.judge(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits), ranks(verdict.waiting)) == (
+        "failed",
+        [1],
+        [0],
+    )
 
 
 @pytest.mark.parametrize("age", [33.5, 500], ids=["seen_in_rows", "seen_in_heartbeats"])

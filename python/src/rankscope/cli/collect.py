@@ -14,6 +14,7 @@ from rankscope.cli.collecting import (
     Http,
     Insecure,
     Keep,
+    OnStall,
     Scrape,
     ScrapeField,
     ScrapeInterval,
@@ -40,6 +41,7 @@ def collect(
     scrape_interval_ns: ScrapeInterval = SCRAPE_INTERVAL_NS,
     scrape_fields: ScrapeField = None,
     stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
+    on_stall: OnStall = None,
 ) -> None:
     """Collect into a run folder until SIGINT or SIGTERM.
 
@@ -61,6 +63,7 @@ def collect(
         scrape or [],
         scrape_interval_ns,
         scrape_fields or [],
+        on_stall,
     )
     line = LiveLine()
     try:

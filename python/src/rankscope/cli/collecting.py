@@ -55,6 +55,14 @@ StalledAfter = Annotated[
     ),
 ]
 STALLED_AFTER_NS = 10 * 10**9
+OnStall = Annotated[
+    str | None,
+    typer.Option(
+        "--on-stall",
+        metavar="COMMAND",
+        help="Run this shell command once for each stall, with the verdict's JSON as its input.",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,14 @@ class Settings:
     scrape: list[str] = field(repr=False)  # URLs can hold passwords.
     scrape_interval_ns: int
     scrape_fields: list[str]
+    on_stall: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.on_stall is not None and not self.on_stall.strip():
+            raise typer.BadParameter("the command is empty", param_hint="--on-stall")
+        if self.on_stall is not None and not self.stalled_after_ns:
+            message = "it would never run, since --stalled-after 0 turns the watch off"
+            raise typer.BadParameter(message, param_hint="--on-stall")
 
 
 def key_from_environment() -> str | None:
@@ -147,5 +163,9 @@ def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
         if http is not None:
             line.warn(f"serving {http.url}")
         if settings.stalled_after_ns:
-            beside.enter_context(watching_for_stalls(settings.out, settings.stalled_after_ns, line))
+            beside.enter_context(
+                watching_for_stalls(
+                    settings.out, settings.stalled_after_ns, settings.on_stall, line
+                )
+            )
         yield collector

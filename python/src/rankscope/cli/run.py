@@ -8,6 +8,7 @@ import itertools
 import os
 import secrets
 import shutil
+import signal
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from rankscope.cli.collecting import (
     Http,
     Insecure,
     Keep,
+    OnStall,
     Scrape,
     ScrapeField,
     ScrapeInterval,
@@ -36,11 +38,14 @@ from rankscope.launch.collector_process import CollectorProcess
 from rankscope.launch.job import signals_held, start_job, wait_for_job
 from rankscope.launch.node_monitor import NodeMonitor
 from rankscope.launch.open_mpi import forwarding
+from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, JobNote
 from rankscope.views.terminal import warn
 
 # As a shell has them.
 _EXIT_NOT_EXECUTABLE = 126
 _EXIT_NOT_FOUND = 127
+
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 _SILENT_IF = {
     "mpi": "A program records MPI only if it reaches MPI_Init, in a shared MPI library that"
@@ -83,6 +88,7 @@ def run(
     scrape_interval_ns: ScrapeInterval = SCRAPE_INTERVAL_NS,
     scrape_fields: ScrapeField = None,
     stalled_after_ns: StalledAfter = STALLED_AFTER_NS,
+    on_stall: OnStall = None,
 ) -> None:
     """Collect while COMMAND runs, print the report on stderr, and exit as COMMAND did.
 
@@ -115,13 +121,14 @@ def run(
             scrape or [],
             scrape_interval_ns,
             scrape_fields or [],
+            on_stall,
         )
         earlier = _job_sources(folder)
         status = _collect_while_running(
             command, variables_of(captures), settings, advertise, monitor
         )
     with _never_fatal("print the report"):
-        _print_report(folder)
+        _print_report(folder, stalled_after_ns or STALLED_AFTER_NS)
         if not _job_sources(folder) - earlier:
             _warn(_why_nothing_recorded(list(captures)))
     raise typer.Exit(status)
@@ -174,6 +181,12 @@ def _collect_while_running(
             collector.check()
             monitor.check()
 
+    notes: dict[str, JobNote] = {}
+
+    def note_signal(number: int) -> None:
+        if number in _ENDING_SIGNALS:
+            notes.setdefault(INTERRUPTED, JobNote(signal.Signals(number).name, time.time_ns()))
+
     with contextlib.ExitStack() as held:
         try:
             environment = os.environ | {
@@ -199,7 +212,9 @@ def _collect_while_running(
             except OSError as error:
                 _warn(f"{command[0]}: cannot be run: {error.strerror}")
                 raise typer.Exit(_EXIT_NOT_EXECUTABLE) from None
-            status = wait_for_job(job, look_around)
+            status = wait_for_job(job, look_around, note_signal)
+            if status:
+                notes[ENDED_BADLY] = JobNote(f"status {status}", time.time_ns())
         finally:
             with _never_fatal("stop the monitor"):
                 monitor.stop()
@@ -208,10 +223,21 @@ def _collect_while_running(
     with _never_fatal(f"import {spool}; try `rankscope import {spool} --out {folder}`"):
         files = [path for path in _spool_files(spool) if path not in not_ours]
         _import_spool(files, settings, remove=is_our_spool)
+    with _never_fatal("note how the job ended"):
+        _add_notes(notes, settings)
     if is_our_spool:
         with contextlib.suppress(OSError):
             spool.rmdir()
     return status
+
+
+def _add_notes(notes: Mapping[str, JobNote], settings: Settings) -> None:
+    """From them `why` tells a job that was cancelled, or that failed, from one that just ended."""
+    if notes:
+        from rankscope.store.writer import RunWriter
+
+        with RunWriter(settings.out, keep_bytes=settings.keep_bytes) as writer:
+            writer.notes.update({subject: str(note) for subject, note in notes.items()})
 
 
 def _spool_files(spool: Path) -> list[Path]:
@@ -243,14 +269,14 @@ def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> Non
         path.unlink()
 
 
-def _print_report(folder: Path) -> None:
+def _print_report(folder: Path, stalled_after_ns: int) -> None:
     from rankscope.analysis.report import build_report
     from rankscope.store.run import open_run
     from rankscope.views.report import print_report
     from rankscope.views.terminal import console
 
     with open_run(folder) as finished:
-        print_report(console(stderr=True), build_report(finished))
+        print_report(console(stderr=True), build_report(finished, stalled_after_ns))
     _warn(f"the CSV files are in {folder}")
 
 

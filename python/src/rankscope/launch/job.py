@@ -43,7 +43,9 @@ def start_job(command: Sequence[str], environment: Mapping[str, str]) -> subproc
     )
 
 
-def wait_for_job(job: subprocess.Popen[bytes], look_around: Callable[[], None]) -> int:
+def wait_for_job(
+    job: subprocess.Popen[bytes], look_around: Callable[[], None], on_signal: Callable[[int], None]
+) -> int:
     """Passes signals on until the job ends, and returns its status as a shell would give it.
 
     Call inside `signals_held`. `look_around` is called whenever a child ends, and each second.
@@ -54,11 +56,14 @@ def wait_for_job(job: subprocess.Popen[bytes], look_around: Callable[[], None]) 
             received = signal.sigwaitinfo(_AWAITED)
             if received.si_signo == signal.SIGCHLD:
                 continue
+            on_signal(received.si_signo)
             # The terminal sends Ctrl-C to the whole process group, so the job has it already.
             typed = received.si_signo in _FROM_KEYBOARD and received.si_code == _SI_KERNEL
             if not typed or os.getpgid(job.pid) != os.getpgrp():
                 with contextlib.suppress(PermissionError):  # The job may be setuid, as sudo is.
                     job.send_signal(received.si_signo)
+    for number in signal.sigpending() & FORWARDED_SIGNALS:  # It ended the job before we woke.
+        on_signal(number)
     return returncode if returncode >= 0 else 128 - returncode
 
 

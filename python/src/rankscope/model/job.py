@@ -47,6 +47,15 @@ class Process:
     dropped: int
     dropped_share: float
     notes: dict[str, Any]
+    started_ns: int | None = None
+    ended_ns: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+
+    @property
+    def final(self) -> bool:
+        """Whether it has ended, and what is stored of it is how it stood then."""
+        return self.state in ("closed", "died")
 
     @property
     def ranks(self) -> list[int]:
@@ -98,7 +107,7 @@ class Job:
         return self.processes.get(party.source or "")
 
     def lost_sources(self, stalled_after_ns: float) -> set[str]:
-        """Processes that fell silent on their own, while at work.
+        """Processes that died or fell silent on their own, while at work.
 
         When a whole job is killed, all fall silent, and their last heartbeats still tell the
         story. So do those of a process that was stuck for long before it died.
@@ -109,7 +118,7 @@ class Job:
         return {
             process.source
             for process in processes
-            if process.state == "silent"
+            if process.state in ("silent", "died")
             and (
                 alive
                 or process.imported
@@ -209,6 +218,7 @@ def _process(row: dict[str, Any], owner: Owner) -> Process:
         dropped=row["dropped"] or 0,
         dropped_share=(row["dropped"] or 0) / (row["recorded"] or 1),
         notes=json.loads(row["notes"] or "{}"),
+        **{name: row[name] for name in ("started_ns", "ended_ns", "exit_code", "signal")},
     )
 
 

@@ -119,6 +119,13 @@ class Run:
         with self._lock:
             self._finalizer()
 
+    def since(self, since_ns: int) -> Run:
+        """The same snapshot, narrowed to that time and after. Close it before this one."""
+        tail = Run(self._folders, ExitStack(), None, 0)
+        tail._settings, tail._recorded, tail._states = self._settings, self._recorded, self._states
+        tail.identities, tail.since_ns = self.identities, since_ns
+        return tail
+
     @cached_property
     def identities(self) -> Identities:
         """Who is who: the starts of the job, and the ranks that were claimed wrongly."""

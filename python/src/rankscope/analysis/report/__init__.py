@@ -21,7 +21,7 @@ from rankscope.analysis.report.links import LinkSummary, summarise_links
 from rankscope.analysis.report.nics import NicSummary, summarise_nics
 from rankscope.analysis.report.operations import OperationSummary, summarise_operations
 from rankscope.analysis.report.spans import SpanSummary, load_spans, time_spent
-from rankscope.analysis.why import Verdict, diagnose
+from rankscope.analysis.why import STALLED_AFTER_NS, Verdict, diagnose
 from rankscope.model.calls import load_calls
 from rankscope.model.passes import placed_passes
 from rankscope.model.readings import load_readings
@@ -72,12 +72,12 @@ def load(run: Run) -> Iterator[Loaded]:
             yield Loaded(calls, summaries, spans, *load_readings(scratch))
 
 
-def build_report(run: Run) -> Report:
+def build_report(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Report:
     with load(run) as loaded:
-        return summarise(run, loaded)
+        return summarise(run, loaded, stalled_after_ns)
 
 
-def summarise(run: Run, loaded: Loaded) -> Report:
+def summarise(run: Run, loaded: Loaded, stalled_after_ns: float = STALLED_AFTER_NS) -> Report:
     with Scratch(run) as scratch:
         placed = placed_passes(scratch)
         compiles = summarise_compiles(run, placed)
@@ -93,7 +93,12 @@ def summarise(run: Run, loaded: Loaded) -> Report:
         start_ns=start_ns,
         end_ns=end_ns,
         narrowed=(start_ns, end_ns) != (run.start_ns, run.end_ns),
-        why=diagnose(run, calls=loaded.calls, spans=time_spent(loaded.spans)),
+        why=diagnose(
+            run,
+            stalled_after_ns=stalled_after_ns,
+            calls=loaded.calls,
+            spans=time_spent(loaded.spans),
+        ),
         status=run.status(),
         operations=summarise_operations(run, loaded.calls, loaded.spans),
         compiles=compiles,

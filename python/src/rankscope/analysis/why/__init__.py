@@ -1,6 +1,6 @@
 """Who made the others wait, or where the job hangs. docs/diagnosis.md has the method."""
 
-from rankscope.analysis.why.diagnosis import diagnose, find_stall
+from rankscope.analysis.why.diagnosis import diagnose, find_stall, find_trouble
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.verdict import BlockingCall, Evidence, Party, Verdict
 from rankscope.analysis.why.waiting import CausedWait, waiting_by_time
@@ -15,5 +15,6 @@ __all__ = [
     "Verdict",
     "diagnose",
     "find_stall",
+    "find_trouble",
     "waiting_by_time",
 ]

@@ -1,4 +1,4 @@
-"""Chooses the verdict: stalled, else slow, else idle, inconclusive or healthy."""
+"""Chooses the verdict: failed or stalled, else slow, else idle, inconclusive or healthy."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from rankscope.analysis.why.enqueues import (
     with_estimated_waits,
     with_unmet_calls,
 )
-from rankscope.analysis.why.hang.aborted import load_aborted
+from rankscope.analysis.why.hang.aborted import any_call_failed, load_aborted
 from rankscope.analysis.why.hang.mismatch import first_mismatch
 from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
-from rankscope.analysis.why.hang.stall import explain_stall
 from rankscope.analysis.why.hang.stall_text import unknown_since
 from rankscope.analysis.why.hang.whereabouts import with_whereabouts
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.slow import explain_slowness
+from rankscope.analysis.why.trouble import Trouble, look_for_trouble
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
@@ -32,13 +32,28 @@ from rankscope.store.run import Run
 _NO_CALLS = "Nothing is stalled, and there are no timed calls between ranks to compare."
 
 
+def find_trouble(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict | None:
+    """The verdict if it is `stalled` or `failed`. Cheap enough to poll: it reads only state until
+    that shows something wrong, so it knows nothing of a mismatch among finished calls."""
+    job, trouble = _poll(run, stalled_after_ns)
+    verdict = trouble.verdict or trouble.cut_short
+    return verdict and _with_remarks(verdict, job)
+
+
 def find_stall(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Verdict | None:
-    """The `stalled` verdict, or None. Cheap enough to poll: until then it reads only state."""
+    """The same, but only if the job hangs: it is stalled, or its ranks wait for one that failed."""
+    job, trouble = _poll(run, stalled_after_ns)
+    if trouble.verdict is None or not trouble.hangs:
+        return None
+    return _with_remarks(with_whereabouts(run, job, trouble.verdict), job)
+
+
+def _poll(run: Run, stalled_after_ns: float) -> tuple[Job, Trouble]:
     job = load_job(run)
     if mixups.unjudgeable(job):
-        return None
-    stall = explain_stall(run, job, _open_items(run, job, stalled_after_ns), stalled_after_ns)
-    return stall and _with_remarks(with_whereabouts(run, job, stall), job)
+        return job, Trouble()
+    pending = _open_items(run, job, stalled_after_ns)
+    return job, look_for_trouble(run, job, pending, stalled_after_ns)
 
 
 def diagnose(
@@ -58,14 +73,15 @@ def diagnose(
     if refusal := mixups.unjudgeable(job):
         return _with_remarks(refusal, job)
     pending = _open_items(run, job, stalled_after_ns)
-    verdict = explain_stall(run, job, pending, stalled_after_ns)
+    trouble = look_for_trouble(run, job, pending, stalled_after_ns)
+    verdict = trouble.verdict
     if run.row_count("collectives") and (verdict is None or _may_be_out_of_step(job, verdict)):
         with ExitStack() as stack:
             calls = calls or stack.enter_context(load_calls(run))
-            if verdict is None and (aborted := load_aborted(run, job, calls, stalled_after_ns)):
-                verdict = explain_stall(
-                    run, job, Pending(pending.items + aborted), stalled_after_ns
-                )
+            if not (verdict and verdict.blocking) and any_call_failed(run, calls):
+                failed = load_aborted(run, job, stalled_after_ns)
+                trouble = look_for_trouble(run, job, pending, stalled_after_ns, failed)
+                verdict = trouble.verdict
             if mismatch := first_mismatch(run, job, calls):
                 verdict = with_mismatch(job, mismatch, verdict)
             if verdict is None:
@@ -77,7 +93,7 @@ def diagnose(
         if verdict is None and run.row_count("collectives"):
             verdict = Verdict("inconclusive", reason=_NO_CALLS)
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
-    verdict = with_whereabouts(run, job, verdict)
+    verdict = with_whereabouts(run, job, trouble.beside(verdict))
     return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
 
 
@@ -91,6 +107,8 @@ def _may_be_out_of_step(job: Job, verdict: Verdict) -> bool:
     A few ranks that keep most others waiting would be the minority of any mismatch too.
     """
     if any(process.imported for process in job.processes.values()):
+        return True
+    if verdict.verdict == "failed":  # Gloo and MPI end the member that is sent too much.
         return True
     return not 0 < len(verdict.culprits) < len(verdict.waiting)
 
@@ -147,7 +165,8 @@ def _silence(job: Job) -> list[Evidence]:
 def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
     """Adds what limits any verdict."""
     verdict = allow_for_enqueues(allow_for_unseen(verdict, job), job)
-    remarks = [] if verdict.verdict == "inconclusive" else _silence(job)
+    told = any(evidence.finding == "unknown_since" for evidence in verdict.evidence)
+    remarks = [] if told else _silence(job)
     for note, finding, words in (
         ("gpu_polling", "polling_paused", "GPU polling is paused on {}: its calls show no hang"),
         ("gpu_driver", "driver_stuck", "the GPU driver of {} does not answer: calls may be over"),

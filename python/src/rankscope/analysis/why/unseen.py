@@ -21,7 +21,7 @@ def allow_for_unseen(verdict: Verdict, job: Job) -> Verdict:
     }
     doubted = [party for party in verdict.culprits if party in unseen]
     parties = doubted or list(unseen)
-    if not parties:
+    if not parties or verdict.verdict == "failed":
         return verdict
     subjects = sorted({subject for party in parties for subject in unseen[party]})
     words = f"{job.names(parties)} may wait for others unseen, in {join_words(subjects)}"

@@ -18,7 +18,7 @@ from rankscope.analysis.metrics.counters import FIELDS
 from rankscope.analysis.metrics.histograms import BOUNDS_NS, TIMED
 from rankscope.analysis.metrics.readings import SAMPLED
 from rankscope.analysis.metrics.totals import Totals, fresh_readings
-from rankscope.analysis.why import find_stall
+from rankscope.analysis.why import find_trouble
 from rankscope.store.run import Run
 from rankscope.store.status import SourceStatus, Status
 from rankscope.views.terminal import format_ranks
@@ -48,9 +48,12 @@ def render(run: Run, totals: Totals | None) -> bytes:
     """Without `totals`, only the state of the sources is given."""
     status = run.status()
     silent, running = ([s for s in status.sources if s.state == x] for x in ("silent", "running"))
+    trouble = find_trouble(run)
+    outcome = trouble.verdict if trouble else None
     families = [
         *_accounting(status),
-        _single("stalled", "1 while the job is stalled.", find_stall(run) is not None),
+        _single("stalled", "1 while the job is stalled.", outcome == "stalled"),
+        _single("failed", "1 once the job has failed.", outcome == "failed"),
         _single("catching_up", "1 while a resumed folder is being added up.", totals is None),
     ]
     if totals is not None:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from rankscope.analysis.why.hang.wait_graph import Meeting
 from rankscope.analysis.why.verdict import Party
 from rankscope.model.job import Job
+from rankscope.model.kinds import POINT_TO_POINT, SYNCHRONISING_KINDS
 from rankscope.model.query import records
 from rankscope.store.run import Run
-
-# No member leaves these before all have done their part, so no one who is left lacks anything.
-_SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 
 
 def ahead_of(run: Run, job: Job, meeting: Meeting, limit_ns: float) -> list[Party]:
@@ -20,7 +18,7 @@ def ahead_of(run: Run, job: Job, meeting: Meeting, limit_ns: float) -> list[Part
     """
     call, left = meeting.first, {item.party for item in meeting.present}
     comm = job.communicators.get(call.comm_id or "")
-    if comm is None or call.seq is None or call.kind in ("send", "recv"):
+    if comm is None or call.seq is None or call.kind in POINT_TO_POINT:
         return []
     if not all(item.stuck_for(limit_ns) for item in meeting.waiters):
         return []  # Their heartbeats may just be older than their peers'.
@@ -32,11 +30,11 @@ def ahead_of(run: Run, job: Job, meeting: Meeting, limit_ns: float) -> list[Part
     if ahead:  # `finished_seq` also counts a call that timed out or failed.
         rows = records(
             run,
-            "SELECT source, rank FROM collectives WHERE comm_id = ? AND seq = ? AND status <> 'ok'"
+            "SELECT source, rank FROM model.calls WHERE comm_id = ? AND seq = ? AND status <> 'ok'"
             " AND kind NOT IN ('send', 'recv', 'group')",
             [call.comm_id, call.seq],
         )
         ahead -= {job.party(r["source"], r["rank"]) for r in rows if r["source"] in job.processes}
-    if call.kind in _SYNCHRONISING:
+    if call.kind in SYNCHRONISING_KINDS:
         return list(ahead) if len(left) <= len(ahead) else []
     return list(ahead) if len(left) == 1 and len(ahead) == comm.size - 1 else []

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rankscope.analysis.why.hang.pending import Open
 from rankscope.model.calls import TAG_CLASSES
 from rankscope.model.job import Job
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
 
@@ -50,16 +51,17 @@ class Messages:
             series[series_of(tag)] = seq, tag
 
     def _add_finished(self, run: Run, job: Job, comm_ids: set[str | None]) -> None:
-        rows = run.sql(
+        rows = records(
+            run,
             f"""SELECT source, rank, comm_id, peer, kind, max(seq) AS seq, arg_max(tag, seq) AS tag
-                FROM (SELECT source, rank, comm_id, peer, kind, seq, tag FROM collectives
+                FROM (SELECT source, rank, comm_id, peer, kind, seq, tag FROM model.calls
                       WHERE status = 'ok' UNION ALL
-                      SELECT source, rank, comm_id, peer, kind, seq, NULL FROM group_calls) c
+                      SELECT source, rank, comm_id, peer, kind, seq, NULL FROM model.group_calls) c
                 WHERE kind IN ('send', 'recv') AND seq IS NOT NULL
                   AND comm_id IN (SELECT unnest($ids::VARCHAR[]))
                 GROUP BY source, rank, comm_id, peer, kind, c.tag % {TAG_CLASSES}""",
             {"ids": list(comm_ids)},
-        ).to_pylist()
+        )
         places = {
             (comm.comm_id, member.party): comm_rank
             for comm in job.communicators.values()

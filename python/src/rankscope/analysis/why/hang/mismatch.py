@@ -64,8 +64,8 @@ def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
     names = records(
         run,
         """SELECT DISTINCT comm, comm_id, dtype, hash(dtype) AS type
-           FROM (SELECT comm, comm_id, seq, dtype FROM collectives
-                 UNION ALL SELECT comm, comm_id, seq, NULL FROM pending)
+           FROM (SELECT comm, comm_id, seq, dtype FROM model.calls
+                 UNION ALL SELECT comm, comm_id, seq, NULL FROM model.pending)
            WHERE hash(comm_id) = $comm_key AND seq = $seq ORDER BY ALL""",
         key,
     )
@@ -126,7 +126,7 @@ def _legs(scratch: Scratch, job: Job, calls: str) -> str:
                            comm_size::INTEGER AS comm_size, peer::INTEGER AS peer, false AS ok,
                            try_cast(kind AS {_kind_type(scratch.run, calls)}) AS kind,
                            NULL::UBIGINT AS dtype_key, 0::UBIGINT AS device_key
-                    FROM pending WHERE what = 'call' AND kind IN {_COLLECTIVES})
+                    FROM model.pending WHERE what = 'call' AND kind IN {_COLLECTIVES})
                 ANTI JOIN {calls} USING (source_key, comm_key, seq)"""
         )
         legs += f" UNION ALL {of(still_open)}"

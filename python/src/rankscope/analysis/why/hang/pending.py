@@ -9,11 +9,13 @@ from typing import Any
 from rankscope.analysis.why.verdict import BlockingCall, Party, name_communicator
 from rankscope.analysis.words import format_ns
 from rankscope.model.job import Job
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
-POINT_TO_POINT = ("send", "recv")
 # A process's last progress is noted some time after it was made.
 _PROGRESS_LAG_NS = 1_000_000_000
+# One stamp of the processor's counter may be turned into a time twice, a little differently.
+_ROUNDING_NS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,10 @@ class Open:
     thread: int | None
     lane: tuple[Any, ...]  # Calls on one lane run in order: a stream, or else a thread.
     order: int
+    step: int | None
+    start_ns: int | None  # On its source's clock, like `since_ns`.
+    since_ns: int | None  # When it was opened or its lane last made progress. None in a dump.
+    ended: bool  # It is a row of something that ended badly, as it stood just before.
     age_ns: int | None  # Since it was opened, or a thread began to wait for it.
     stuck_ns: int | None  # Since it was opened or its lane made progress. None in a dump.
     started: bool | None
@@ -53,6 +59,11 @@ class Open:
     def posted(self) -> bool:
         """It has arrived, and no thread waits for it."""
         return self.blocked is False
+
+    @property
+    def is_untouched(self) -> bool:
+        """Its thread has begun and finished nothing since it opened it."""
+        return self.since_ns is not None and self.since_ns - (self.start_ns or 0) < _ROUNDING_NS
 
     @property
     def wildcard(self) -> bool:
@@ -105,11 +116,17 @@ class Pending:
                 entered.append(call)
         return entered
 
-    def inside(self, party: Party) -> list[Open]:
+    def of(self, source: str | None) -> list[Open]:
+        return self._by_source[source]
+
+    def inside(
+        self, party: Party, *, main_thread: int | None = None, stuck_ns: float = 0
+    ) -> list[Open]:
         """The scopes, compiles, passes and waits around what the party does now, outermost first.
 
         Of several threads, the one that opened something last is taken: the others are likely
-        to be service threads that have sat in one scope since the start.
+        to be service threads that have sat in one scope since the start. But `main_thread`
+        comes first, and threads that have made progress within `stuck_ns` are left out.
         """
         items = self._by_source[party.source]
         # A scope may carry no rank, but a thread that is in another rank's call is not this one's.
@@ -119,7 +136,9 @@ class Pending:
             for item in items
             if item.what not in ("call", "operation")
             and (item.party == party or (item.party.rank is None and item.thread not in taken))
+            and item.stuck_for(stuck_ns)
         ]
+        work = [item for item in work if main_thread and item.thread == main_thread] or work
         own = [item for item in work if item.party == party] or work
         telling = [item for item in own if item.what in ("compile", "pass")] or own
         if not telling:
@@ -132,7 +151,7 @@ class Pending:
 def load_pending(run: Run, job: Job, stalled_after_ns: float) -> Pending:
     if job.went_on:
         return Pending([])
-    rows = run.sql('SELECT * FROM pending ORDER BY "order", start_ns, depth').to_pylist()
+    rows = records(run, 'SELECT * FROM model.pending ORDER BY "order", start_ns, depth')
     items = [open_item(job, row) for row in rows if row["source"] in job.processes]
     parked = _parked(run, job, items, stalled_after_ns)
     return Pending([replace(item, blocked=False) if item in parked else item for item in items])
@@ -153,10 +172,10 @@ def _parked(run: Run, job: Job, items: list[Open], stalled_after_ns: float) -> s
                 doubtful[item] = (process.heartbeat_ns or 0) - (item.stuck_ns or 0)
     if any(item.stuck_for(stalled_after_ns) for item in doubtful):
         query = """SELECT source, max(start_ns) AS ns FROM (
-                       SELECT source, start_ns FROM collectives
-                       UNION ALL SELECT source, start_ns FROM pending WHERE what = 'call')
+                       SELECT source, start_ns FROM model.calls
+                       UNION ALL SELECT source, start_ns FROM model.pending WHERE what = 'call')
                    GROUP BY source"""
-        latest = {row["source"]: row["ns"] or 0 for row in run.sql(query).to_pylist()}
+        latest = {row["source"]: row["ns"] or 0 for row in records(run, query)}
         parked |= {
             item for item, since in doubtful.items() if latest.get(item.party.source, 0) > since
         }
@@ -166,10 +185,11 @@ def _parked(run: Run, job: Job, items: list[Open], stalled_after_ns: float) -> s
 def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Open:
     process = job.processes[row["source"]]
     now_ns, start_ns = as_of_ns or process.heartbeat_ns, row["start_ns"]
-    age_ns = stuck_ns = None
+    age_ns = stuck_ns = since_ns = None
     if not process.imported and now_ns is not None and start_ns is not None:
         age_ns = max(0, now_ns - start_ns)
-        stuck_ns = max(0, now_ns - max(start_ns, row["progress_ns"] or start_ns))
+        since_ns = max(start_ns, row["progress_ns"] or start_ns)
+        stuck_ns = max(0, now_ns - since_ns)
         if row["blocked"]:
             age_ns = stuck_ns
     on_gpu = row["stream"] is not None
@@ -177,6 +197,8 @@ def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Ope
         party=job.party(row["source"], row["rank"]),
         lane=(row["device"], row["stream"]) if on_gpu else (row["thread"],),
         order=row["order"] or 0,
+        since_ns=since_ns,
+        ended=as_of_ns is not None,
         age_ns=age_ns,
         stuck_ns=stuck_ns,
         started=None if row["started"] is None else bool(row["started"]),
@@ -188,5 +210,5 @@ def open_item(job: Job, row: dict[str, Any], as_of_ns: int | None = None) -> Ope
 
 _COPIED = (
     *("what", "name", "op", "origin", "comm", "comm_id", "comm_rank", "comm_size"),
-    *("seq", "kind", "peer", "bytes", "group", "thread", "tag"),
+    *("seq", "kind", "peer", "bytes", "group", "thread", "tag", "step", "start_ns"),
 )

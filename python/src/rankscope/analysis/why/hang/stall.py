@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from rankscope.analysis.why.graph import next_hops, sinks
 from rankscope.analysis.why.hang.behind import ahead_of
 from rankscope.analysis.why.hang.call_stacks import call_stacks
+from rankscope.analysis.why.hang.excuses import pausing, working_with_others
 from rankscope.analysis.why.hang.mismatch_text import describe_mismatch
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.hang.stall_text import StallText
+from rankscope.analysis.why.hang.standstill import holders, stopped_steps, stuck_operation
 from rankscope.analysis.why.hang.wait_graph import Absence, Meeting, WaitGraph
 from rankscope.analysis.why.verdict import Evidence, Party, Verdict, in_order, sentence
 from rankscope.model.job import Job
@@ -34,9 +36,12 @@ class _Roots:
 
 
 def explain_stall(run: Run, job: Job, pending: Pending, stalled_after_ns: float) -> Verdict | None:
-    """None unless a call or an operation has been stuck for `stalled_after_ns`."""
+    """None unless a call, an operation or the job's steps have been stuck for `stalled_after_ns`.
+
+    It is `inconclusive` if all who are awaited are only in a pause.
+    """
     text = StallText(job, pending, stalled_after_ns)
-    moving = _moving(job, text.lost, stalled_after_ns)
+    moving = _moving(job, pending, text.lost, stalled_after_ns)
     stuck = [item for item in pending.items if _is_stuck(item, stalled_after_ns, moving)]
     compiling = {item.op for item in stuck if item.what in ("compile", "pass")} - {None}
     if compiling or any(item.what == "call" for item in stuck):
@@ -45,16 +50,24 @@ def explain_stall(run: Run, job: Job, pending: Pending, stalled_after_ns: float)
         # A call that is only queued stalls the job if no started call explains it.
         stalled = [meeting for meeting in stalled if meeting.waiters] or stalled
         if stalled:
-            return _from_graph(run, job, graph, stalled, text, stalled_after_ns)
-    return _from_operations(job, pending, text, stalled_after_ns)
+            return _from_graph(run, job, pending, graph, stalled, text, stalled_after_ns)
+    if related := stuck_operation(run, job, pending, stalled_after_ns):
+        return _from_operation(job, related, text)
+    if scopes := stopped_steps(run, job, pending, stalled_after_ns):
+        return _from_scopes(job, scopes, text)
+    return None
 
 
-def _moving(job: Job, lost: set[str], limit_ns: float) -> set[str | None]:
-    """The communicators in which some member makes progress."""
+def _moving(job: Job, pending: Pending, lost: set[str], limit_ns: float) -> set[str | None]:
+    """The communicators in which some member makes progress, on a main thread that is not stuck."""
     busy = {
         process.source
         for process in job.processes.values()
         if process.state != "closed" and process.source not in lost and process.quiet_ns < limit_ns
+        if not any(
+            item.thread == process.pid and item.stuck_for(limit_ns)
+            for item in pending.of(process.source)
+        )
     }
     return {
         comm.comm_id
@@ -78,7 +91,13 @@ def _is_stalled(
 
 
 def _from_graph(
-    run: Run, job: Job, graph: WaitGraph, stalled: list[Meeting], text: StallText, limit_ns: float
+    run: Run,
+    job: Job,
+    pending: Pending,
+    graph: WaitGraph,
+    stalled: list[Meeting],
+    text: StallText,
+    limit_ns: float,
 ) -> Verdict | None:
     awaited: dict[Party, list[Meeting]] = defaultdict(list)
     for meeting in graph.meetings:
@@ -97,10 +116,13 @@ def _from_graph(
 
     found = sinks(graph.edges, [meeting for meeting in stalled if meeting.waiters])
     lone = [node for node, *rest in found if isinstance(node, Party) and not rest]
-    working = _working_with_others(run, job, {party: awaited[party] for party in lone}, limit_ns)
-    found = [component for component in found if component[0] not in working]
-    if working and not found and not ends:
-        return None
+    working = working_with_others(run, job, {party: awaited[party] for party in lone}, limit_ns)
+    alone = {party: awaited[party] for party in lone if party not in working}
+    paused = pausing(run, job, pending, alone, limit_ns)
+    pauses = [text.pause(party, paused[party], awaited[party]) for party in in_order(paused)]
+    found = [nodes for nodes in found if nodes[0] not in working and nodes[0] not in paused]
+    if (working or paused) and not found and not ends:
+        return Verdict("inconclusive", reason=pauses[0].text, evidence=pauses) if pauses else None
 
     for component in found:
         parties = in_order(node for node in component if isinstance(node, Party))
@@ -144,6 +166,7 @@ def _from_graph(
         text.reason(roots.headlines, culprits, waiting),
         [
             *roots.findings,
+            *pauses,
             *text.other_tags(roots.blocking),
             *text.chain(hops, set(culprits)),
             *text.bystanders({*culprits, *waiting}),
@@ -152,35 +175,6 @@ def _from_graph(
             *text.queued(),
         ],
     )
-
-
-def _working_with_others(
-    run: Run, job: Job, awaited: dict[Party, list[Meeting]], limit_ns: float
-) -> set[Party]:
-    """The roots that still finish calls, as a team does while spare ranks wait in a barrier.
-
-    That excuses only a thread's wait: a GPU's call, or one that timed out, was meant to end soon.
-    """
-    since_ns = {
-        party: process.heartbeat_ns - limit_ns
-        for party, meetings in awaited.items()
-        if (process := job.process(party)) and process.heartbeat_ns
-        if process.state != "closed" and process.quiet_ns < limit_ns
-        if all(meeting.missing[party] == "never_enqueued" for meeting in meetings)
-        if all(call.blocked for meeting in meetings for call in meeting.waiters)
-    }
-    if not since_ns:
-        return set()
-    rows = run.sql(
-        """SELECT source, rank, max(start_ns + coalesce(duration_ns, 0)) AS ns
-           FROM collectives WHERE comm_size > 1 AND status = 'ok' GROUP BY source, rank"""
-    ).to_pylist()
-    last_ns = {
-        job.party(row["source"], row["rank"]): row["ns"] or 0
-        for row in rows
-        if row["source"] in job.processes
-    }
-    return {party for party, since in since_ns.items() if last_ns.get(party, 0) > since}
 
 
 def _due_first(graph: WaitGraph, meetings: list[Meeting]) -> list[Meeting]:
@@ -210,43 +204,39 @@ def _is_settled(
     )
 
 
-def _from_operations(
-    job: Job, pending: Pending, text: StallText, limit_ns: float
-) -> Verdict | None:
+def _from_operation(job: Job, related: list[Open], text: StallText) -> Verdict:
     """For an operation, or a compile for one, that is stuck outside of any call."""
-    all_quiet = all(process.quiet_ns >= limit_ns for process in job.processes.values())
-    by_op: dict[str | None, list[Open]] = defaultdict(list)
-    for item in pending.items:
-        if not item.posted:
-            by_op[item.op].append(item)
-    for operation in pending.items:
-        is_goal = operation.what == "operation" or (operation.what == "compile" and operation.op)
-        if not is_goal or not operation.stuck_for(limit_ns):
-            continue
-        related = by_op[operation.op] if operation.op else [operation]
-        if not all(item.stuck_for(limit_ns) for item in related):
-            continue
-        busy = [item.party for item in related if item.what in ("compile", "pass")] or [
-            item.party for item in related if item.what == "scope" and item.party != operation.party
-        ]
-        if not busy and (not all_quiet or any(call.unwatched for call in pending.calls)):
-            continue
-        lost = [
-            party
-            for process in job.processes.values()
-            if process.source in text.lost
-            for party in job.parties_of(process)
-        ]
-        waits = [item.party for item in related if item.what == "wait"]
-        alone = not waits and pending.inside(operation.party)
-        culprits = in_order(busy or lost or ([operation.party] if alone else []))
-        waiting = in_order({item.party for item in related} - set(culprits))
-        roots = _Roots()
-        for party in culprits:
-            absence: Absence = "silent" if party.source in text.lost else "compiling"
-            roots.add(text.holds_up(party, absence, operation), [], text.doing(party, absence, []))
-        if not culprits:
-            roots.add(text.no_progress(operation), [])
-        reason = text.reason(roots.headlines, culprits, waiting)
-        return Verdict("stalled", culprits, waiting, [], reason, roots.findings)
-    return None
+    operation, busy = related[0], [item.party for item in holders(related)]
+    lost = [
+        party
+        for process in job.processes.values()
+        if process.source in text.lost
+        for party in job.parties_of(process)
+    ]
+    waits = [item.party for item in related if item.what == "wait"]
+    alone = not waits and text.inside(operation.party)
+    culprits = in_order(busy or lost or ([operation.party] if alone else []))
+    waiting = in_order({item.party for item in related} - set(culprits))
+    roots = _Roots()
+    for party in culprits:
+        absence: Absence = "silent" if party.source in text.lost else "compiling"
+        roots.add(text.holds_up(party, absence, operation), [], text.doing(party, absence, []))
+    if not culprits:
+        roots.add(text.no_progress(operation), [])
+    reason = text.reason(roots.headlines, culprits, waiting)
+    return Verdict("stalled", culprits, waiting, [], reason, roots.findings)
+
+
+def _from_scopes(job: Job, scopes: list[Open], text: StallText) -> Verdict:
+    """For a job that has stopped stepping. What stops most of its ranks is no one rank's fault."""
+    by_name: dict[str | None, list[Open]] = defaultdict(list)
+    for scope in scopes:
+        by_name[scope.name].append(scope)
+    ranks = sum(len(process.ranks) for process in job.processes.values())
+    roots = _Roots()
+    for same in sorted(by_name.values(), key=len):
+        few = 2 * len(same) <= ranks or len(job.processes) == 1
+        roots.add(text.stopped_stepping(same), [scope.party for scope in same] if few else [])
+    culprits = in_order(roots.culprits)
+    reason = text.reason(roots.headlines, culprits, [])
+    return Verdict("stalled", culprits, [], [], reason, roots.findings)

@@ -21,13 +21,15 @@ _CYCLE_STEPS = 4
 
 def unknown_since(process: Process) -> str:
     heard_ns = process.last_heard_ns or process.heartbeat_ns
+    if process.state == "died":
+        return "dead"
     if heard_ns is None:
         return f"silent (dump: {process.notes['dump']})" if "dump" in process.notes else "silent"
     when = datetime.fromtimestamp(heard_ns / 1e9, timezone.utc)
     return f"silent, unknown since {when:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _describe(item: Open) -> dict[str, Any]:
+def describe(item: Open) -> dict[str, Any]:
     return {"what": item.what, "name": item.name, "op": item.op, "open_ns": item.age_ns}
 
 
@@ -50,6 +52,12 @@ class StallText:
         self._limit_ns = stalled_after_ns
         self.lost = job.lost_sources(stalled_after_ns)
 
+    def inside(self, party: Party) -> list[Open]:
+        """If some thread of its process still records, only the others can be where it hangs."""
+        process, least_ns = self._job.process(party), self._limit_ns / 2
+        ticks = process and process.state == "running" and process.quiet_ns < least_ns
+        return self._pending.inside(party, stuck_ns=least_ns if ticks else 0)
+
     def reason(self, headlines: list[str], culprits: list[Party], waiting: list[Party]) -> str:
         if len(headlines) > _HEADLINES:
             rest = f"{self._job.names(culprits)} hold up the job" if culprits else headlines[0]
@@ -65,7 +73,7 @@ class StallText:
     def doing(self, party: Party, absence: Absence, meetings: list[Meeting]) -> str:
         """The most telling thing to say of a root, which `meetings` await."""
         name, process = self._job.name(party), self._job.process(party)
-        inside = self._pending.inside(party)
+        inside = self.inside(party)
         call = self._awaited(meetings[0], party) if meetings else "its next call"
         setup = bool(meetings) and meetings[0].first.kind == "setup"
         if process is None and setup:
@@ -95,11 +103,11 @@ class StallText:
             "host": process and process.host,
             "pid": process and process.pid,
             "last_heard_ns": process and process.last_heard_ns,
-            "inside": [_describe(item) for item in self._pending.inside(party)],
+            "inside": [describe(item) for item in self.inside(party)],
         }
 
     def _where(self, party: Party) -> str:
-        process, inside = self._job.process(party), self._pending.inside(party)
+        process, inside = self._job.process(party), self.inside(party)
         words = ""
         if process and process.host and party.rank is not None:
             words += f"; it runs on {process.host}" + (f" as pid {process.pid}" * bool(process.pid))
@@ -199,17 +207,47 @@ class StallText:
 
     def holds_up(self, party: Party, absence: Absence, operation: Open) -> Evidence:
         words = f"{self._job.name(party)} holds up {self._goal(operation)}{self._where(party)}"
-        compiles = any(item.what in ("compile", "pass") for item in self._pending.inside(party))
+        compiles = any(item.what in ("compile", "pass") for item in self.inside(party))
         finding = absence if absence == "silent" or compiles else "no_progress"
         data = {**self._state(party), "op": operation.op}
         return Evidence(finding, words, ranks_of([party]), data)
+
+    def pause(self, party: Party, finishing: str, meetings: list[Meeting]) -> Evidence:
+        calls = [call for meeting in meetings for call in meeting.waiters]
+        call, waiting = _longest(calls), set(_parties(calls))
+        process = self._job.process(party)
+        stack = self._pending.inside(party, main_thread=process.pid if process else None)
+        # The innermost that has lasted for most of the wait is what the pause is for.
+        around = [item for item in stack if 2 * (item.age_ns or 0) >= (call.age_ns or 0)][-1:]
+        words = (
+            f"a pause is in progress: {self._job.name(party)} keeps finishing {finishing}"
+            f"{''.join(f' in {item}' for item in around)}, while {self._job.names(waiting)}"
+            f" {'has' if len(waiting) == 1 else 'have'} waited in {call}{call.since()}"
+        )
+        data = {**asdict(call.call), "waiting": ranks_of(waiting), "open_ns": call.age_ns}
+        data["inside"] = [describe(item) for item in stack]
+        return Evidence("pause", sentence(words), ranks_of([party]), data)
+
+    def stopped_stepping(self, scopes: list[Open]) -> Evidence:
+        """For scopes of one name."""
+        scope, parties = min(scopes, key=lambda item: item.stuck_ns or 0), set(_parties(scopes))
+        steps = sorted({item.step for item in scopes if item.step is not None})
+        words = (
+            f"{self._job.names(parties)} {'has' if len(parties) == 1 else 'have'} been in {scope}"
+            f" for {format_ns(scope.stuck_ns)}"
+            f"{f' at step {steps[0]}' if len(steps) == 1 else ''}, with no call open"
+        )
+        data = {**describe(scope), "steps": steps}
+        if len(parties) == 1:
+            data |= self._state(scope.party)
+        return Evidence("stopped_stepping", words, ranks_of(parties), data)
 
     def no_progress(self, operation: Open) -> Evidence:
         words = (
             f"{self._goal(operation)} has made no progress for {format_ns(operation.stuck_ns)},"
             " and nothing that is open shows a culprit"
         )
-        return Evidence("no_progress", words, [], _describe(operation))
+        return Evidence("no_progress", words, [], describe(operation))
 
     @staticmethod
     def _goal(operation: Open) -> str:
@@ -234,7 +272,7 @@ class StallText:
                 f"{self._job.names(parties)} {verb} on {self._job.names(meeting.missing)}"
                 f" in {item}{item.since() and f', open{item.since()}'}"
             )
-            data = {**asdict(item.call), "on": ranks_of(meeting.missing), **_describe(item)}
+            data = {**asdict(item.call), "on": ranks_of(meeting.missing), **describe(item)}
             evidence.append(Evidence("waiting", sentence(words), ranks_of(parties), data))
         return evidence
 

@@ -9,9 +9,10 @@ from typing import Literal
 
 from rankscope.analysis.why.hang.messages import Messages, Route, route_of
 from rankscope.analysis.why.hang.mismatch import UNEVEN_KINDS, Mismatch, Shape
-from rankscope.analysis.why.hang.pending import POINT_TO_POINT, Open, Pending
+from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.model.job import Job, Member
+from rankscope.model.kinds import POINT_TO_POINT
 from rankscope.store.run import Run
 
 Absence = Literal["never_enqueued", "not_started", "only_posted", "silent", "compiling"]
@@ -219,7 +220,7 @@ class WaitGraph:
     def _has_exited(self, party: Party) -> bool:
         """Of its own accord: one that hung may have said goodbye when the job was killed."""
         process = self._job.process(party)
-        if process is None or process.state != "closed":
+        if process is None or not process.final:
             return False
         return self._alive or process.quiet_ns < self.settled_ns
 

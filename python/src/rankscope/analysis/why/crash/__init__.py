@@ -1,0 +1,1 @@
+"""Who ended a job that failed. docs/hangs-and-crashes.md has the method."""

@@ -1,0 +1,75 @@
+"""The last things that each process finished, and the scopes that an exception took it out of."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from rankscope.analysis.why.crash.endings import Ending
+from rankscope.analysis.why.hang.pending import open_item
+from rankscope.analysis.why.verdict import BlockingCall
+from rankscope.model.job import Job
+from rankscope.model.query import Row, records
+from rankscope.store.run import Run
+
+# A process that goes on recording for this long after an exception has handled it.
+_UNWINDING_NS = 5_000_000_000
+_NO_CALL = dict.fromkeys(("comm", "comm_id", "comm_rank", "comm_size", "seq", "kind", "peer"))
+_NO_CALL |= dict.fromkeys(("bytes", "group", "tag", "origin", "started", "blocked", "progress_ns"))
+
+
+def add_last_rows(tail: Run, job: Job, endings: list[Ending]) -> None:
+    """Fills in `last_call_ns`, `last_done` and `threw`, from a run that is narrowed to its end."""
+    calls = records(
+        tail,
+        """SELECT source, max(start_ns + duration_ns) AS end_ns,
+                  arg_max({'comm': comm, 'comm_id': comm_id, 'seq': seq, 'kind': kind},
+                          start_ns + duration_ns) AS call
+           FROM model.calls WHERE status = 'ok' AND start_ns + duration_ns IS NOT NULL
+           GROUP BY source""",
+    )
+    # The last of each name is enough, and a loop that throws a million times stays one row.
+    spans = records(
+        tail,
+        """SELECT source, thread, name, depth, status, max(start_ns + duration_ns) AS end_ns,
+                  arg_max({'start_ns': start_ns, 'rank': rank, 'op': op, 'step': step},
+                          start_ns + duration_ns) AS last
+           FROM model.spans WHERE status IN ('ok', 'threw') AND start_ns + duration_ns IS NOT NULL
+           GROUP BY source, thread, name, depth, status
+           QUALIFY status = 'threw'
+                OR row_number() OVER (PARTITION BY source, status ORDER BY end_ns DESC) = 1""",
+    )
+    last_call = {row["source"]: row for row in calls}
+    spans_of: dict[str, list[Row]] = defaultdict(list)
+    for row in spans:
+        spans_of[row["source"]].append(row | row["last"])
+    for ending in endings:
+        call, rows = last_call.get(ending.process.source), spans_of[ending.process.source]
+        done = [(row["end_ns"], f"scope `{row['name']}`") for row in rows if row["status"] == "ok"]
+        if call:
+            ending.last_call_ns = call["end_ns"] - ending.offset_ns
+            done.append((call["end_ns"], str(BlockingCall(**call["call"]))))
+        ending.last_done = max(done, default=(0, None))[1]
+        lately_ns = (ending.process.progress_ns or 0) - _UNWINDING_NS
+        after_ns = max(call["end_ns"] if call else 0, lately_ns)
+        threw = [row for row in rows if row["status"] == "threw" and row["end_ns"] >= after_ns]
+        ending.threw = [
+            open_item(job, _NO_CALL | _AS_SCOPE | row | {"order": row["depth"]}, row["end_ns"])
+            for row in _last_stack(threw)
+        ]
+
+
+_AS_SCOPE = {"what": "scope", "device": None, "stream": None}
+
+
+def _last_stack(threw: list[Row]) -> list[Row]:
+    """The scope that threw last, and those within it."""
+    stack: list[Row] = []
+    for row in sorted(threw, key=lambda row: (-row["end_ns"], row["depth"] or 0)):
+        outer = stack[-1] if stack else None
+        if outer is None or (
+            row["thread"] == outer["thread"]
+            and row["start_ns"] >= outer["start_ns"]
+            and (row["depth"] or 0) > (outer["depth"] or 0)
+        ):
+            stack.append(row)
+    return stack

@@ -1,0 +1,61 @@
+"""Whether a job has stalled or failed, and which of the two came first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from rankscope.analysis.why.crash.crash import find_crash, load_last_calls
+from rankscope.analysis.why.crash.crash_text import CrashText, with_ending
+from rankscope.analysis.why.hang.pending import Open, Pending
+from rankscope.analysis.why.hang.stall import explain_stall
+from rankscope.analysis.why.verdict import Verdict
+from rankscope.model.job import Job
+from rankscope.store.run import Run
+
+
+@dataclass(frozen=True)
+class Trouble:
+    verdict: Verdict | None = None  # `stalled` or `failed`, whatever else the job's calls show.
+    hangs: bool = False  # Something has been stuck for the limit, before a failure or since.
+    cut_short: Verdict | None = None  # It was ended from outside. That it was slow says more.
+    pause: Verdict | None = None
+
+    def beside(self, verdict: Verdict) -> Verdict:
+        """The verdict to give, where the job's calls gave this one."""
+        lesser = self.cut_short or self.pause
+        if lesser is None:
+            return verdict
+        if verdict.verdict in ("healthy", "idle", "inconclusive"):
+            return lesser
+        if self.cut_short:
+            return with_ending(verdict, self.cut_short)
+        return replace(verdict, evidence=lesser.evidence + verdict.evidence)
+
+
+def look_for_trouble(
+    run: Run, job: Job, pending: Pending, limit_ns: float, failed: list[Open] | None = None
+) -> Trouble:
+    """`failed` are the calls that ended badly, for a caller that knows that there are some."""
+    if job.went_on:
+        return Trouble()
+    if failed is None:
+        failed = load_last_calls(run, job, pending, limit_ns)
+    items, stall = pending.items, explain_stall(run, job, pending, limit_ns)
+    if failed and any(call.started for call in failed) and not (stall and stall.blocking):
+        items = items + failed
+        stall = explain_stall(run, job, Pending(items), limit_ns)
+    pause = None
+    if stall and stall.verdict != "stalled":
+        pause, stall = stall, None
+    crash = None if failed is None else find_crash(run, job, pending, failed, limit_ns)
+    if crash is None:
+        return Trouble(stall, hangs=stall is not None, pause=pause)
+    failure = CrashText(job, pending, crash).verdict()
+    if stall and crash.came_after(stall, items, limit_ns):
+        return Trouble(with_ending(stall, failure), hangs=True)
+    if crash.cut_short:
+        return Trouble(cut_short=failure)
+    progress = [found for found in stall.evidence if found.finding == "progress"] if stall else []
+    failure = replace(failure, evidence=failure.evidence + progress)
+    left_hanging = any(call.stuck_for(limit_ns) and not call.ended for _, call in crash.waits)
+    return Trouble(failure, hangs=stall is not None or left_hanging)

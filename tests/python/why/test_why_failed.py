@@ -1,0 +1,181 @@
+"""Who went first, for endings whose times no real process can be made to keep."""
+
+import pytest
+
+from rankscope import open_run
+from rankscope.analysis.why import find_stall
+from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, JobNote
+from rankscope.store.writer import RunWriter
+from support.runs import source_of, write_run
+from why.why_scenes import MS, NOW, SECOND, Hang, findings, judge, lockstep, rank_two_by, ranks
+
+KILL, TERM, SEGV = ({"state": "died", "signal": f"SIG{name}"} for name in ("KILL", "TERM", "SEGV"))
+ERROR, DONE = {"state": "closed", "exit_code": 1}, {"state": "closed", "exit_code": 0}
+SILENT = {"state": "silent"}
+
+
+class Ends(Hang):
+    """Times are in milliseconds from `NOW`, until which every rank was at work."""
+
+    def __init__(self, *endings):
+        super().__init__(len(endings), age=0)
+        for rank, (how, at) in enumerate(endings):
+            at_ns = NOW + int(at * MS)
+            times = {"heartbeat_ns": at_ns, "last_heard_ns": at_ns, "progress_ns": min(NOW, at_ns)}
+            self.sources[rank] |= times | ({} if how is SILENT else {"ended_ns": at_ns}) | how
+
+    def row(self, table, rank, start, end, **fields):
+        times = {"start_ns": NOW + int(start * MS), "duration_ns": int((end - start) * MS)}
+        self.records.setdefault(table, []).append({"rank": rank, **times, **fields})
+
+    def call_fails(self, rank, at, since=-1):
+        self.enqueued["world", rank] = 7
+        call = {"kind": "all_reduce", "seq": 7, "status": "failed", **self._seat("world", rank)}
+        self.row("collectives", rank, since, at, **call)
+
+    def verdict(self, path, notes=(), **options):
+        self.write(path)
+        with RunWriter(path, sync=False) as writer:
+            writer.notes.update({k: str(JobNote(what, NOW + at * MS)) for k, what, at in notes})
+        return judge(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("endings", "culprits"),
+    [
+        pytest.param([(KILL, 10), (KILL, 0), (KILL, 11), (KILL, 12)], [1], id="10_ms_later"),
+        pytest.param([(KILL, 9), (KILL, 0), (KILL, 30), (KILL, 55)], [], id="one_slow_kill"),
+        pytest.param([(TERM, 0), (SEGV, 1), (TERM, 0), (TERM, 1)], [1], id="a_tie"),
+        pytest.param([(KILL, 0), (KILL, 1), (TERM, 20), (TERM, 20)], [0, 1], id="two_victims"),
+        pytest.param([(TERM, 0), (TERM, 40), (TERM, 90), (KILL, 30_000)], [], id="scancel"),
+        pytest.param([(TERM, 0), (TERM, 1000), (TERM, 1001)], [0], id="one_terminated"),
+        pytest.param([(ERROR, 0), (ERROR, 30), (ERROR, 200)], [], id="the_same_error"),
+        pytest.param([(SILENT, -700), (ERROR, 0), (SILENT, -200)], [1], id="no_black_box"),
+        pytest.param([(DONE, 0), (DONE, 1), (KILL, 900)], [2], id="the_last_one"),
+    ],
+)
+def test_the_order_of_endings(tmp_path, endings, culprits):
+    verdict = Ends(*endings).verdict(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", culprits), verdict.reason
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [
+        pytest.param([(DONE, 0), (DONE, 60_000)], id="at_different_times"),
+        pytest.param([(SILENT, 0), (SILENT, 300)], id="the_collector_stopped"),
+        pytest.param([(SILENT, 0), (SILENT, 9000)], id="both_left_with_no_goodbye"),
+        pytest.param([(DONE, 0), (DONE, 1), (TERM, 100)], id="a_server_that_is_ended_last"),
+    ],
+)
+def test_endings_that_are_no_failure(tmp_path, endings):
+    assert Ends(*endings).verdict(tmp_path).verdict != "failed"
+
+
+def test_a_helper_that_is_killed_is_no_failure(tmp_path):
+    job = Ends((DONE, 500), (DONE, 500))
+    job.sources["helper"] = job.sources[1] | KILL | {"source": "f" * 16, "exit_code": None}
+    job.sources["helper"] |= {"ended_ns": NOW, "heartbeat_ns": NOW, "started_ns": NOW - 1}
+    assert job.verdict(tmp_path).verdict != "failed"
+
+
+@pytest.mark.parametrize("how", [ERROR, TERM], ids=["exits", "is_ended_meanwhile"])
+def test_a_rank_that_raised_is_gone_only_after_its_peers(tmp_path, how):
+    job = Ends((ERROR, 100), (how, 900), (ERROR, 120), (TERM, 200))
+    job.row("spans", 1, -30, 1, name="step", depth=0, thread=1, status="threw")
+    job.row("spans", 1, -20, 0, name="load", depth=1, thread=1, status="threw")
+    job.call_fails(0, at=50)
+    job.call_fails(2, at=51)
+    verdict = job.verdict(tmp_path)
+    assert (ranks(verdict.culprits), ranks(verdict.waiting)) == ([1], [0, 2])
+    assert "in scope `load`, and 2 ranks were left waiting" in verdict.reason
+
+
+def test_a_rank_whose_own_call_fails_goes_before_those_that_are_killed(tmp_path):
+    job = Ends((KILL, 15), (ERROR, 5), (KILL, 15), (KILL, 16))
+    job.call_fails(1, at=0)
+    assert ranks(job.verdict(tmp_path).culprits) == [1]
+
+
+@pytest.mark.parametrize(("absent", "culprits"), [([], []), ([1], [1])])
+def test_calls_that_fail_while_every_rank_is_there(tmp_path, absent, culprits):
+    job = Ends(*((TERM, 400) if rank in absent else (ERROR, 100 + rank) for rank in range(3)))
+    for rank in set(range(3)) - set(absent):
+        job.call_fails(rank, at=rank, since=-5000)
+    verdict = job.verdict(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", culprits)
+
+
+def test_a_watchdog_that_ends_a_hang_leaves_it_stalled(tmp_path):
+    job = Ends(({"state": "died", "signal": "SIGABRT"}, 0), (TERM, 50), (TERM, 50))
+    job.open(1, "scope", "load", age=600)
+    job.call([0, 2], age=600)
+    for source in job.sources.values():
+        source["progress_ns"] = NOW - 600 * SECOND
+    verdict = job.verdict(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("stalled", [1])
+    assert findings(verdict, "ended")[0].text.startswith("In the end: Rank 0 crashed with SIGABRT")
+
+
+def test_a_spare_rank_that_waited_for_long_makes_no_stall_of_a_crash(tmp_path):
+    job = Ends((TERM, 10), (SEGV, 0), (TERM, 10))
+    job.call([0], "barrier", age=600, blocked=1)
+    verdict = job.verdict(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", [1])
+
+
+def test_a_lost_node_is_named_with_the_age_of_what_is_known(tmp_path):
+    job = Ends((TERM, 0), (TERM, 0), (SILENT, -30_000), (SILENT, -30_400))
+    job.call([0, 1], age=29.5)
+    job.open(2, "scope", "forward", age=31)
+    for rank in (2, 3):
+        job.sources[rank]["host"] = "node1"
+    verdict = job.verdict(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", [2, 3])
+    assert (
+        "last heartbeat, 30.0 s before the job's last, it was in scope `forward`" in verdict.reason
+    )
+
+
+@pytest.mark.parametrize(("bound_ms", "culprits"), [(0.1, [1]), (200, [])])
+def test_other_hosts_clocks_are_allowed_for(tmp_path, bound_ms, culprits):
+    job = Ends((KILL, 0), (KILL, 5020), (KILL, 5040), (KILL, 5041))
+    job.sources[0] |= {"host": "node1", "ended_ns": NOW + 41 * MS}
+    job.records["clocks"] = [
+        {
+            "source": source_of(rank),
+            "time_ns": NOW,
+            "offset_ns": offset,
+            "bound_ns": int(bound_ms * MS),
+        }
+        for rank, offset in ((0, 0), (1, 5 * SECOND))
+    ]
+    assert ranks(job.verdict(tmp_path).culprits) == culprits
+
+
+def test_what_run_saw_of_the_job(tmp_path):
+    silent = Ends((SILENT, 0), (SILENT, 300))
+    verdict = silent.verdict(tmp_path / "failed", [(ENDED_BADLY, "status 137", 900)])
+    assert (verdict.verdict, verdict.culprits) == ("failed", [])
+    assert "who went first cannot be told" in verdict.reason
+
+    job = Ends((ERROR, 20), (TERM, 2000))
+    verdict = job.verdict(tmp_path / "cancelled", [(INTERRUPTED, "SIGINT", 0)])
+    assert verdict.reason == "The job was ended by SIGINT, so no rank is to blame."
+    verdict = job.verdict(tmp_path / "ended_by_its_script", [(INTERRUPTED, "SIGTERM", 30)])
+    assert ranks(verdict.culprits) == [0]
+
+
+def test_a_slow_job_that_is_cancelled_stays_slow(tmp_path):
+    sources = list(Ends(*[(TERM, 0)] * 4).sources.values())
+    verdict = judge(write_run(tmp_path, sources=sources, **lockstep(late=rank_two_by(50))))
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("slow", [2])
+    assert findings(verdict, "ended")
+
+
+def test_a_failure_is_a_hang_only_while_ranks_wait(tmp_path):
+    for age, hangs in ((1, False), (30, True)):
+        job = Ends((SILENT, 0), (SEGV, -1000 * age))
+        job.call([0], "recv", peer=1, tag=0, seq=1, blocked=1, thread=101, age=age)
+        with open_run(job.write(tmp_path / str(age))) as run:
+            assert bool(find_stall(run)) == hangs
