@@ -39,9 +39,9 @@ def test_a_healthy_job_accuses_no_one(verdicts):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("loader", "because it spends longer in span `dataloader`"),
-        ("gc", "because it spends longer in span `gc`"),
-        ("recompile", "because it is recompiling `scale` (len(options) == 4)"),
+        ("loader", "more than its peers in `dataloader`"),
+        ("gc", "more than its peers in `gc`"),
+        ("recompile", "recompiling `scale` (len(options) == 4)"),
     ],
 )
 def test_a_late_rank_is_blamed_with_its_reason(verdicts, fault, words):

@@ -91,6 +91,10 @@ def test_without_clocks_a_halo_exchange_is_not_called_healthy(why):
 )
 def test_a_master_and_its_workers(why, layout, dynamic, slow):
     verdict = why(work_queue(work(slow, 2, jitter=0.2), dynamic=dynamic, **layout).tables())
+    if slow and dynamic and layout.get("size") == 24:  # 22 others take over half of its tasks.
+        assert verdict.losses[0].share == pytest.approx(0.5 / 23, abs=0.005)
+        assert verdict.losses[0].ranks == slow
+        slow = []
     assert (verdict.verdict, ranks(verdict.culprits)) == ("slow" if slow else "healthy", slow)
 
 
@@ -229,9 +233,14 @@ def test_only_the_blocked_part_of_a_collective_is_waiting(tmp_path):
     assert calls.busbw_gb_per_s is None
 
 
-def test_a_nonblocking_collective_has_no_transfer_time(why):
+def test_a_nonblocking_collective_is_slow_only_where_a_thread_waits_for_it(why):
     tables = posted_early(lockstep(transfer=lambda step: 60 if step >= 20 else 5))
-    assert why(tables).verdict == "healthy"
+    assert why(tables).losses[0].pattern == "slow_transfer"
+    hidden = posted_early(lockstep())
+    for row in hidden["collectives"][:80]:
+        row["start_ns"] += 80 * MS
+        row["duration_ns"] -= 80 * MS
+    assert why(hidden).verdict == "healthy"
 
 
 def test_a_cancelled_call_is_no_failure(tmp_path):

@@ -29,8 +29,8 @@ def test_the_last_to_arrive_is_blamed_and_the_others_time_is_waiting(why):
     assert verdict.verdict == "slow"
     assert (ranks(verdict.culprits), ranks(verdict.waiting)) == ([2], [0, 1, 3])
     assert verdict.reason == (
-        "Rank 2 averages 50.0 ms late for calls on `world` (id 1) because it spends longer in"
-        " span `load`, and 3 ranks wait on it."
+        "The job lost 32% (1.95 s) because rank 2 spends 50.0 ms more than its peers in `load`"
+        " each step."
     )
     assert findings(verdict, "split")[0].data == {
         "calls": 40,
@@ -94,7 +94,8 @@ def test_one_long_pause_hides_no_lateness(why):
 
 def test_heavy_jitter_accuses_no_one(why):
     noise = random.Random(1)
-    assert why(lockstep(late=lambda *_: noise.expovariate(1 / 60))).verdict == "healthy"
+    verdict = why(lockstep(late=lambda *_: noise.expovariate(1 / 60)))
+    assert (verdict.losses[0].pattern, verdict.culprits) == ("rotating", [])
 
 
 def test_lateness_that_began_lately_or_comes_every_few_calls(why):

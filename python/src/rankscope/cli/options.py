@@ -93,5 +93,13 @@ CaptureList = Annotated[
         " are installed.",
     ),
 ]
+Expect = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--expect",
+        metavar="NAME",
+        help="A span that is meant, such as a checkpoint: listed, but no fault. Can be repeated.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Last = Annotated[int | None, duration_option("--last", "Only the end of the run, such as 5m.")]

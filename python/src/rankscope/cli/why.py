@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rankscope.cli.options import Json, Last, Runs, duration_option, parse_duration
+from rankscope.cli.options import Expect, Json, Last, Runs, duration_option, parse_duration
 from rankscope.cli.window import Since, Until, open_window
 
 if TYPE_CHECKING:
@@ -30,9 +30,10 @@ def why(
         str,
         typer.Option(
             metavar="SHARE|DURATION",
-            help="The least lateness to blame: a share of the time, or a time for each call (5ms).",
+            help="The least loss that is slow: a share of the time, or a time for each call (5ms).",
         ),
     ] = "10%",
+    expect: Expect = None,
     last_ns: Last = None,
     since: Since = None,
     until: Until = None,
@@ -40,12 +41,13 @@ def why(
         int | None, typer.Option(min=0, help="Which restart of the job. [default: the latest]")
     ] = None,
 ) -> None:
-    """Say who made the others wait, or where the job hangs.
+    """Say how much time the job lost and why, or where it hangs.
 
     \b
     Examples:
       rankscope why my-run
       rankscope why my-run --last 5m --min-lateness 20% --check
+      rankscope why my-run --expect checkpoint
     """
     from rankscope.analysis.why import diagnose
     from rankscope.views.terminal import console, print_json
@@ -56,7 +58,11 @@ def why(
         raise typer.BadParameter("must be more than 0", param_hint="--stalled-after")
     with open_window(runs, since, until, last_ns) as run:
         verdict = diagnose(
-            run, stalled_after_ns=stalled_after_ns, min_lateness=minimum, attempt=attempt
+            run,
+            stalled_after_ns=stalled_after_ns,
+            min_lateness=minimum,
+            attempt=attempt,
+            expect=expect or (),
         )
     if as_json:
         print_json(verdict)

@@ -45,7 +45,7 @@ def _calls(run: Run, kind: str, status: str) -> str:
         SELECT source_key, rank::INTEGER AS rank, hash(comm_id) AS comm_key,
             comm_rank::INTEGER AS comm_rank, comm_size::INTEGER AS comm_size, seq,
             kind::{kind} AS kind, peer::INTEGER AS peer, {group} AS "group", bytes, flow,
-            start_ns, duration_ns, blocked_ns, tag::INTEGER AS tag,
+            start_ns, duration_ns, blocked_ns, tag::INTEGER AS tag, step, on_gpu,
             if(status = 'ok', 'ok'::{status}, status::{status}) AS status, origin,
             if(op IS NULL, NULL, hash(op)) AS op_key,
             if(dtype IS NULL, NULL, hash(dtype)) AS dtype_key,

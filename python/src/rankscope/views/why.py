@@ -20,7 +20,8 @@ _LINES_A_FINDING = 8
 
 def headline(verdict: Verdict) -> Text:
     style = f"bold {_STYLES.get(verdict.verdict, 'default')}"
-    return Text.assemble((f"{verdict.verdict}:", style), " ", safe(verdict.reason))
+    words = verdict.reason.replace("The job lost", "the job lost", verdict.verdict == "slow")
+    return Text.assemble((f"{verdict.verdict}:", style), " ", safe(words))
 
 
 def render(verdict: Verdict) -> RenderableType:
@@ -33,6 +34,9 @@ def render(verdict: Verdict) -> RenderableType:
         )
         if words
     ]
+    losses = [
+        Text.assemble((f"{loss.pattern:14}", "bold"), safe(loss.text)) for loss in verdict.losses
+    ]
     findings = []
     seen: Counter[str] = Counter()
     for evidence in verdict.evidence:
@@ -43,7 +47,7 @@ def render(verdict: Verdict) -> RenderableType:
         findings.append(Text(f"- `rankscope why --json` has {left_out:,} more like these."))
 
     lines = [headline(verdict)]
-    for paragraph in (facts, findings):
+    for paragraph in (losses, facts, findings):
         lines += [Text(), *paragraph] if paragraph else []
     return Group(*lines)
 

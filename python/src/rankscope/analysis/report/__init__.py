@@ -20,7 +20,7 @@ from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus,
 from rankscope.analysis.report.links import LinkSummary, summarise_links
 from rankscope.analysis.report.nics import NicSummary, summarise_nics
 from rankscope.analysis.report.operations import OperationSummary, summarise_operations
-from rankscope.analysis.report.spans import SpanSummary, load_spans, time_spent
+from rankscope.analysis.report.spans import SpanSummary, load_spans
 from rankscope.analysis.why import STALLED_AFTER_NS, Verdict, diagnose
 from rankscope.model.calls import load_calls
 from rankscope.model.passes import placed_passes
@@ -60,6 +60,7 @@ class Loaded:
     calls: str
     span_summaries: list[SpanSummary]
     spans: str
+    timed_spans: str
     gpu: str
     nic: str
 
@@ -67,9 +68,9 @@ class Loaded:
 @contextmanager
 def load(run: Run) -> Iterator[Loaded]:
     with Scratch(run) as scratch:
-        summaries, spans = load_spans(scratch)  # First, so that the calls reuse its memory.
+        summaries, spans, timed = load_spans(scratch)  # First, so that the calls reuse its memory.
         with load_calls(run) as calls:
-            yield Loaded(calls, summaries, spans, *load_readings(scratch))
+            yield Loaded(calls, summaries, spans, timed, *load_readings(scratch))
 
 
 def build_report(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Report:
@@ -97,7 +98,7 @@ def summarise(run: Run, loaded: Loaded, stalled_after_ns: float = STALLED_AFTER_
             run,
             stalled_after_ns=stalled_after_ns,
             calls=loaded.calls,
-            spans=time_spent(loaded.spans),
+            spans=loaded.timed_spans,
         ),
         status=run.status(),
         operations=summarise_operations(run, loaded.calls, loaded.spans),

@@ -8,6 +8,7 @@ from rankscope.analysis.stats import Times, times_sql
 from rankscope.model.kinds import FAILED_SQL
 from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
+from rankscope.model.spans import load_timed_spans
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class SpanSummary:
 # Keys are hashes, as in `load_calls`.
 _ROWS = f"""
     SELECT source_key, rank::INTEGER AS rank, name, start_ns, duration_ns,
-        try_cast(depth AS SMALLINT) AS depth,
+        try_cast(depth AS SMALLINT) AS depth, try_cast(thread AS INTEGER) AS thread, on_gpu,
         try_cast(timer AS ENUM ('host', 'cuda_event')) AS timer,
         CASE WHEN op IS NOT NULL THEN hash(op) END AS op_key,
         CASE WHEN device IS NOT NULL THEN hash(device) END AS device_key,
@@ -33,11 +34,12 @@ _ROWS = f"""
 """
 
 
-def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str]:
-    """The summaries, longest total first, and a table of each worker's spans merged by name.
+def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str, str]:
+    """The summaries, longest total first, a table of each worker's spans merged by name, and
+    `load_timed_spans`' table.
 
-    In that table a row is of one operation and device; `duration_ns` reaches from the first start
-    to the last end, and `total_ns` is the sum. The rows themselves are let go, for the calls' sake.
+    In the first a row is of one operation and device; `duration_ns` reaches from the first start
+    to the last end, and `total_ns` is the sum. The wide rows are let go, for the calls' sake.
     """
     with Scratch(scratch.run) as briefly:
         spans = briefly.table(_ROWS)
@@ -59,9 +61,6 @@ def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str]:
             JOIN model.processes USING (source_key)
             """
         )
-    return [SpanSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows], merged
-
-
-def time_spent(merged: str) -> str:
-    """The table from `load_spans` as the relation that `diagnose` sums."""
-    return f"(SELECT source, rank, name, depth, total_ns AS duration_ns FROM {merged})"
+        timed = load_timed_spans(scratch, spans)
+    summaries = [SpanSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows]
+    return summaries, merged, timed

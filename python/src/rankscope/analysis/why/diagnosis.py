@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 
 from rankscope.analysis.why import mixups
 from rankscope.analysis.why.enqueues import (
     allow_for_enqueues,
-    with_estimated_waits,
     with_unmet_calls,
 )
 from rankscope.analysis.why.hang.aborted import any_call_failed, load_aborted
@@ -17,9 +17,8 @@ from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
 from rankscope.analysis.why.hang.stall_text import unknown_since
 from rankscope.analysis.why.hang.whereabouts import with_whereabouts
-from rankscope.analysis.why.matching import Matching
-from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
-from rankscope.analysis.why.slow import explain_slowness
+from rankscope.analysis.why.loss.judge import explain_losses
+from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness, Settings
 from rankscope.analysis.why.trouble import Trouble, look_for_trouble
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
@@ -62,12 +61,13 @@ def diagnose(
     stalled_after_ns: float = STALLED_AFTER_NS,
     min_lateness: MinLateness | None = None,
     attempt: int | None = None,
+    expect: Iterable[str] = (),
     calls: str | None = None,
-    spans: str = "spans",
+    spans: str | None = None,
 ) -> Verdict:
-    """Judges one attempt, by default the latest.
+    """Judges one attempt, by default the latest. `expect` names the spans that are meant.
 
-    A caller that has parsed the files already may name `load_calls`' table, and its `spans`.
+    A caller that has parsed the files may name the tables of `load_calls` and `load_timed_spans`.
     """
     job = load_job(run, attempt)
     if refusal := mixups.unjudgeable(job):
@@ -85,10 +85,9 @@ def diagnose(
             if mismatch := first_mismatch(run, job, calls):
                 verdict = with_mismatch(job, mismatch, verdict)
             if verdict is None:
+                settings = Settings(min_lateness or MinLateness(), tuple(expect))
                 scratch = stack.enter_context(Scratch(run))
-                matching = Matching(scratch, job, with_estimated_waits(scratch, job, calls))
-                if matching.seats:
-                    verdict = explain_slowness(matching, min_lateness or MinLateness(), spans)
+                verdict = explain_losses(scratch, job, calls, spans, settings)
     if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
         if verdict is None and run.row_count("collectives"):
             verdict = Verdict("inconclusive", reason=_NO_CALLS)

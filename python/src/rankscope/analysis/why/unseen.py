@@ -34,6 +34,6 @@ def allow_for_unseen(verdict: Verdict, job: Job) -> Verdict:
     if not doubted or verdict.verdict != "slow":
         return verdict
     culprits = [party for party in verdict.culprits if party not in unseen]
-    if culprits or any(evidence.finding == "slow_transfer" for evidence in verdict.evidence):
+    if culprits or verdict.losses[0].pattern in ("slow_transfer", "drift"):
         return replace(verdict, culprits=culprits)
     return Verdict("inconclusive", reason=verdict.reason, evidence=verdict.evidence)

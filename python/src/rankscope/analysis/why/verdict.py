@@ -50,7 +50,7 @@ class Loss:
     """One part of what was lost. Its times are on the collector's clock."""
 
     pattern: Pattern
-    share: float
+    share: float | None  # None, as are the times, if a log does not say how long the job ran.
     ns: int
     ranks: list[int]
     span: str | None

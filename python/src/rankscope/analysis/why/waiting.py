@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from rankscope.analysis.why.matching import Matching
 from rankscope.model.calls import SETUP
 from rankscope.model.clocks import with_arrivals
@@ -77,9 +75,9 @@ def _latest(after_ns: str) -> str:
 
 
 def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awaited]:
-    keys = matching.scratch.rows(pa.table({"key": pa.array(party_keys, pa.uint64())}))
-    theirs = f"party IN (FROM {keys})"
-    channels = f"channel IN (SELECT channel FROM {matching.seat_table} WHERE {theirs})"
+    theirs = matching.among("party", party_keys)
+    seats = [seat for seat in matching.seats if seat.party_key in party_keys]
+    channels = matching.among("channel", {seat.channel for seat in seats})
     rows = matching.run.sql(
         f"""WITH leg AS MATERIALIZED (FROM {matching.legs} WHERE {theirs}), late AS (
                 SELECT leg.*, longest_ns - blocked_ns AS late_ns, NULL::BIGINT AS bound_ns

@@ -1,0 +1,229 @@
+"""Cuts the time of a team's members into the same steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from rankscope.analysis.why.loss import thresholds
+from rankscope.analysis.why.loss.arrays import Flags, Floats, Ints, by_key
+from rankscope.analysis.why.loss.teams import Member, Team, member_table
+from rankscope.analysis.why.loss.timeline import Timeline, batches
+from rankscope.analysis.why.matching import Matching
+from rankscope.model.alignment import Shift
+from rankscope.model.kinds import SEND, SETUP
+from rankscope.model.steps import MIN_STEP_ENDS, Repeats, find_repeats
+
+FoundBy = Literal["step", "repeats", "time"]
+
+# Ranks that were started or stopped together differ by no more repeats than this.
+_SPARE_REPEATS = 2
+# Like calls with a long gap before every n-th are one step of n calls, if n is no more than this,
+_FEW_CALLS = 8
+# or if the others come back to back: after less than this share of the long gaps.
+_BACK_TO_BACK = 0.02
+_LONG_GAP = 3  # Times the median.
+
+
+@dataclass(frozen=True)
+class Cuts:
+    found_by: FoundBy
+    ends_ns: Ints  # By [member, step], each on its own clock. The first only starts a step.
+    known: Flags
+
+
+@dataclass(frozen=True)
+class Calls:
+    """One rank's calls in their order. `channel` and `what` are hashes."""
+
+    end_ns: Ints
+    channel: Ints
+    what: Ints
+    bytes: Ints
+    seq: Ints
+    flow: Ints
+    is_barrier: Ints
+    transfer_ns: Ints
+
+    def find_repeats(self, shared_channels: set[int]) -> Repeats | None:
+        """Barriers come and go, as around a checkpoint. So they count only if they are most."""
+        used = np.flatnonzero((self.is_barrier == 0) | (self.is_barrier.mean() >= 0.5))
+        what, keys = self.what[used], np.array(list(shared_channels), np.uint64).astype(np.int64)
+        choices = [what + self.bytes[used], what]
+        repeats = find_repeats(choices, self.end_ns[used], np.isin(self.channel[used], keys))
+        return repeats and Repeats(used[repeats.last_calls], repeats.period)
+
+
+def load_calls_of(
+    matching: Matching, members: list[Member], *, with_transfer: bool
+) -> dict[int, Calls]:
+    meetings = f"LEFT JOIN (SELECT channel, seq, transfer_ns FROM {matching.meetings}) m"
+    meetings += " ON synchronising AND m.channel = l.channel AND m.seq = l.seq"
+    found = {}
+    for batch in batches(members):
+        table = matching.run.sql(
+            f"""SELECT who, start_ns, start_ns + duration_ns, l.channel,
+                       hash(l.channel, kind, flow), coalesce(bytes, 0), l.seq, flow,
+                       coalesce(kind = 'barrier', false)::TINYINT,
+                       {"coalesce(transfer_ns, 0)" if with_transfer else "0"}
+                FROM {matching.legs} l JOIN {member_table(matching, batch)} USING (party)
+                {meetings if with_transfer else ""}
+                WHERE start_ns IS NOT NULL AND flow <> {SETUP}"""
+        )
+        for who, (start_ns, *columns) in by_key(table):
+            order = np.lexsort((columns[2], start_ns))  # The calls of a group share their start.
+            end_ns, *others = (column[order].astype(np.int64) for column in columns)
+            found[who] = Calls(np.maximum.accumulate(end_ns), *others)
+    return found
+
+
+class Cutter:
+    def __init__(
+        self, matching: Matching, timelines: dict[int, Timeline], shifts: dict[str, Shift]
+    ) -> None:
+        self._matching, self._timelines, self._shifts = matching, timelines, shifts
+
+    def cut(self, team: Team, lead: Calls) -> Cuts:
+        if team.has_workers:  # Each has a pace of its own.
+            return self._slices(team, lead)
+        return self._by_number(team) or self._by_repeats(team, lead) or self._slices(team, lead)
+
+    def _by_number(self, team: Team) -> Cuts | None:
+        numbered = [self._timelines[member.who].numbered for member in team.members]
+        if any(steps is None for steps in numbered):
+            return None
+        return _by_key("step", [steps for steps in numbered if steps])
+
+    def _by_repeats(self, team: Team, lead: Calls) -> Cuts | None:
+        shared = team.shared_channels
+        repeats = lead.find_repeats(shared)
+        if repeats is None or not self._is_the_run(team, lead, repeats):
+            return None
+        last = repeats.last_calls
+        channel = int(lead.channel[last[0]].astype(np.uint64))
+        if channel in shared:
+            cuts = self._at_calls(team, channel, lead.seq[last])
+        else:
+            cuts = self._by_count(team, last.size)
+        cuts = cuts or self._by_time(team, lead.end_ns[last], "repeats")
+        return self._regrouped(team, cuts) if repeats.period == 1 else cuts
+
+    def _is_the_run(self, team: Team, lead: Calls, repeats: Repeats) -> bool:
+        """Whether the job is these steps, and not some phases of which they are one."""
+        timeline, times = self._timelines[team.lead.who], np.diff(lead.end_ns[repeats.last_calls])
+        phases = np.diff(repeats.last_calls) >= thresholds.PHASE_PERIODS * max(repeats.period, 2)
+        outside = lead.end_ns.size - int(np.ptp(repeats.last_calls)) - repeats.period
+        spanned = times.sum() >= thresholds.STEPPING * (timeline.last_ns - timeline.first_ns)
+        return bool(
+            (spanned or outside < thresholds.PHASE_PERIODS * repeats.period)
+            and times[phases].sum() <= thresholds.OTHER_PHASES * times.sum()
+        )
+
+    def _at_calls(self, team: Team, channel: int, seqs: Ints) -> Cuts | None:
+        """A collective that all members join marks the same place on each, with no clock."""
+        matching = self._matching
+        table = matching.run.sql(
+            f"""SELECT who, seq, start_ns + duration_ns
+                FROM {matching.legs} JOIN {member_table(matching, team.members)} USING (party)
+                WHERE channel = {channel:d}::UBIGINT AND start_ns IS NOT NULL"""
+        )
+        ends = [
+            (seq[marks], end_ns[marks])
+            for _, (seq, end_ns) in by_key(table)
+            for marks in [np.isin(seq, seqs)]
+        ]
+        return _by_key("repeats", ends) if len(ends) == len(team.members) else None
+
+    def _by_count(self, team: Team, count: int) -> Cuts | None:
+        if any(member.missing for member in team.members):
+            return None
+        ends, shared = [], team.shared_channels
+        for batch in batches(team.members):
+            for calls in load_calls_of(self._matching, batch, with_transfer=False).values():
+                repeats = calls.find_repeats(shared)
+                if repeats is None or abs(repeats.last_calls.size - count) > _SPARE_REPEATS:
+                    return None
+                end_ns = calls.end_ns[repeats.last_calls]
+                ends.append((np.arange(-end_ns.size, 0), end_ns))
+        return _by_key("repeats", ends) if len(ends) == len(team.members) else None
+
+    def _regrouped(self, team: Team, cuts: Cuts) -> Cuts:
+        """Where all calls are alike, only their rhythm shows that a step has several."""
+        gaps = np.min(
+            [
+                np.diff(self._timelines[member.who].own(ends_ns))
+                for member, ends_ns in zip(team.members, cuts.ends_ns, strict=True)
+            ],
+            axis=0,
+        )
+        long = np.flatnonzero(gaps > _LONG_GAP * np.median(gaps))
+        if long.size < MIN_STEP_ENDS:
+            return cuts
+        calls = int(np.median(np.diff(long)))
+        rhythmic = calls > 1 and np.mean(np.diff(long) == calls) > 0.75
+        close = np.median(gaps) < _BACK_TO_BACK * np.median(gaps[long])
+        if not rhythmic or not (calls <= _FEW_CALLS or close):
+            return cuts
+        every = slice(int(np.bincount(long % calls).argmax()), None, calls)
+        return Cuts("repeats", cuts.ends_ns[:, every], cuts.known[:, every])
+
+    def _slices(self, team: Team, lead: Calls) -> Cuts:
+        """A slice runs on to the end of a call, so one long serial phase fills only one."""
+        marks = np.linspace(0, lead.end_ns[-1] - lead.end_ns[0], thresholds.SLICES + 1)
+        at = np.searchsorted(lead.end_ns - lead.end_ns[0], np.floor(marks))
+        return self._by_time(team, np.unique(lead.end_ns[at]), "time")
+
+    def _by_time(self, team: Team, lead_ns: Ints, found_by: FoundBy) -> Cuts:
+        """Ranks whose clocks were never compared are taken to have ended together."""
+        lead = team.lead
+        ours = self._shifts[lead.party.source or ""]
+        ends_ns, known = [], []
+        for member in team.members:
+            theirs, timeline = self._shifts[member.party.source or ""], self._timelines[member.who]
+            ahead_ns = theirs.offset_ns - ours.offset_ns
+            if not (theirs is ours or comparable(ours, theirs)):
+                ahead_ns = timeline.last_ns - self._timelines[lead.who].last_ns
+            ends_ns.append(lead_ns + ahead_ns)
+            waits = timeline.waits
+            known.append(np.diff(np.clip(ends_ns[-1], waits.starts[0], waits.ends[-1])))
+        # A step counts for a rank whose calls reach through most of it.
+        inside = np.array(known) >= 0.9 * np.diff(lead_ns)
+        edges = np.pad(inside, ((0, 0), (1, 0))) | np.pad(inside, ((0, 0), (0, 1)))
+        return Cuts(found_by, np.array(ends_ns), edges)
+
+
+def comparable(one: Shift, other: Shift) -> bool:
+    measured = one.bound_ns is not None and other.bound_ns is not None
+    return measured or (one.clock is not None and one.clock == other.clock)
+
+
+def _by_key(found_by: FoundBy, steps: list[tuple[Ints, Ints]]) -> Cuts | None:
+    """Takes each member's keys and ends, and keeps the steps that most members have."""
+    keys, counts = np.unique(np.concatenate([key for key, _ in steps]), return_counts=True)
+    keys = keys[2 * counts > len(steps)]
+    if keys.size < MIN_STEP_ENDS or any(not key.size for key, _ in steps):
+        return None
+    places = [np.minimum(np.searchsorted(key, keys), key.size - 1) for key, _ in steps]
+    known = np.array([key[at] == keys for (key, _), at in zip(steps, places, strict=True)])
+    if known.mean(axis=1).min() < 0.5:  # Some member counts its steps in another way.
+        return None
+    return Cuts(
+        found_by, np.array([e[at] for (_, e), at in zip(steps, places, strict=True)]), known
+    )
+
+
+def by_step(lead: Calls, ends_ns: Ints, values: Ints | Flags) -> Floats:
+    """Sums a value of each call over the steps that end at `ends_ns`."""
+    sums = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
+    return np.diff(sums[np.searchsorted(lead.end_ns, ends_ns, side="right")])
+
+
+def sends_a_step(lead: Calls, ends_ns: Ints) -> float:
+    """To one rank. In a pipeline, these are the items that a step passes through it."""
+    paired = lead.flow >= SEND
+    channels, counts = np.unique(lead.channel[paired], return_counts=True)
+    if not channels.size:
+        return 0.0
+    return float(np.median(by_step(lead, ends_ns, lead.channel == channels[counts.argmax()])))

@@ -1,0 +1,53 @@
+"""The differences between ranks that change from step to step: ordinary jitter, or `rotating`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rankscope.analysis.why.loss import thresholds
+from rankscope.analysis.why.loss.arrays import Floats, Ints, lower_median, quiet_variation
+from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
+
+
+def take_ordinary(ledger: Ledger) -> float:
+    """Among thousands of ranks one is always late by chance, which would hide a real straggler.
+    So this comes first, and leaves the jitter of a small job. Returns what it took."""
+    work, usual = ledger.work.copy(), ledger.usual()
+    for rows in ledger.kinds:
+        jitter = ledger.jitter(rows)
+        if rows.size > 1 and jitter <= ledger.ordinary(rows):
+            # A rank that is always a little late keeps that.
+            level = (
+                usual[rows] + np.maximum(np.median(work[rows] - usual[rows], axis=1), 0)[:, None]
+            )
+            by_chance = work[rows] <= level + _reach(rows) * jitter
+            work[rows] = np.where(by_chance, np.minimum(work[rows], level + jitter), work[rows])
+    return float(ledger.mend(work).sum())
+
+
+def take_rotating(ledger: Ledger) -> list[Found]:
+    work = ledger.work.copy()
+    for rows in ledger.kinds:
+        work[rows] = _evened(ledger, rows)
+    extra = np.maximum(ledger.work - work, 0)
+    return [Found("rotating", ledger.mend(work), [], largest_rows(extra))] if extra.any() else []
+
+
+def _evened(ledger: Ledger, rows: Ints) -> Floats:
+    """One rank's stop can be mended. Work that is unevenly dealt can only be spread."""
+    work, ordinary = ledger.work[rows], ledger.ordinary(rows)
+    if rows.size == 1:  # A lone stage has only its other steps to go by.
+        usual = np.full(work.shape[1], np.median(work))
+        alike = ledger.shapes == 0
+        return np.where(alike & (work > usual + 3 * ordinary), usual, work)
+    jitter = min(ledger.jitter(rows), quiet_variation(work.min(axis=0)))
+    if jitter > ordinary:
+        return np.minimum(work, work.mean(axis=0))
+    usual = lower_median(work)
+    beyond = max(_reach(rows) * jitter, 2 * ordinary)
+    return np.where(work > usual + beyond, usual, work)
+
+
+def _reach(rows: Ints) -> float:
+    """In standard deviations, what the latest of so many ranks seldom passes."""
+    return float(np.sqrt(2 * np.log(rows.size))) + thresholds.SIGNIFICANCE / 2

@@ -1,0 +1,78 @@
+"""Every threshold of the method for slow jobs, with the reason for its value."""
+
+# What counts
+
+# A smaller loss is within the error of the method, and is not listed.
+LEAST_SHARE = 0.01
+# Less than this over a whole run matters to no one, and is what one time slice of a CPU costs.
+LEAST_LOST_NS = 5e6
+# Where a log does not say how long the job ran, less than this for each call may be no share of it.
+LEAST_LOGGED_NS = 1e6
+# In a slow job, a loss names culprits from this part of the minimum on.
+CULPRIT_PART = 0.5
+# With more of its rows missing than this, a rank is not judged: a missing call looks like work.
+MAX_MISSING = 0.2
+
+# Jitter and warm-up
+
+# Ranks with equal work differ from step to step by up to this standard deviation on quiet machines,
+ORDINARY_JITTER = 0.08
+# and by this much in any step, however short: a late wake-up, an interrupt.
+JITTER_FLOOR_NS = 0.3e6
+# A difference must be this many standard errors, so that chance passes once in 30,000 times.
+SIGNIFICANCE = 4.0
+# Caches, allocators and autotuners settle within so many steps, and within this share of a run.
+WARM_UP_STEPS, WARM_UP_SHARE = 10, 1 / 8
+# A first step is still warming up if it takes this many times the later ones.
+WARM_UP_FACTOR = 1.25
+
+# Patterns
+
+# A pause makes a step take this many times what four in five of its neighbours stay under,
+PAUSE_FACTOR, PAUSE_QUANTILE = 1.5, 0.8
+# and is longer than the few time slices that a busy scheduler may take from anyone.
+LEAST_PAUSE_NS = 10e6
+# Pauses in more than this share of the steps, each time on another rank, are `rotating`.
+RARE = 0.08
+# An episode has at least this many steps. Fewer are pauses.
+EPISODE_STEPS = 5
+# A rank that is late in this share of the steps, or more, is late throughout.
+THROUGHOUT = 0.85
+# A rank's or a stage's extra work counts from this share of its peers' work: chips differ by less.
+LEAST_EXTRA = 0.03
+# No pipeline is cut so badly that a stage has this many times the work of the others.
+BEYOND_ANY_STAGE = 2.5
+# Drift and slow transfer must at their worst add this share to a step: heat alone adds a few %.
+LEAST_SLOWING = 0.1
+# Like communicators may differ by the topology, but seldom by this factor,
+SLOWER_THAN_SIBLINGS = 2.0
+# and it takes three of them to say which is usual.
+LEAST_SIBLINGS = 3
+# Tasks differ, so a worker is slow only from this many times the others' time for one.
+SLOWER_WORKER = 1.25
+
+# Jobs whose calls do not repeat
+
+# They are cut into this many slices of time.
+SLICES = 32
+# Some phases are nearly all calls, so lateness in this share of the slices is steady.
+LATE_SLICES = 0.3
+# The steps that were found must span this share of the calls' time. Set-up may take the rest.
+STEPPING = 0.4
+# A "step" of so many periods of calls is another phase. Those may take this share of the time.
+PHASE_PERIODS, OTHER_PHASES = 8, 0.25
+# Steps whose bytes differ by this factor from all others are other work.
+OTHER_SIZE = 1.2
+
+# Spans
+
+# A span explains a loss when it accounts for this share of it.
+EXPLAINS = 0.25
+# An outer span is as much longer as the inner one that is the cause, which wins from this share on.
+INNER_WINS = 0.6
+# A span runs beside calls if it ends in the middle of one this often. One that waits never does.
+BESIDE = 0.25
+# A gap is taken for an untimed wait only where another rank timed this share more work,
+LEAST_UNTIMED_WAIT = 0.1
+# and if its rank then arrives no later than the rank that it waited for, to within this share.
+ARRIVES_WITH = 0.05
