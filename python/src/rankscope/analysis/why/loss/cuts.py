@@ -189,7 +189,7 @@ class Cutter:
             waits = timeline.waits
             known.append(np.diff(np.clip(ends_ns[-1], waits.starts[0], waits.ends[-1])))
         # A step counts for a rank whose calls reach through most of it.
-        inside = np.array(known) >= 0.9 * np.diff(lead_ns)
+        inside = np.array(known, np.float64) >= 0.9 * np.diff(lead_ns)
         edges = np.pad(inside, ((0, 0), (1, 0))) | np.pad(inside, ((0, 0), (0, 1)))
         return Cuts(found_by, np.array(ends_ns), edges)
 

@@ -79,7 +79,8 @@ def digest_log(matching: Matching, team: Team) -> Digest | None:
     columns = dict(by_key(table))
     if len(columns) < len(team.members):
         return None
-    blocked = np.array([np.bincount(*columns[m.who][:2], steps) for m in team.members])
+    ours = [columns[member.who] for member in team.members]
+    blocked = np.array([np.bincount(step, ns, steps) for step, ns, *_ in ours], np.float64)
     step, _, transfer, moved, end_ns = columns[team.lead.who]
     longest = blocked.max(axis=0)
     # Time stamps that leave no room for the calls themselves are those of a flush.
@@ -95,7 +96,7 @@ def digest_log(matching: Matching, team: Team) -> Digest | None:
         Steps(
             wall=wall,
             transfer=np.minimum(np.bincount(step, transfer, steps), blocked.min(axis=0)),
-            bytes=np.bincount(step, moved, steps),
+            bytes=np.bincount(step, moved, steps).astype(np.float64),
             calls=np.ones(steps),
             start_ns=edges_ns[:-1],
             end_ns=edges_ns[1:],

@@ -99,10 +99,9 @@ class _Words:
         self._who = "every rank" if everyone else study.matching.job.names(self.parties)
         self._s = "s" if self._one or everyone else ""
         self._their = "its" if self._s else "their"
-        first = next(iter(explained.activities), None)
-        self.span = first and (
-            explained.recompiles.name if self._recompiling and explained.recompiles else first.name
-        )
+        self.span = next((activity.name for activity in explained.activities), None)
+        if explained.recompiles and self._recompiling:
+            self.span = explained.recompiles.name
         self._unit = "step" if account.digest.found_by != "time" else None
 
     @property

@@ -38,7 +38,7 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
         spread = variation(shares - shares.mean(axis=0)) * np.sqrt(peers.size / (peers.size - 1))
         noise[rows] = lower_median(np.minimum(variation(shares), spread))
         # Under jitter a lower median is below the mean, and every rank seems a little late.
-        score[rows] -= max(0, lower_median(np.mean(shares - lower_median(shares), axis=1)))
+        score[rows] -= np.maximum(lower_median(np.mean(shares - lower_median(shares), axis=1)), 0)
 
     errors = thresholds.SIGNIFICANCE + np.log10(len(extra)) / 2
     is_late = score.mean(axis=1) >= np.maximum(errors * noise / np.sqrt(scale.size / 2), least)
@@ -113,7 +113,7 @@ def _take_steady(ledger: Ledger, usual: Floats, totals: Floats, minimum_ns: floa
     if ledger.digest.hides_work and totals.any():
         # Ranks that wait in such calls make all others look busy. Only the busiest are roots.
         return [_mend(ledger, usual, (totals >= _AS_LATE * totals.max())[:, None], steady=True)]
-    found = []
+    found: list[Found] = []
     while totals.any() and len(found) < 2:
         undelayed = 1 - min(0.9, totals.max() / ledger.wall.sum())
         late = totals >= min(_AS_LATE * totals.max(), minimum_ns * undelayed)
@@ -125,7 +125,7 @@ def _take_steady(ledger: Ledger, usual: Floats, totals: Floats, minimum_ns: floa
 def _take_episodes(ledger: Ledger, usual: Floats, episodes: dict[int, Flags]) -> list[Found]:
     if not episodes:
         return []
-    calm = ~np.any(list(episodes.values()), axis=0)
+    calm = np.sum(list(episodes.values()), axis=0) == 0
     groups: list[Flags] = []  # By [rank, step]. Ranks that are late at one time are one episode.
     for row, steps in sorted(episodes.items(), key=lambda item: -item[1].sum()):
         shared = [g for g in groups if 2 * (g.any(axis=0) & steps).sum() > g.any(axis=0).sum()]
@@ -136,7 +136,7 @@ def _take_episodes(ledger: Ledger, usual: Floats, episodes: dict[int, Flags]) ->
         return []
     found = []
     for cells in groups:
-        steps = cells.any(axis=0)
+        steps = np.sum(cells, axis=0) > 0
         loss = _mend(ledger, usual, cells, steady=False)
         if calm.sum() >= thresholds.EPISODE_STEPS:
             # The steps around it show what it really cost, whatever hid or spread the delay.
