@@ -11,8 +11,8 @@ _LEAST_PART = 0.25  # A loss that is smaller than this part of the largest is li
 
 
 def is_fault(loss: Loss, why: Verdict) -> bool:
-    largest = max((each.share for each in why.losses if not each.expected), default=0)
-    return why.verdict == "slow" and not loss.expected and loss.share >= _LEAST_PART * largest
+    largest = max((each.ns for each in why.losses if not each.expected), default=0)
+    return why.verdict == "slow" and not loss.expected and loss.ns >= _LEAST_PART * largest
 
 
 def suspects(why: Verdict) -> set[int]:

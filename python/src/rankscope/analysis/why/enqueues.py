@@ -1,6 +1,6 @@
 """Jobs in the NCCL plugin's light mode, of whose calls only the time of the enqueue is known.
 
-A call cannot end before its last member has enqueued it. That gives its waits, and its hangs.
+A call cannot end before its last member has enqueued it. That shows its hangs.
 """
 
 from __future__ import annotations
@@ -9,11 +9,8 @@ from dataclasses import replace
 
 from rankscope.analysis.why.hang.pending import Open, Pending, open_item
 from rankscope.analysis.why.verdict import Evidence, Verdict, ranks_of, sentence
-from rankscope.model.calls import SYNCHRONISING
-from rankscope.model.clocks import with_arrivals
 from rankscope.model.job import Job, Process
 from rankscope.model.query import records
-from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 _NOTE = "NCCL kernels"
@@ -37,13 +34,13 @@ _UNMET = """
         SELECT unnest($sources::VARCHAR[]))"""
 
 
-def _light(job: Job) -> list[Process]:
+def light_processes(job: Job) -> list[Process]:
     return [process for process in job.processes.values() if _NOTE in process.notes]
 
 
 def with_unmet_calls(run: Run, job: Job, pending: Pending, limit_ns: float) -> Pending:
     """Adds the calls that must still be open. Rows are read only once a process has stood still."""
-    light = _light(job)
+    light = light_processes(job)
     if not any(process.quiet_ns >= limit_ns for process in light):
         return pending
     # The heartbeat of one that is at work may just be newer than its peers'.
@@ -57,35 +54,9 @@ def with_unmet_calls(run: Run, job: Job, pending: Pending, limit_ns: float) -> P
     return Pending([item for item in pending.items if identity(item) not in found] + unmet)
 
 
-def with_estimated_waits(scratch: Scratch, job: Job, calls: str) -> str:
-    """`calls`, where each that was only enqueued lasts until its last member had enqueued it.
-
-    Not beyond the rank's next call, though: a host that went on was not waiting. What the clocks
-    leave in doubt is not counted.
-    """
-    if not _light(job):
-        return calls
-    untimed = "(duration_ns IS NULL AND status IS NULL)"
-    waited = f"""if(flow = {SYNCHRONISING} AND count(*) OVER call >= comm_size AND seq IS NOT NULL,
-                    greatest(0, least(
-                        if(min(clock_key) OVER call = max(clock_key) OVER call,
-                           max(local_ns) OVER call - local_ns,
-                           max(arrive_ns - coalesce(doubt_ns, 0)) OVER call
-                               - arrive_ns - coalesce(doubt_ns, 0)),
-                        lead(start_ns) OVER own - start_ns)), NULL)"""
-    return scratch.table(
-        f"""FROM {calls} WHERE NOT {untimed} UNION ALL BY NAME
-            SELECT * EXCLUDE (clock_key, local_ns, arrive_ns, doubt_ns)
-                     REPLACE ({waited} AS duration_ns, {waited} AS blocked_ns)
-            FROM {with_arrivals(scratch, f"(FROM {calls} WHERE {untimed})")}
-            WINDOW call AS (PARTITION BY comm_key, flow, seq),
-                   own AS (PARTITION BY source_key, rank ORDER BY start_ns, seq)"""
-    )
-
-
 def allow_for_enqueues(verdict: Verdict, job: Job) -> Verdict:
     """A call that every member has enqueued may hang unseen, so such a job is never called idle."""
-    parties = [party for process in _light(job) for party in job.parties_of(process)]
+    parties = [party for process in light_processes(job) for party in job.parties_of(process)]
     if not parties:
         return verdict
     words = (

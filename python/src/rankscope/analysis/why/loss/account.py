@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rankscope.analysis.why.loss import thresholds, transfer
+from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.activities import Activities, Activity, Recompiles
 from rankscope.analysis.why.loss.arrays import Floats
 from rankscope.analysis.why.loss.digest import Digest
@@ -16,12 +16,12 @@ from rankscope.analysis.why.loss.patterns import (
     jitter,
     late_ranks,
     pauses,
+    slow_calls,
     slowing,
     stages,
     workers,
 )
 from rankscope.analysis.why.loss.study import Study
-from rankscope.analysis.why.loss.transfer import SlowChannel
 from rankscope.analysis.why.settings import MinLateness
 
 _PEERS = 8
@@ -93,8 +93,8 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
     found += jitter.take_rotating(ledger) if in_steps else []
     found += stages.take(ledger)
     serial_ns = {} if in_steps else _serial(ledger)
-    found += slowing.take_drift(ledger) + slowing.take_transfer(ledger) if in_steps else []
-    found = _merged(_with_channels(study, ledger, found))
+    found += slowing.take_drift(ledger) if in_steps else []
+    found = _merged(found + slow_calls.take(ledger, study))
 
     least_ns = min(thresholds.LEAST_SHARE * ledger.wall.sum(), minimum_ns / 2)
     found = sorted((loss for loss in found if loss.ns >= least_ns), key=lambda loss: -loss.ns)
@@ -165,38 +165,6 @@ def _as_stage(found: Found, ledger: Ledger, activities: Activities) -> Found:
     ledger.wall += found.lost * (1 - spread)
     ledger.work += found.lost * (1 - spread)
     return replace(found, pattern="uneven_stages", lost=found.lost * spread)
-
-
-def _with_channels(study: Study, ledger: Ledger, found: list[Found]) -> list[Found]:
-    """Names the calls of slow transfer, and adds those that were slow all along."""
-    digest, named = ledger.digest, []
-    has_pairs = any(not seat.synchronising for m in digest.team.members for seat in m.seats)
-    for loss in found:
-        if loss.pattern == "slow_transfer":
-            channels = transfer.slower_than_before(study.matching, digest, loss.lost)
-            if channels or has_pairs or digest.cuts_ns is None:
-                loss = _on_channels(loss, channels, digest)
-            else:  # The calls are as fast as ever, so ranks wait for each other within a step.
-                loss = replace(loss, pattern="rotating")
-        named.append(loss)
-    known = {slow.channel for loss in named for slow in loss.data.get("channels", ())}
-    always = transfer.of_team([s for s in study.slow_siblings if s.channel not in known], digest)
-    if always:
-        in_calls = np.maximum(ledger.wall - ledger.critical(ledger.work), 0)
-        lost = in_calls * min(1, always[0].lost_ns / max(in_calls.sum(), 1))
-        ledger.wall -= lost
-        named.append(_on_channels(Found("slow_transfer", lost), always, digest))
-    return named
-
-
-def _on_channels(loss: Found, channels: list[SlowChannel], digest: Digest) -> Found:
-    keys = {slow.channel for slow in channels}
-    ranks = [
-        row
-        for row, member in enumerate(digest.team.members)
-        if not keys or any(seat.channel in keys for seat in member.seats)
-    ]
-    return replace(loss, ranks=ranks, data={"channels": channels})
 
 
 def _merged(found: list[Found]) -> list[Found]:

@@ -9,14 +9,14 @@ import numpy as np
 
 from rankscope.analysis.why.loss import blame, findings, text
 from rankscope.analysis.why.loss.account import Account, settle
+from rankscope.analysis.why.loss.arrivals import allow_for_offsets, with_estimated_waits
 from rankscope.analysis.why.loss.doubts import Doubts, find_doubts
-from rankscope.analysis.why.loss.logged import from_arrivals
 from rankscope.analysis.why.loss.study import Study
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import Settings
-from rankscope.analysis.why.verdict import Evidence, Lost, Verdict, in_order, ranks_of, sentence
+from rankscope.analysis.why.verdict import Evidence, Lost, Verdict, in_order
 from rankscope.analysis.words import join_words
-from rankscope.model.job import Job, Party
+from rankscope.model.job import Job
 from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
 
@@ -25,10 +25,8 @@ def explain_losses(
     scratch: Scratch, job: Job, calls: str, spans: str | None, settings: Settings
 ) -> Verdict | None:
     """None for a job with no calls between ranks. `spans` is from `load_timed_spans`."""
-    matching, offsets = Matching(scratch, job, calls), None
-    if not matching.seats:
-        calls, offsets = from_arrivals(scratch, job, calls)
-        matching = Matching(scratch, job, calls)
+    calls, offsets = with_estimated_waits(scratch, job, calls)
+    matching = Matching(scratch, job, calls)
     if not matching.seats:
         return None
     with warnings.catch_warnings(), np.errstate(invalid="ignore", divide="ignore"):
@@ -38,8 +36,7 @@ def explain_losses(
         # Teams run side by side, so their losses do not add up. The worst one's are the job's.
         accounts.sort(key=lambda account: (not account.is_slow, -account.lost_ns))
         verdict = _verdict(study, accounts, settings)
-    if offsets is not None:
-        verdict = _by_arrivals(verdict, job, offsets, settings)
+    verdict = allow_for_offsets(verdict, job, offsets, settings.minimum)
     return replace(verdict, evidence=verdict.evidence + _unknown_spans(study, settings))
 
 
@@ -94,26 +91,6 @@ def _verdict(study: Study, accounts: list[Account], settings: Settings) -> Verdi
 def _inconclusive(doubts: Doubts, evidence: list[Evidence]) -> Verdict:
     reason = (doubts.decisive or doubts.all)[0].text
     return Verdict("inconclusive", reason=reason, evidence=doubts.all + evidence)
-
-
-def _by_arrivals(
-    verdict: Verdict, job: Job, offsets: dict[Party, float], settings: Settings
-) -> Verdict:
-    words = "The calls have no durations, so only the times at which they were made were compared."
-    evidence = [item for item in verdict.evidence if item.finding != "split"]
-    verdict = replace(verdict, evidence=[*evidence, Evidence("arrivals_only", words)])
-    late = [party for party, share in offsets.items() if share >= settings.minimum.share]
-    if not late:
-        return verdict
-    words = sentence(
-        f"by enqueue times {job.names(late)} {'is' if len(late) == 1 else 'are'} later than the"
-        f" others in most calls, by up to {max(offsets.values()):.0%} of the time between two;"
-        " but their clocks were never compared, and a clock that is ahead would look the same"
-    )
-    evidence = [Evidence("clocks", words, ranks_of(late)), *verdict.evidence]
-    if verdict.verdict == "slow" and verdict.lost and verdict.lost.share > max(offsets.values()):
-        return replace(verdict, evidence=evidence)
-    return Verdict("inconclusive", reason=words, evidence=evidence)
 
 
 def _unknown_spans(study: Study, settings: Settings) -> list[Evidence]:

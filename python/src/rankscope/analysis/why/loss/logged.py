@@ -1,60 +1,17 @@
-"""Digests of calls that lack a start or an end, as in other tools' logs.
+"""Digests of other tools' logs, which may not say when a call began.
 
-Members of a synchronising call finish together. So the one that was in it the shortest came last,
-and where only arrivals are known, each waited at least until the last of them.
+Members of a synchronising call finish together, so the one that was in it the shortest came last.
 """
 
 from __future__ import annotations
 
 import numpy as np
-import pyarrow as pa
 
 from rankscope.analysis.why.loss.arrays import by_key
 from rankscope.analysis.why.loss.digest import Digest, Steps, Sums
 from rankscope.analysis.why.loss.teams import Team, member_table
 from rankscope.analysis.why.matching import Matching
-from rankscope.model.clocks import with_arrivals
-from rankscope.model.job import Job, Party
-from rankscope.model.kinds import OK_SQL, SYNCHRONISING
-from rankscope.model.scratch import Scratch
 from rankscope.model.steps import MIN_STEP_ENDS
-
-
-def from_arrivals(scratch: Scratch, job: Job, calls: str) -> tuple[str, dict[Party, float]]:
-    """`calls` with the wait for the last member as each one's duration.
-
-    On clocks that were never compared, what a rank is always late by may be its clock's offset.
-    That is taken off, and returned as a share of the time between calls.
-    """
-    sources = {process.key: process.source for process in job.processes.values()}
-    ours = scratch.rows(pa.table({"key": pa.array(sources, pa.uint64())}))
-    rows = f"""(FROM {calls} WHERE flow = {SYNCHRONISING} AND {OK_SQL} AND start_ns IS NOT NULL
-                AND seq IS NOT NULL AND source_key IN (FROM {ours}))"""
-    arrived = scratch.table(
-        f"""SELECT *, if(count(DISTINCT clock_key) OVER call = 1, local_ns, arrive_ns) AS at_ns,
-                   count(DISTINCT clock_key) OVER call > 1 AND doubt_ns IS NULL AS unknown
-            FROM {with_arrivals(scratch, rows)} WINDOW call AS (PARTITION BY comm_key, seq)
-            QUALIFY count(*) OVER call = comm_size"""
-    )
-    offsets = scratch.table(
-        f"""SELECT source_key, rank,
-                   coalesce(median(late_ns) FILTER (unknown), 0)::BIGINT AS offset_ns,
-                   (max(at_ns) - min(at_ns)) / greatest(count(*) - 1, 1) AS between_ns
-            FROM (SELECT *, at_ns - quantile_disc(at_ns, 0.5) OVER (PARTITION BY comm_key, seq)
-                         AS late_ns FROM {arrived})
-            GROUP BY source_key, rank"""
-    )
-    waited = "max(at_ns - offset_ns) OVER (PARTITION BY comm_key, seq) - (at_ns - offset_ns)"
-    table = scratch.table(
-        f"""SELECT * REPLACE ({waited} AS duration_ns, {waited} AS blocked_ns)
-            FROM {arrived} JOIN {offsets} USING (source_key, rank)"""
-    )
-    return table, {
-        job.party(sources[row["source_key"]], row["rank"]): row["offset_ns"] / row["between_ns"]
-        for row in scratch.run.sql(
-            f"FROM {offsets} WHERE offset_ns > 0 AND between_ns > 0"
-        ).to_pylist()
-    }
 
 
 def digest_log(matching: Matching, team: Team) -> Digest | None:

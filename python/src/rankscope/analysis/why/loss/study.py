@@ -17,6 +17,7 @@ from rankscope.analysis.why.loss.transfer import SlowChannel
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import Settings
 from rankscope.model.alignment import shifts
+from rankscope.model.links import SlowLink, slow_links
 from rankscope.model.spans import load_timed_spans
 from rankscope.model.steps import MIN_STEP_ENDS
 
@@ -46,6 +47,11 @@ class Study:
     @cached_property
     def slow_siblings(self) -> list[SlowChannel]:
         return transfer.slower_than_siblings(self.matching, self.names.labels())
+
+    @cached_property
+    def slow_links(self) -> list[SlowLink]:
+        known = self.matching.job.communicators
+        return [link for link in slow_links(self.matching.run) if link.comm_id in known]
 
     def _is_logged(self, team: Team) -> bool:
         processes = (self.matching.job.process(member.party) for member in team.members)

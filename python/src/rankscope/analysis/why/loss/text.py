@@ -14,7 +14,7 @@ from rankscope.analysis.why.loss.arrays import runs
 from rankscope.analysis.why.loss.study import Study
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import Loss, Pattern, ranks_of, sentence
-from rankscope.analysis.words import format_ns, join_words, plural
+from rankscope.analysis.words import format_bytes, format_ns, join_words, plural
 
 _REASON_CHARACTERS = 160  # Of a recompile, in a headline. The evidence has all of it.
 _MENDING: dict[Pattern, str] = {"uneven_stages": "Spreading the work evenly"}
@@ -40,7 +40,8 @@ def tell(study: Study, account: Account, explained: Explained, readings: list[Re
     found, digest = explained.found, account.digest
     words = _Words(study, account, explained)
     because = _CLAUSES[found.pattern](words)
-    if clauses := list(dict.fromkeys(reading.clause for reading in readings if reading.clause)):
+    clauses = list(dict.fromkeys(reading.clause for reading in readings if reading.clause))
+    if clauses and "link" not in found.data:
         because += f", and {join_words(clauses)}"
     steps = np.flatnonzero(found.lost)
     from_ns = to_ns = None
@@ -174,7 +175,11 @@ class _Words:
 
     def slow_transfer(self) -> str:
         if link := self._found.data.get("link"):
-            return str(link)
+            rates = [f"{format_bytes(n)}/s" for n in (link.bytes_per_s, link.usual_bytes_per_s)]
+            return (
+                f"the link from rank {link.from_rank} to rank {link.to_rank} carries {rates[0]},"
+                f" against {rates[1]} between others"
+            )
         channels = self._found.data["channels"]
         if not channels:
             each = format_ns(self._found.ns / np.count_nonzero(self._found.lost))

@@ -1,4 +1,4 @@
-"""What has become slower for every rank: the work (`drift`), or the calls (`slow_transfer`)."""
+"""What has become slower over time. Where that is the work of every rank, it is `drift`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
 def take_drift(ledger: Ledger) -> list[Found]:
     usual = ledger.critical(ledger.usual())
-    lost = _rise(ledger, usual)
+    lost = rise(ledger, usual)
     if not lost.any():
         return []
     extra = ledger.work * (lost / np.maximum(usual, 1))
@@ -21,17 +21,10 @@ def take_drift(ledger: Ledger) -> list[Found]:
     return [Found("drift", lost, [], largest_rows(extra), before)]
 
 
-def take_transfer(ledger: Ledger) -> list[Found]:
-    """What the steps have gained beyond their work. Which calls took it is looked up later."""
-    lost = _rise(ledger, ledger.wall - ledger.critical(ledger.work))
-    ledger.wall -= lost
-    return [Found("slow_transfer", lost)] if lost.any() else []
-
-
-def _rise(ledger: Ledger, values: Floats) -> Floats:
+def rise(ledger: Ledger, values: Floats) -> Floats:
     """By step, how far `values` are above their best so far in like steps. Getting faster is no
     loss, so a slow start is none."""
-    rise = np.zeros_like(values)
+    risen = np.zeros_like(values)
     for shape in np.flatnonzero(np.bincount(ledger.shapes) >= 2 * thresholds.EPISODE_STEPS):
         steps = ledger.shapes == shape
         ours, step_ns = values[steps], np.quantile(ledger.wall[steps], 0.25)
@@ -45,5 +38,5 @@ def _rise(ledger: Ledger, values: Floats) -> Floats:
                 above = ours[start:stop] - best[start:stop]
                 clear = np.where(above > least / 8, above, 0)  # The window blurs its edges.
                 found[start:stop] = clear * max(above.sum(), 0) / max(clear.sum(), 1)
-        rise[steps] = found
-    return rise
+        risen[steps] = found
+    return risen
