@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.options import Json, Last, Runs, parse_op
+from rankscope.cli.options import Expect, Json, Last, Runs, parse_op
 from rankscope.cli.window import Since, Until, open_window
 from rankscope.errors import RankscopeError
 
@@ -23,6 +23,7 @@ def report(
             help="One operation, from its passes to its steps.",
         ),
     ] = None,
+    expect: Expect = None,
     last_ns: Last = None,
     since: Since = None,
     until: Until = None,
@@ -57,11 +58,11 @@ def report(
 
     with open_window(runs, since, until, last_ns) as run:
         result: Report | OperationReport | None
-        page = None if html is None else build_page(run, op)
+        page = None if html is None else build_page(run, op, expect or ())
         if op is not None:
             result = operation_report(run, op)
         else:
-            result = build_report(run) if page is None else page.report
+            result = build_report(run, expect=expect or ()) if page is None else page.report
         if result is None:
             known = ", ".join(found.op for found in list_operations(run, limit=3).reports)
             where = "The run" if run.since_ns is run.until_ns is None else "That part of the run"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rankscope.analysis.page.axis import Axis
@@ -32,11 +33,11 @@ class Page:
     sent: Trend | None = None
 
 
-def build_page(run: Run, op: str | None = None) -> Page:
+def build_page(run: Run, op: str | None = None, expect: Iterable[str] = ()) -> Page:
     """The timeline is of `op`; else of the operation that is stalled, or the slowest."""
     name = ", ".join(path.resolve().name for path in run.paths)
     with load(run) as loaded, Scratch(run) as scratch:
-        report = summarise(run, loaded)
+        report = summarise(run, loaded, expect=expect)
         if report.start_ns is None or report.end_ns is None:
             return Page(name, report)
         period = (report.start_ns, report.end_ns)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -73,12 +73,16 @@ def load(run: Run) -> Iterator[Loaded]:
             yield Loaded(calls, summaries, spans, timed, *load_readings(scratch))
 
 
-def build_report(run: Run, stalled_after_ns: float = STALLED_AFTER_NS) -> Report:
+def build_report(
+    run: Run, stalled_after_ns: float = STALLED_AFTER_NS, expect: Iterable[str] = ()
+) -> Report:
     with load(run) as loaded:
-        return summarise(run, loaded, stalled_after_ns)
+        return summarise(run, loaded, stalled_after_ns, expect)
 
 
-def summarise(run: Run, loaded: Loaded, stalled_after_ns: float = STALLED_AFTER_NS) -> Report:
+def summarise(
+    run: Run, loaded: Loaded, stalled_after_ns: float = STALLED_AFTER_NS, expect: Iterable[str] = ()
+) -> Report:
     with Scratch(run) as scratch:
         placed = placed_passes(scratch)
         compiles = summarise_compiles(run, placed)
@@ -97,6 +101,7 @@ def summarise(run: Run, loaded: Loaded, stalled_after_ns: float = STALLED_AFTER_
         why=diagnose(
             run,
             stalled_after_ns=stalled_after_ns,
+            expect=expect,
             calls=loaded.calls,
             spans=loaded.timed_spans,
         ),
