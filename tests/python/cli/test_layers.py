@@ -85,7 +85,6 @@ def test_analysis_reads_no_stored_table():
     found = {
         path.relative_to(PACKAGE).as_posix(): named
         for path in (PACKAGE / "analysis").rglob("*.py")
-        if "why" not in path.relative_to(PACKAGE).parts or path.name == "gpu_throttled.py"
         if (named := [*texts_matching(stored, path), *whole & methods_called(path)])
     }
     assert found == {}, "name the model's relations: docs/model.md"

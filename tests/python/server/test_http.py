@@ -57,6 +57,22 @@ def test_an_answer_is_the_commands(url, job, route):
     assert reply.headers["Age"] == "0"
 
 
+def test_a_later_scrape_has_the_share_that_why_finds_lost(url):
+    share = get(url, "/why").json["lost"]["share"]
+    wait_until(lambda: scrape(url).values("lost_ratio"))
+    samples = scrape(url)
+    assert samples.values("lost_ratio") == [share] and share > 0.1
+    assert samples.values("lost_age_seconds") == [0]
+
+
+def test_a_lost_share_that_is_unknown_has_no_series(out):
+    write_run(out, spans=[{"rank": 0}])
+    with closing(HttpService([out], "0", token=None, warn=pytest.fail)) as service:
+        scrape(service.url)
+        assert get(service.url, "/why").json["lost"] is None  # It was in the same queue, behind.
+        assert scrape(service.url).values("lost_ratio") == []
+
+
 def test_the_page_leads_with_the_verdict_and_has_its_script(url):
     page = get(url, "/")
     assert page.headers.get_content_type() == "text/html"

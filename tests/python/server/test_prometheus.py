@@ -164,7 +164,7 @@ def test_drops_liveness_and_a_stall(out):
     assert samples.values("dropped_rows_total") == [3]
     assert samples.values("dropped_rows_by_reason_total", reason="ring_full") == [3]
     assert [samples.values("source_up", ranks=rank) for rank in "012"] == [[1], [0], []]
-    assert samples.values("sources") == [1, 1, 1]
+    assert samples.values("sources") == [1, 1, 0, 1]
     assert samples.values("stalled") == [1]
 
 

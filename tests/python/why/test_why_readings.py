@@ -9,7 +9,7 @@ from rankscope.analysis.why.causes import find_readings
 from rankscope.analysis.why.causes.inquiry import Inquiry
 from rankscope.model.job import load_job
 from support.runs import source_of, write_run
-from why.why_scenes import SECOND, START
+from why.why_scenes import SECOND, START, findings, judge, lockstep, rank_two_by
 
 HOUR = 3600
 
@@ -83,6 +83,19 @@ def test_the_share_is_of_the_time_of_the_loss(ask, table):
 )
 def test_an_hour_earlier_is_no_cause(ask, table, seconds):
     assert ask(troubled(table, seconds, lambda second: second < -60)) == []
+
+
+@pytest.mark.parametrize("since", [0, -HOUR])
+def test_the_verdict_has_only_the_readings_of_its_time(out, since):
+    tables = lockstep(late=rank_two_by(50))
+    for table in ("gpu", "nic"):
+        tables |= troubled(table, range(since, since + 8), lambda second: True)
+    sources = [{"ranks": [rank], "host": f"n{rank}"} for rank in range(4)]
+    sources.append({"source": "monitor", "role": "monitor"})
+    verdict = judge(write_run(out, sources=sources, **tables))
+    found = findings(verdict, "gpu_throttled") + findings(verdict, "link_saturated")
+    assert verdict.verdict == "slow" and len(found) == (0 if since else 2)
+    assert ("throttled" in verdict.reason) == (not since)
 
 
 @both
