@@ -1,5 +1,5 @@
 // Ends PyTorch's Gloo calls on the thread that completes them, with no need of Python's GIL.
-// python/src/rankscope/record/torch/native.py is the only caller.
+// python/src/rankscope/record/torch/native.py and repeats.cc are its callers.
 //
 // Each piece of Gloo's work makes a RecordFunction on the calling thread, which keeps the observers
 // that this thread has at that moment, and runs them when the work completes. So a thread has an

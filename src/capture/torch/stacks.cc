@@ -5,9 +5,6 @@
 // is ever followed here: the kernel copies the memory, and refuses where there is none. What is
 // read may still be stale, so a frame counts only if it is there both before and after.
 
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -19,11 +16,13 @@
 #include <string_view>
 #include <vector>
 
-#include "rankscope/c.h"
+#include "capture/torch/peek.h"
 
 namespace {
 
-using Word = std::uintptr_t;
+using rankscope::capture::Copy;
+using rankscope::capture::Peek;
+using rankscope::capture::Word;
 
 constexpr std::size_t kMaxThreads = 4096;
 constexpr std::size_t kMaxDepth = 1024;
@@ -50,20 +49,6 @@ struct Layout : Facts {
   Word code_at, previous_at, instruction_at;  // In a frame.
 };
 std::atomic<const Layout*> known_layout{nullptr};
-
-/// What cannot be read is left as it was.
-bool Copy(Word address, void* out, std::size_t size) noexcept {
-  const iovec to{out, size};
-  const iovec from{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == static_cast<ssize_t>(size);
-}
-
-template <typename T = Word>
-T Peek(Word address) noexcept {
-  T value{};
-  Copy(address, &value, sizeof(value));
-  return value;
-}
 
 Word TopFrame(const Layout& layout, Word state) noexcept {
   const Word first = Peek(state + layout.frame_at);
@@ -199,8 +184,7 @@ bool FindFrameFields(Layout& layout) {
   Word outer = 0;
   const auto leads_to_outer = [&] {
     outer = Peek(inner + layout.previous_at);
-    // A debugger or compiler that evaluates frames makes the interpreter put one of its own
-    // between.
+    // Under a debugger or compiler that evaluates frames, one of the interpreter's lies between.
     if (code(outer) != layout.outer) outer = Peek(outer + layout.previous_at);
     return code(outer) == layout.outer;
   };

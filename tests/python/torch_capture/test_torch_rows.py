@@ -78,14 +78,27 @@ def test_each_kind_has_its_size_type_and_root(job):
         assert found == [(seq, *call) for seq, call in enumerate(expected, 1)]
 
 
-def test_a_repeated_call_has_the_same_row_each_time(job):
-    round_of_calls = [
-        ("all_reduce", 16, "float32"),
-        ("all_reduce", 16, "float64"),
-        ("all_gather", 32, "float32"),
-        ("all_reduce", 16, "float32"),
+def test_a_repeated_call_has_its_own_size_type_and_root_each_time(job):
+    expected = [
+        call
+        for n in (1, 2, 3)
+        for call in [
+            ("broadcast", 4 * n, "float32", n % 2),
+            ("broadcast", 4 * n, "float32", 1),
+            ("gather", 8 * n, "float32", 1),
+            ("scatter", 8 * n, "float32", 1),
+            ("all_gather", 8 * n, "float32", None),
+            ("all_reduce", None, "float32", None),
+            ("all_reduce", 16, "float32", None),
+            ("all_reduce", 16, "float64", None),
+            ("all_gather", 32, "float32", None),
+            ("all_reduce", 16, "float32", None),
+        ]
     ]
-    assert calls(job, "repeated", "kind, bytes, dtype") == round_of_calls * 3
+    for rank, seen in enumerate(job.seen):
+        found = calls(job, "repeated", "kind, bytes, dtype, peer", rank)
+        assert found == [*expected, ("all_reduce", 36, "float32", None)]
+        assert seen["repeat_read_in_python"] != seen["has_hooks"]
     assert calls(job, "profiled", "kind, blocked_ns = duration_ns") == [("all_reduce", True)]
 
 

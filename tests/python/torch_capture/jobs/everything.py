@@ -88,11 +88,25 @@ def direct(g):
 
 
 def repeated(g):
-    for _ in range(3):
+    """From the second round on, most of these are read without Python."""
+    for n in (1, 2, 3):
+        shares = [ones(n), ones(n)] if RANK == 1 else None
+        dist.broadcast(ones(n), n % 2, group=g)
+        dist.broadcast(ones(n), 1, group=g)
+        dist.gather(ones(n), shares, 1, group=g)
+        dist.scatter(ones(n), shares, 1, group=g)
+        dist.all_gather([ones(n), ones(n)], ones(n), group=g)
+        dist.all_reduce(ones(n).to_sparse(), group=g)
         dist.all_reduce(ones(4), group=g)
         dist.all_reduce(ones(2).double(), group=g)
         dist.all_gather_into_tensor(ones(8), ones(4), group=g)
         dist.all_reduce(ones(4), group=g, async_op=True).wait()
+    entered = []
+    sys.setprofile(lambda frame, *_: entered.append(frame.f_code.co_filename))
+    dist.all_reduce(ones(9), group=g)
+    sys.setprofile(None)
+    seen["repeat_read_in_python"] = any(file.endswith("record/torch/hooks.py") for file in entered)
+    seen["has_hooks"] = hasattr(g, "register_pre_hook")
 
 
 def profiled(g):

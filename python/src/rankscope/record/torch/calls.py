@@ -17,6 +17,7 @@ from rankscope.record.library import BLOCKED, NONE, POSTED, UNSEEN, CallStart, L
 from rankscope.record.session import session
 from rankscope.record.torch.native import Native
 from rankscope.record.torch.parts import CALLS, replace
+from rankscope.record.torch.repeats import Repeats
 
 # Which tensors give a kind's size, and whether they are one of the members' shares or all of them.
 INPUTS, OUTPUTS = "input_tensors", "output_tensors"
@@ -59,6 +60,11 @@ class Calls:
         self._start = functools.lru_cache(maxsize=1024)(self._describe)
         replace(c10d.Work, "wait", self._timed_wait)
         replace(c10d.Work, "get_future", self._noticed_future)
+
+    @functools.cached_property
+    def repeats(self) -> Repeats:
+        """Only for a PyTorch whose groups have hooks."""
+        return Repeats(self._library.path)
 
     def _describe(self, kind: int, wait: int, peer: int, tag: int, size: int, dtype: Any) -> bytes:
         name = self._library.name(str(dtype).removeprefix("torch.")) if dtype else 0

@@ -20,6 +20,7 @@ from rankscope.record.library import NONE
 from rankscope.record.session import session
 from rankscope.record.torch.calls import INPUTS, SIZED_BY, SIZED_BY_DEFAULT, Begun, Calls
 from rankscope.record.torch.parts import CALLS, uncompiled
+from rankscope.record.torch.repeats import Hook
 
 # An operation's name begins with one of these. The first that fits counts.
 _KINDS = {
@@ -37,7 +38,6 @@ _KINDS = {
     "recv": c.RECV,
 }
 _ROOTED = (c.BROADCAST, c.REDUCE, c.GATHER, c.SCATTER)
-_REPEATS = 1024
 _HOOK_ID = int.from_bytes(b"rksc", "big")
 
 
@@ -64,8 +64,7 @@ class Group:
 
 
 class Hooks:
-    """A job's work empties the caches between calls, so each function that a hook enters costs
-    microseconds. A blocking call that is like an earlier one therefore takes a short cut."""
+    """A blocking call that is like an earlier one never gets here: see `Repeats`."""
 
     def __init__(self, calls: Calls, group: Group, process_group: Any) -> None:
         self._calls, self._group, self._process_group = calls, group, process_group
@@ -74,34 +73,21 @@ class Hooks:
             for name, operation in torch._C._distributed_c10d.HookOpName.__members__.items()
             if (kind := _kind(name)) is not None and kind < c.SEND
         }
-        # By operation, size and dtype: the arguments of `native.begin`.
-        self._repeats: dict[tuple[int, int, Any], tuple[c_void_p, bytes]] = {}
-        # By thread: its call, unless that took the short cut. None for one that is not recorded.
-        self._issuing: dict[int, tuple[Begun, int | None] | None] = {}
-        repeats, issuing, native = self._repeats, self._issuing, calls.native
-        dense = torch.strided
+        # By thread: its call, and the group's pieces before it. None if it is not recorded.
+        issuing: dict[int, tuple[Begun, int | None] | None] = {}
+        native, repeats = calls.native, calls.repeats
 
         def before(call: Any) -> None:
             try:
-                if issuing:
-                    issuing.pop(get_ident(), None)  # PyTorch refused it.
-                operation, tensors, key = call.name.value, call.input_tensors, None
-                if len(tensors) == 1 and not call.async_op and tensors[0].layout is dense:
-                    key = operation, tensors[0].nbytes, tensors[0].dtype
-                if key in repeats and CALLS.on:
-                    session.share_step()
-                    native.begin(*repeats[key])
-                else:
-                    issuing[get_ident()] = self._begin(call, operation, tensors, key)
+                issuing.pop(get_ident(), None)  # PyTorch refused it.
+                issuing[get_ident()] = self._begin(call, before)
             except Exception as error:
                 native.refused()
                 CALLS.fail(error)
 
         def after(call: Any) -> None:
             try:
-                if not issuing or get_ident() not in issuing:
-                    native.issued(1)
-                elif found := issuing.pop(get_ident()):
+                if found := issuing.pop(get_ident(), None):
                     begun, first = found
                     pieces = 1 if first is None else group.pieces_so_far() - first
                     calls.issued(begun, pieces, lambda: call.work)
@@ -109,37 +95,34 @@ class Hooks:
                 native.refused()
                 CALLS.fail(error)
 
-        process_group.register_post_hook(_HOOK_ID, uncompiled(after))
-        process_group.register_pre_hook(_HOOK_ID, uncompiled(before))
+        post_hook = repeats.in_front_of(uncompiled(after), before=False)
+        process_group.register_post_hook(_HOOK_ID, post_hook)
+        process_group.register_pre_hook(
+            _HOOK_ID, repeats.in_front_of(uncompiled(before), before=True)
+        )
 
-    def _begin(
-        self, call: Any, operation: int, inputs: list[Any], key: tuple[int, int, Any] | None
-    ) -> tuple[Begun, int | None] | None:
-        calls, group, kind = self._calls, self._group, self._kinds.get(operation)
+    def _begin(self, call: Any, hook: Hook) -> tuple[Begun, int | None] | None:
+        calls, group, kind = self._calls, self._group, self._kinds.get(call.name.value)
         if kind is None or not CALLS.on:
             return None
         side, shared = SIZED_BY.get(kind, SIZED_BY_DEFAULT)
-        tensors = inputs if side == INPUTS else call.output_tensors
+        tensors = getattr(call, side)
         if group.mixed:
             device = tensors[0].device if tensors else call.device
             if device is None or device.type not in group.gloo:
                 return None
-        comm = group.communicator()
-        begun = calls.begin(
-            comm,
-            kind,
-            tensors,
-            group.size if shared else 1,
-            call.root if kind in _ROOTED else NONE,
-            NONE,
-            calls.caller(sys._getframe(1)) if call.async_op else None,
-        )
-        told_by_key = kind in (c.ALL_REDUCE, c.ALL_GATHER, c.ALL_TO_ALL) and not group.mixed
-        if key and told_by_key and kind in calls.proven and len(self._repeats) < _REPEATS:
-            self._repeats[key] = comm, begun.start
-        return begun, group.pieces_so_far() if kind == c.REDUCE_SCATTER else None
+        comm, shares, blocks = group.communicator(), group.size if shared else 1, not call.async_op
+        peer = call.root if kind in _ROOTED else NONE
+        caller = None if blocks else calls.caller(sys._getframe(1))
+        begun = calls.begin(comm, kind, tensors, shares, peer, NONE, caller)
+        if kind == c.REDUCE_SCATTER:
+            return begun, group.pieces_so_far()
+        if blocks and tensors and kind in calls.proven:
+            calls.repeats.learn(hook, call, side == INPUTS, shares, comm, begun.start)
+        return begun, None
 
     def remove(self) -> None:
+        self._calls.repeats.forget()
         self._process_group.unregister_pre_hook(_HOOK_ID)
         self._process_group.unregister_post_hook(_HOOK_ID)
 

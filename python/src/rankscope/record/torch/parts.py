@@ -45,6 +45,7 @@ class Part:
     def __init__(self, subject: str) -> None:
         self.subject = subject
         self.on = False
+        self.when_off: list[Callable[[], None]] = []
 
     def install(self, install: Callable[[], None]) -> None:
         self.on = True
@@ -61,6 +62,8 @@ class Part:
     def fail(self, error: Exception) -> None:
         if self.on:
             self.on = False
+            for action in self.when_off:
+                action()
             version = getattr(torch, "__version__", "of unknown version")
             session.note(self.subject, f"off on PyTorch {version}: {type(error).__name__}: {error}")
 
