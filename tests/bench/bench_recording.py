@@ -136,6 +136,9 @@ def idle(ours, rounds, seconds):
     figure = f"{share:.2f}% of a core; the whole process {megabytes:.1f} MB resident"
     met = share.median < 0.2 and megabytes < 8
     row("An idle recorder", figure, "under 0.2%, 8 MB", met, rows(results))
+    crowd = ours("crowd", 6 * seconds)  # Long enough for every thread to be read again.
+    share = 100 * crowd["core_share"]
+    row("The same among 500 threads", f"{share:.2f}% of a core", "under 0.2%", share < 0.2)
 
 
 def sustained(rounds, seconds):

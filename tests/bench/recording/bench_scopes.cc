@@ -112,6 +112,19 @@ void Idle(int seconds) {
   Print("resident_bytes", pages * 4096);
 }
 
+/// Among 500 sleeping threads, of which 16 are in a scope.
+void IdleInACrowd(int seconds) {
+  for (int i = 0; i < 500; ++i) {
+    std::thread([i] {
+      if (i >= 16) return std::this_thread::sleep_for(std::chrono::hours(1));
+      RANKSCOPE_SCOPE("sleep");
+      std::this_thread::sleep_for(std::chrono::hours(1));
+    }).detach();
+  }
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  Idle(seconds);
+}
+
 }  // namespace
 
 int main(int, char** argv) {
@@ -133,6 +146,7 @@ int main(int, char** argv) {
       {"paced", Sustained<true>},
       {"unpaced", Sustained<false>},
       {"counter", Counter},
+      {"crowd", IdleInACrowd},
       {"idle", Idle}};
 
   // Wait for the other end, so that nothing measured is waiting for a connection.

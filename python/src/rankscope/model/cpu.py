@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from rankscope.model.alignment import shifts
+from rankscope.model.query import select
 from rankscope.store.run import Run
 
 _TOTALS = ("cpu_ns", "cpu_wait_ns", "major_faults")
@@ -41,27 +43,26 @@ class CpuSeries:
         return CpuUse(*used)
 
 
-def load_cpu(run: Run, sources: Collection[str]) -> dict[str, CpuSeries]:
-    """By source. One whose system does not give all three totals is left out."""
+def load_cpu(
+    run: Run, sources: Collection[str], first_ns: int, last_ns: int
+) -> dict[str, CpuSeries]:
+    """By source, with clocks aligned as they were from `first_ns` to `last_ns`.
+
+    A source whose system does not give all three totals is left out.
+    """
     if not sources or not run.row_count("cpu"):
         return {}
-    columns = ", ".join(f"list({name} ORDER BY time_ns) AS {name}" for name in _TOTALS)
-    rows = run.sql(
-        f"""WITH wanted AS (SELECT unnest($sources::VARCHAR[]) AS source),
-            offsets AS (SELECT source, arg_min(offset_ns, bound_ns) AS offset_ns
-                        FROM clocks JOIN wanted USING (source) GROUP BY source)
-            SELECT source, list(time_ns - coalesce(offset_ns, 0) ORDER BY time_ns) AS times_ns,
-                   {columns}
-            FROM cpu JOIN wanted USING (source) LEFT JOIN offsets USING (source)
-            WHERE least(time_ns, {", ".join(_TOTALS)}) >= 0
-              AND {" AND ".join(f"{name} IS NOT NULL" for name in ("time_ns", *_TOTALS))}
+    names = ("time_ns", *_TOTALS)
+    rows = select(
+        run,
+        f"""SELECT source, {", ".join(f"list({n} ORDER BY time_ns) AS {n}" for n in names)}
+            FROM model.cpu WHERE source IN (SELECT unnest($sources::VARCHAR[]))
+                AND {" AND ".join(f"{name} >= 0" for name in names)}
             GROUP BY source""",
         {"sources": list(sources)},
     )
-    return {
-        source: CpuSeries(
-            rows["times_ns"][index].values.to_numpy(),
-            [rows[name][index].values.to_numpy() for name in _TOTALS],
-        )
-        for index, source in enumerate(rows["source"].to_pylist())
-    }
+    shift, found = shifts(run, first_ns, last_ns), {}
+    for index, source in enumerate(rows["source"].to_pylist()):
+        times_ns, *totals = (rows[name][index].values.to_numpy() for name in names)
+        found[source] = CpuSeries(times_ns - shift[source].offset_ns, totals)
+    return found

@@ -50,9 +50,11 @@ def load_quiet_threads(run: Run, job: Job) -> dict[str, QuietThread]:
         run,
         """WITH open AS (
                SELECT source, thread, bool_or(what <> 'scope' OR op IS NOT NULL) AS in_work
-               FROM pending WHERE blocked IS DISTINCT FROM 0 GROUP BY source, thread)
+               FROM model.pending WHERE blocked IS DISTINCT FROM 0 GROUP BY source, thread)
            SELECT *, in_work IS NOT NULL AS has_open
-           FROM threads LEFT JOIN open USING (source, thread) ORDER BY source, thread""",
+           FROM model.threads LEFT JOIN open USING (source, thread)
+           WHERE coalesce(progress_ns <= $until::BIGINT, true) ORDER BY source, thread""",
+        {"until": run.until_ns},
     )
     by_source: dict[str, list[Row]] = {}
     for row in rows:

@@ -43,9 +43,9 @@ class _Rates:
 
 def find(inquiry: Inquiry) -> list[Reading]:
     late, peers = _sample(inquiry.parties), _sample(inquiry.peers or _other_ranks(inquiry))
-    series = load_cpu(inquiry.run, late | peers) if inquiry.late_ns > 0 else {}
-    if not series or not inquiry.stretches:
+    if inquiry.late_ns <= 0 or not inquiry.stretches:
         return []
+    series = load_cpu(inquiry.run, late | peers, inquiry.stretches[0][0], inquiry.stretches[-1][1])
     peers_rates = [
         _Rates.of(use)
         for source in (peers - late) & series.keys()
