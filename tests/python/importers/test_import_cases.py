@@ -75,6 +75,12 @@ def test_the_rank_that_enqueues_late_is_named(why):
     assert why("fr-straggler-by-enqueue-time") == ("slow", [2], [0, 1, 3])
 
 
+def test_logs_that_were_written_at_exit_are_judged_by_durations(why, out):
+    assert why("inspector-written-at-exit") == ("slow", [2], [0, 1, 3])
+    query = "SELECT count(start_ns), count(enqueue_ns), count(duration_ns) FROM collectives"
+    assert rows(out, query) == [(0, 0, 120)]
+
+
 @pytest.mark.parametrize(
     ("case", "ranks"),
     [("inspector-v43-proposed", 4), ("archives/logs.tar", 4), ("archives/array.json", 1)],

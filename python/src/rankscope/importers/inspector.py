@@ -110,7 +110,7 @@ class LogImporter:
                 continue
             seen.add(row["seq"])
             process.logged_ns = max(process.logged_ns, row["logged_ns"])
-            process.has_starts &= row["enqueue_ns"] is not None
+            process.has_starts &= row["start_ns"] is not None
             self.result.rows += 1
             row["source"] = process.name
             yield row

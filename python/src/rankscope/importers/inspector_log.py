@@ -110,7 +110,7 @@ def _row(record: dict[str, Any]) -> dict[str, Any] | None:
         for event in trace.get("kernel_events") or ()
         if event.get("kernel_start_ts") and event.get("kernel_stop_ts")
     ]
-    start_ns = enqueue_ns or integer(logged_ns - duration_ns)
+    start_ns = None  # `logged_ns` is when a whole batch was written, by default at exit.
     if channels:
         # The log's own figure is the longest channel's, which hides one that began late.
         start_ns = min(start for start, _ in channels)
