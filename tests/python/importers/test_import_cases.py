@@ -81,6 +81,16 @@ def test_logs_that_were_written_at_exit_are_judged_by_durations(why, out):
     assert rows(out, query) == [(0, 0, 120)]
 
 
+def test_an_all_to_all_that_was_logged_as_messages_is_said_not_to_be_compared(imported, cli, out):
+    imported("inspector-all-to-all")
+    answer = json.loads(cli("why", out, "--json")[1])
+    assert answer["verdict"] == "inconclusive"
+    assert (
+        "sends and receives of ranks 0-3, 100% of their time in calls, are not compared"
+        in answer["reason"]
+    )
+
+
 @pytest.mark.parametrize(
     ("case", "ranks"),
     [("inspector-v43-proposed", 4), ("archives/logs.tar", 4), ("archives/array.json", 1)],
@@ -90,3 +100,12 @@ def test_every_call_of_a_log_is_read(imported, out, case, ranks):
     assert rows(out, "SELECT rank, seq FROM collectives ORDER BY ALL") == [
         (rank, seq) for rank in range(ranks) for seq in range(3)
     ]
+
+
+def test_enqueue_times_alone_name_the_late_rank_and_the_doubt_about_its_clock(tmp_path, cli, out):
+    for path in (CASES / "fr-straggler-by-enqueue-time/dumps").iterdir():
+        (tmp_path / path.name).write_text(path.read_text().replace("gloo:", "nccl:"))
+    cli("import", tmp_path, "--out", out)
+    assert rows(out, "SELECT count(start_ns), count(duration_ns) FROM collectives") == [(0, 0)]
+    reason = json.loads(cli("why", out, "--json")[1])["reason"]
+    assert "rank 2 is later" in reason and "clock" in reason

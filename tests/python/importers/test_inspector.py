@@ -166,3 +166,16 @@ def test_why_blames_the_rank_whose_calls_are_shortest(imported, tmp_path, cli):
     imported(lines(records))
     answer = json.loads(cli("why", tmp_path / "run", "--json")[1])
     assert (answer["verdict"], [c["rank"] for c in answer["culprits"]]) == ("slow", [2])
+
+
+@pytest.mark.parametrize(("late_us", "verdict"), [(0, "healthy"), (20_000, "slow")])
+def test_calls_that_no_member_logged_do_not_keep_why_from_judging(
+    imported, out, cli, late_us, verdict
+):
+    records = [
+        record(rank, rank, 3 * number, time_us=2000 + late_us * (rank != 2))
+        for rank in range(4)
+        for number in range(50)
+    ]
+    assert imported(lines(records))[0].status().dropped == 0
+    assert json.loads(cli("why", out, "--json")[1])["verdict"] == verdict

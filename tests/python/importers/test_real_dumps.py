@@ -30,9 +30,9 @@ def dumps(tmp_path_factory, build_dir):
 
 @pytest.fixture
 def why(cli, out):
-    def run(folder):
+    def run(folder, *options):
         assert cli("import", folder, "--out", out)[::2] == (0, "")
-        answer = json.loads(cli("why", out, "--json")[1])
+        answer = json.loads(cli("why", out, "--json", *options)[1])
         return (answer["verdict"], [party["rank"] for party in answer["culprits"]]), answer
 
     return run
@@ -44,8 +44,8 @@ def test_the_culprit_is_named(dumps, why, fate):
 
 
 def test_a_healthy_job_with_every_kind_of_call_has_no_fault(dumps, why):
-    """It is not held to `healthy`: on a busy machine, some rank may truly be late."""
-    assert why(dumps / "healthy")[0][0] not in ("stalled", "failed")
+    """On a busy machine some rank is truly a little late, which must not count."""
+    assert why(dumps / "healthy", "--min-lateness", "10s")[0] == ("healthy", [])
 
 
 def test_the_blocking_call_is_shown_with_its_stack(dumps, why):

@@ -35,6 +35,7 @@ def find_doubts(study: Study, accounts: list[Account], *, unproven: bool) -> Dou
     doubts = Doubts()
     lossy = _add_dropped(doubts, study)
     _add_absent(doubts, study)
+    _add_logged_messages(doubts, study)
     judged = {member.party for account in accounts for member in account.digest.team.members}
     if thin := {member.party for member in study.members} - judged - lossy:
         most = max(seat.calls for seat in study.matching.seats if seat.party in thin)
@@ -82,6 +83,26 @@ def _add_absent(doubts: Doubts, study: Study) -> None:
         words = f"only {present[short[0].channel]} of a call's {short[0].size} members reported it"
         words += f"; there are no calls from {job.names(absent)}" if absent else ""
         doubts.add("missing_members", words, absent, decisive=True)
+
+
+def _add_logged_messages(doubts: Doubts, study: Study) -> None:
+    """Of other tools' logs, only synchronising calls are judged."""
+    matching = study.matching
+    if not any(process.imported for process in matching.job.processes.values()):
+        return
+    rows = matching.run.sql(
+        f"""SELECT source_key, rank, sum(duration_ns::DOUBLE) AS all_ns,
+                   sum(duration_ns::DOUBLE) FILTER (kind IN ('send', 'recv')) AS unjudged_ns
+            FROM {matching.rows} WHERE {matching.imported} GROUP BY ALL HAVING unjudged_ns > 0"""
+    ).to_pylist()
+    if rows:
+        parties = {matching.party(row["source_key"], row["rank"]) for row in rows}
+        share = sum(row["unjudged_ns"] for row in rows) / sum(row["all_ns"] for row in rows)
+        words = (
+            f"the imported sends and receives of {matching.job.names(parties)}, {share:.0%} of"
+            " their time in calls, are not compared; NCCL's Inspector logs an all-to-all that way too"
+        )
+        doubts.add("logged_messages", words, parties, decisive=share > 0.5)
 
 
 def _add_clocks(doubts: Doubts, study: Study, accounts: list[Account], unproven: bool) -> None:
