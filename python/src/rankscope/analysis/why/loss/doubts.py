@@ -100,7 +100,8 @@ def _add_logged_messages(doubts: Doubts, study: Study) -> None:
         share = sum(row["unjudged_ns"] for row in rows) / sum(row["all_ns"] for row in rows)
         words = (
             f"the imported sends and receives of {matching.job.names(parties)}, {share:.0%} of"
-            " their time in calls, are not compared; NCCL's Inspector logs an all-to-all that way too"
+            " their time in calls, are not compared; NCCL's Inspector logs an all-to-all that"
+            " way too"
         )
         doubts.add("logged_messages", words, parties, decisive=share > 0.5)
 
