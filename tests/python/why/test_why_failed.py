@@ -117,6 +117,17 @@ def test_a_watchdog_that_ends_a_hang_leaves_it_stalled(tmp_path):
     assert findings(verdict, "ended")[0].text.startswith("In the end: Rank 0 crashed with SIGABRT")
 
 
+@pytest.mark.parametrize(("last_done", "expected"), [(-60_000, "stalled"), (-5, "failed")])
+def test_ctrl_c_takes_hung_ranks_out_of_their_scopes(tmp_path, last_done, expected):
+    interrupted = {"state": "closed", "notes": {"exception": "KeyboardInterrupt"}}
+    job = Ends((interrupted, 100), (interrupted, 120))
+    for rank in (0, 1):
+        job.row("spans", rank, -61_000, 0, name="save", step=9, depth=0, status="threw")
+        job.row("spans", rank, -60_500, last_done, name="shard", step=9, depth=1, status="ok")
+    verdict = job.verdict(tmp_path)
+    assert (verdict.verdict, verdict.culprits) == (expected, [])
+
+
 def test_a_spare_rank_that_waited_for_long_makes_no_stall_of_a_crash(tmp_path):
     job = Ends((TERM, 10), (SEGV, 0), (TERM, 10))
     job.call([0], "barrier", age=600, blocked=1)

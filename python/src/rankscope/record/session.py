@@ -74,7 +74,7 @@ class Session:
     def close(self) -> None:
         # Python leaves the exception that ends a program here. A prompt or a test runner goes on.
         error = getattr(sys, "last_value", None)
-        if error and not self._forked and not hasattr(sys, "ps1") and "pytest" not in sys.modules:
+        if error and not hasattr(sys, "ps1") and "pytest" not in sys.modules:
             self.note("exception", type(error).__name__)
         for action in self.at_close:
             with suppress(Exception):

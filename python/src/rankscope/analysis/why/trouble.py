@@ -40,14 +40,16 @@ def look_for_trouble(
         return Trouble()
     if failed is None:
         failed = load_last_calls(run, job, pending, limit_ns)
-    items, stall = pending.items, explain_stall(run, job, pending, limit_ns)
-    if failed and any(call.started for call in failed) and not (stall and stall.blocking):
-        items = items + failed
-        stall = explain_stall(run, job, Pending(items), limit_ns)
+    crash = None if failed is None else find_crash(run, job, pending, failed, limit_ns)
+    # What ended a hang may have taken the ranks out of their calls and scopes, as Ctrl-C does.
+    undone = list(failed) if failed and any(call.started for call in failed) else []
+    for ending in crash.endings if crash else ():
+        undone += [scope for scope in ending.threw if scope.stuck_for(limit_ns)]
+    items = pending.items + undone
+    stall = explain_stall(run, job, Pending(items) if undone else pending, limit_ns)
     pause = None
     if stall and stall.verdict != "stalled":
         pause, stall = stall, None
-    crash = None if failed is None else find_crash(run, job, pending, failed, limit_ns)
     if crash is None:
         return Trouble(stall, hangs=stall is not None, pause=pause)
     failure = CrashText(job, pending, crash).verdict()

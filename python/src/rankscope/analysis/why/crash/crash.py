@@ -220,7 +220,7 @@ def _is_failure(crash: Crash, limit_ns: float) -> bool:
     if not crash.first and len(suspects) == 1 and rest and crash.status is None:
         return False  # Such as a server that a script ends once the workers are done.
     if not crash.first:  # The ends of those that still seem to run may be on their way.
-        told = any(ending.process.signal or ending.process.exit_code for ending in suspects)
+        told = any(ending.manner == "asked" or ending.process.signal for ending in suspects)
         outlived = any(
             e.manner == "running" and e.at_ns > crash.since_ns + LEFT_EARLY_NS for e in rest
         )

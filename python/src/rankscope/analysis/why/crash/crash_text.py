@@ -109,7 +109,7 @@ class CrashText:
         party = self._job.parties_of(ending.process)[0]
         scopes = self._pending.inside(party, main_thread=ending.process.pid)
         if ending.manner in ("error", "left") and ending.threw:
-            began_ns = ending.threw[0].since_ns or 0
+            began_ns = ending.threw[0].start_ns or 0
             scopes = [s for s in scopes if (s.start_ns or 0) <= began_ns] + ending.threw
         return scopes + (ending.failed or ending.calls)[:1]
 
@@ -146,11 +146,11 @@ class CrashText:
             data = {**asdict(blocking), "failed": failed, "open_ns": longest.age_ns}
             evidence.append(Evidence("left_waiting", sentence(words), ranks_of(parties), data))
         rest = [e for e in crash.endings if e not in crash.first and (e.bad or e.failed)]
-        for how, endings in self._by_manner([e for e in rest if e.manner != "running"]).items():
+        rest = [ending for ending in rest if ending.manner not in ("running", "silent")]
+        for how, endings in self._by_manner(rest).items():
             later_ns = min(ending.at_ns for ending in endings) - crash.since_ns
             words = self._phrase(how, endings)
-            told = all(e.manner != "silent" for e in [*endings, *crash.first])
-            if crash.first and told and later_ns > 0:
+            if crash.first and crash.first[0].manner != "silent" and later_ns > 0:
                 words += f", {'from ' * (len(endings) > 1)}{format_ns(later_ns)} later"
             data = {"ended_ns": {ending.process.source: ending.at_ns for ending in endings}}
             ranks = ranks_of(self._parties(endings))

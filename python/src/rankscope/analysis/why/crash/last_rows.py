@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from rankscope.analysis.why.crash.endings import Ending
-from rankscope.analysis.why.hang.pending import open_item
+from rankscope.analysis.why.hang.pending import Open, open_item
 from rankscope.analysis.why.verdict import BlockingCall
 from rankscope.model.job import Job
 from rankscope.model.query import Row, records
@@ -13,8 +13,6 @@ from rankscope.store.run import Run
 
 # A process that goes on recording for this long after an exception has handled it.
 _UNWINDING_NS = 5_000_000_000
-_NO_CALL = dict.fromkeys(("comm", "comm_id", "comm_rank", "comm_size", "seq", "kind", "peer"))
-_NO_CALL |= dict.fromkeys(("bytes", "group", "tag", "origin", "started", "blocked", "progress_ns"))
 
 
 def add_last_rows(tail: Run, job: Job, endings: list[Ending]) -> None:
@@ -48,17 +46,17 @@ def add_last_rows(tail: Run, job: Job, endings: list[Ending]) -> None:
         if call:
             ending.last_call_ns = call["end_ns"] - ending.offset_ns
             done.append((call["end_ns"], str(BlockingCall(**call["call"]))))
-        ending.last_done = max(done, default=(0, None))[1]
+        done_ns, ending.last_done = max(done, default=(0, None))
         lately_ns = (ending.process.progress_ns or 0) - _UNWINDING_NS
         after_ns = max(call["end_ns"] if call else 0, lately_ns)
         threw = [row for row in rows if row["status"] == "threw" and row["end_ns"] >= after_ns]
-        ending.threw = [
-            open_item(job, _NO_CALL | _AS_SCOPE | row | {"order": row["depth"]}, row["end_ns"])
-            for row in _last_stack(threw)
-        ]
+        ending.threw = [_as_open(job, row, done_ns) for row in _last_stack(threw)]
 
 
-_AS_SCOPE = {"what": "scope", "device": None, "stream": None}
+def _as_open(job: Job, span: Row, done_ns: int) -> Open:
+    """The scope as it stood just before it threw."""
+    known = {"what": "scope", "order": span["depth"], "progress_ns": min(done_ns, span["end_ns"])}
+    return open_item(job, defaultdict(lambda: None, span | known), span["end_ns"])
 
 
 def _last_stack(threw: list[Row]) -> list[Row]:

@@ -71,7 +71,10 @@ def stopped_steps(run: Run, job: Job, pending: Pending, limit_ns: float) -> list
         process
         for process in job.processes.values()
         if not process.imported and process.exit_code != 0
-        if process.state != "closed" or process.exit_code or process.signal
+        if process.state != "closed"
+        or process.exit_code
+        or process.signal
+        or "exception" in process.notes
     ]
     workers = [process for process in workers if process.ranks] or workers
     stopped, ticking = [], {}
