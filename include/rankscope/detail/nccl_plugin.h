@@ -23,7 +23,7 @@ RANKSCOPE_API void rankscope_nccl_announce(uint32_t names);
 /** The communicator with these names is about to be aborted. */
 RANKSCOPE_API void rankscope_nccl_aborting(uint32_t names);
 
-/** 1 if NCCL has given the plugin a communicator, and so reports every call to it, else 0. */
+/** 1 if NCCL has given the plugin communicators, and it records all of them, else 0. */
 RANKSCOPE_API int rankscope_nccl_attached(void);
 
 /** Calls take their step from `*step` while that is not negative. It must stay for ever. */

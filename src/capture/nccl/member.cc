@@ -4,6 +4,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "capture/nccl/data_types.h"
+
 namespace rankscope::nccl_plugin {
 namespace {
 
@@ -12,7 +14,7 @@ constexpr std::size_t kMostOpen = 65536;
 /// In the light mode, so many calls are remembered in case the network takes them up.
 constexpr std::size_t kRemembered = 2048;
 
-/// A call whose channels have all been quiet this long has no more of them.
+/// NCCL reports each channel apart, so one's events may be this far behind another's.
 constexpr std::int64_t kStragglersNs = 100 * kMillisecondNs;
 
 // An aborted kernel can stamp its end like any other. So a call that took unusually long is held
@@ -20,27 +22,6 @@ constexpr std::int64_t kStragglersNs = 100 * kMillisecondNs;
 constexpr std::int64_t kMayBeAbortedNs = 100 * kMillisecondNs;
 constexpr std::int64_t kAlwaysUnusualNs = 5 * kSecondNs;
 constexpr std::int64_t kAbortTakesNs = 2 * kSecondNs;
-
-struct DataType {
-  std::string_view theirs;
-  const char* ours;
-  std::int64_t bytes;
-};
-constexpr DataType kDataTypes[] = {
-    {"ncclFloat32", "float32", 4},
-    {"ncclBfloat16", "bfloat16", 2},
-    {"ncclFloat16", "float16", 2},
-    {"ncclInt8", "int8", 1},
-    {"ncclUint8", "uint8", 1},
-    {"Unknown", "uint8", 1},  // The one type that NCCL has no word for.
-    {"ncclInt32", "int32", 4},
-    {"ncclUint32", "uint32", 4},
-    {"ncclInt64", "int64", 8},
-    {"ncclUint64", "uint64", 8},
-    {"ncclFloat64", "float64", 8},
-    {"ncclFloat8e4m3", "float8_e4m3", 1},
-    {"ncclFloat8e5m2", "float8_e5m2", 1},
-};
 
 bool IsMessage(std::int32_t kind) { return kind == RANKSCOPE_SEND || kind == RANKSCOPE_RECV; }
 
@@ -54,16 +35,6 @@ std::string LabelOf(const char* given, int size) {
 }
 
 }  // namespace
-
-void GpuClock::Heard(std::uint64_t gpu_ns, std::int64_t heard_ns, std::int64_t enqueue_ns) {
-  // The least delay is the best guess. It is let go of at 200 ppm, since the two clocks drift.
-  constexpr std::int64_t kDriftOneIn = 5000;
-  offset_ns_ += static_cast<std::uint64_t>(std::max<std::int64_t>(heard_ns - heard_ns_, 0)) / kDriftOneIn;
-  if (heard_ns_ == 0 || ToHost(gpu_ns) > heard_ns || ToHost(gpu_ns) < enqueue_ns) {
-    offset_ns_ = static_cast<std::uint64_t>(heard_ns) - gpu_ns;
-  }
-  heard_ns_ = heard_ns;
-}
 
 Member::Member(const Settings& settings, const char* label, std::uint64_t id, int rank, int size)
     : settings_(settings),
@@ -166,9 +137,8 @@ void Member::Launch(Ticket ticket, const Event& event) {
     if (Call* first = launched_.Find(kernel_)) first->row.group = call.row.group;
   }
   if (!IsMessage(event.kind)) enqueued_seq_ = std::max(enqueued_seq_, launched.seq);
-  if (!in_doubt_.empty() && !event.captured && call.row.enqueue_ns > in_doubt_.front().heard_ns) {
-    Release(RANKSCOPE_OK);
-  }
+  // A graph that was queued before an abort may still be launched, but is not heard to end.
+  if (!event.captured) LivesOn(call);
 
   if (launched_.size() == kMostOpen) return rankscope_watched_calls_dropped(1);
   Call& open = launched_.Add(call);
@@ -188,7 +158,8 @@ void Member::ChannelBegan(const Stamp& stamp, std::int64_t now_ns) {
   if (stamp.time_ns != 0) clock_.Heard(stamp.gpu_ns, stamp.time_ns, call->row.enqueue_ns);
   if (call->began++ == 0 || stamp.gpu_ns < call->first_gpu_ns) {
     call->first_gpu_ns = stamp.gpu_ns;
-    call->row.start_ns = std::max(clock_.ToHost(stamp.gpu_ns), call->row.enqueue_ns);
+    call->row.start_ns =
+        std::clamp(clock_.ToHost(stamp.gpu_ns), std::min(call->row.enqueue_ns, now_ns), now_ns);
   }
   call->heard_ns = now_ns;
 }
@@ -198,7 +169,9 @@ void Member::ChannelEnded(const Stamp& stamp, std::int64_t now_ns) {
   if (call == nullptr || call->over || call->ended == call->began) return;
   call->last_gpu_ns = std::max(call->last_gpu_ns, stamp.gpu_ns);
   call->heard_ns = now_ns;
-  if (++call->ended == call->channels) Finish(*call, now_ns);
+  kernel_ended_ = std::max(kernel_ended_, call->kernel);
+  const bool all = ++call->ended == call->began && call->channels > 0;
+  if (all && call->ended >= call->channels) Finish(*call, now_ns);
 }
 
 void Member::Network(Ticket call, int change, std::int64_t now_ns) {
@@ -214,9 +187,9 @@ void Member::Finish(Call& call, std::int64_t now_ns) {
   call.row.timer = "kernel";
   // Negative where NCCL's reader fell behind, and took a later call's start.
   call.row.duration_ns = static_cast<std::int64_t>(call.last_gpu_ns - call.first_gpu_ns);
-  kernel_ended_ = std::max(kernel_ended_, call.kernel);
   if (aborted_) return Publish(call, RANKSCOPE_ABORTED);
   if (!IsMessage(call.row.kind)) finished_seq_ = std::max(finished_seq_, call.row.seq);
+  LivesOn(call);
   const std::int64_t ns = call.row.duration_ns;
   const bool unusual = ns >= kMayBeAbortedNs && (ns / 2 > longest_ns_ || ns >= kAlwaysUnusualNs);
   longest_ns_ = std::max(longest_ns_, ns);
@@ -235,8 +208,16 @@ void Member::Untimed(Call& call, std::int32_t status) {
 }
 
 /// For a call whose end will not be heard of. It must not look stuck.
-void Member::PassOver(Call& call) {
-  Untimed(call, aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_NONE);
+void Member::PassOver(Call& call) { Untimed(call, aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_NONE); }
+
+/// No abort has ended the calls in doubt if this one was enqueued after the first had ended.
+void Member::LivesOn(const Call& later) {
+  if (in_doubt_.empty()) return;
+  const Call& first = in_doubt_.front();
+  const std::int64_t enqueue_ns = later.row.enqueue_ns;
+  if (enqueue_ns > first.heard_ns || enqueue_ns - first.row.start_ns > first.row.duration_ns) {
+    Release(RANKSCOPE_OK);
+  }
 }
 
 void Member::Release(std::int32_t status) {
@@ -244,28 +225,36 @@ void Member::Release(std::int32_t status) {
   in_doubt_.clear();
 }
 
+/// Whether `kernel` is over, so that no more of its channels will report. A communicator runs one
+/// kernel at a time, and a kernel never rests between its calls.
+bool Member::IsPast(Ticket kernel) {
+  if (kernel != kernel_ended_ || kernel != ended_lately_[0]) return kernel < ended_lately_[0];
+  const auto running = [](const Call& other) { return !other.over && other.began > other.ended; };
+  return std::none_of(launched_.begin(), launched_.end(), running);
+}
+
+/// Ends a call of a kernel that is over, unless one of its channels is still open.
+void Member::EndQuiet(Call& call) {
+  if (call.over || call.began != call.ended) return;
+  call.began > 0 ? Finish(call, call.heard_ns) : PassOver(call);
+}
+
 void Member::Settle(std::int64_t now_ns) {
   links_.Publish(now_ns - kSecondNs);
+  if (now_ns - looked_ns_ > kStragglersNs) {
+    ended_lately_ = {ended_lately_[1], kernel_ended_};
+    looked_ns_ = now_ns;
+  }
   if (!in_doubt_.empty() && now_ns - in_doubt_.front().heard_ns > kAbortTakesNs) {
     Release(RANKSCOPE_OK);
   }
-  // A communicator runs one kernel at a time, so the end of a later one ends all that came before.
   for (; !launched_.empty(); launched_.PopFront()) {
     Call& call = launched_.front();
     if (settings_.light) {
       if (launched_.size() <= kRemembered || call.on_network > 0) break;
       continue;
     }
-    const bool passed = call.kernel < kernel_ended_;
-    if (!call.over && call.began > 0 && call.began == call.ended) {
-      const auto running = [](const Call& other) { return !other.over && other.began > other.ended; };
-      if (passed || (now_ns - call.heard_ns > kStragglersNs &&
-                     std::none_of(launched_.begin(), launched_.end(), running))) {
-        Finish(call, call.heard_ns);
-      }
-    } else if (passed && call.began == 0) {
-      PassOver(call);
-    }
+    if (!call.over && IsPast(call.kernel)) EndQuiet(call);
     if (!call.over) break;
     if (!IsMessage(call.row.kind) && !aborted_) {
       finished_seq_ = std::max(finished_seq_, call.row.seq);
@@ -282,6 +271,12 @@ void Member::GiveUp(Ticket last) {
     if (call.ticket > last) break;
     call.on_network = 0;
     PassOver(call);
+  }
+}
+
+void Member::EndAllQuiet() {
+  for (Call& call : launched_) {
+    if (call.began > 0 || call.kernel < kernel_ended_) EndQuiet(call);
   }
 }
 
@@ -304,9 +299,7 @@ void Member::Abort() {
 }
 
 void Member::Finalize() {
-  for (Call& call : launched_) {
-    if (!call.over && call.began > 0 && call.began == call.ended) Finish(call, call.heard_ns);
-  }
+  EndAllQuiet();
   // A destroy waits for the kernels, so one that was cut short means an abort. One that never
   // began may also have run after NCCL had stopped looking.
   const auto cut_short = [](const Call& call) {
@@ -325,6 +318,7 @@ void Member::Finalize() {
 }
 
 void Member::Stop() {
+  EndAllQuiet();
   Release(RANKSCOPE_OK);
   EndAll(aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_UNFINISHED);
 }
@@ -391,7 +385,8 @@ void Member::Publish(Call& call, std::int32_t status) const {
 }
 
 void Member::ShowProgress(std::int64_t enqueued_seq) {
-  rankscope_comm_set_progress(comm_, enqueued_seq, settings_.light ? RANKSCOPE_NONE : finished_seq_);
+  rankscope_comm_set_progress(comm_, enqueued_seq,
+                              settings_.light ? RANKSCOPE_NONE : finished_seq_);
 }
 
 }  // namespace rankscope::nccl_plugin

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "capture/nccl/events.h"
+#include "capture/nccl/gpu_clock.h"
 #include "capture/nccl/ledger.h"
 #include "capture/nccl/links.h"
 
@@ -31,20 +33,6 @@ struct GroupProgress {
   Ticket returned = 0;
 };
 using Threads = std::map<std::int32_t, GroupProgress>;
-
-/// Puts a GPU's clock on the host's with no call into CUDA. A stamp is heard after it was made,
-/// and made after its call was enqueued, so each bounds the offset on both sides.
-class GpuClock {
- public:
-  void Heard(std::uint64_t gpu_ns, std::int64_t heard_ns, std::int64_t enqueue_ns);
-  std::int64_t ToHost(std::uint64_t gpu_ns) const {
-    return static_cast<std::int64_t>(gpu_ns + offset_ns_);
-  }
-
- private:
-  std::uint64_t offset_ns_ = 0;  // It wraps, so that no stamp can overflow it.
-  std::int64_t heard_ns_ = 0;
-};
 
 /// This process's place in one communicator, and the calls that are open there. Times that are
 /// called `now_ns` are when the plugin's thread heard of something: milliseconds late.
@@ -115,6 +103,10 @@ class Member {
   void Finish(Call& call, std::int64_t now_ns);
   void Untimed(Call& call, std::int32_t status);
   void PassOver(Call& call);
+  bool IsPast(Ticket kernel);
+  void EndQuiet(Call& call);
+  void EndAllQuiet();
+  void LivesOn(const Call& later);
   void Release(std::int32_t status);
   void EndAll(std::int32_t status);
   const rankscope_watched_call* Row(Call& call) const;
@@ -134,9 +126,11 @@ class Member {
   Ledger<Call> issued_;    // Not launched yet.
   Ledger<Call> captured_;  // Into graphs.
   Ledger<Call> launched_;
-  std::vector<Call> in_doubt_;  // They have ended, but an abort may have ended them.
-  Ticket kernel_ = 0;           // The latest to be launched.
-  Ticket kernel_ended_ = 0;     // The latest of which a call has ended.
+  std::vector<Call> in_doubt_;            // They have ended, but an abort may have ended them.
+  Ticket kernel_ = 0;                     // The latest to be launched.
+  Ticket kernel_ended_ = 0;               // The latest of which a channel has ended.
+  std::array<Ticket, 2> ended_lately_{};  // What that was at the last two looks, the older first.
+  std::int64_t looked_ns_ = 0;
   std::int64_t enqueued_seq_ = 0;
   std::int64_t finished_seq_ = 0;
   std::int64_t longest_ns_ = 0;

@@ -17,6 +17,7 @@ namespace rankscope::nccl_plugin {
 namespace {
 
 std::atomic<bool> attached{false};
+std::atomic<bool> declined{false};  ///< Some communicator is not recorded.
 
 std::string_view Variable(const char* name) {
   const char* value = std::getenv(name);
@@ -38,7 +39,8 @@ Settings ReadSettings() {
   const char* end = links.data() + links.size();
   const auto [stop, error] = std::from_chars(links.data(), end, settings.links_one_in);
   if (!links.empty() && (error != std::errc() || stop != end || settings.links_one_in < 0)) {
-    Refuse("RANKSCOPE_NCCL_LINKS", "must be a whole number N, to time one call in N; links are off");
+    Refuse("RANKSCOPE_NCCL_LINKS",
+           "must be a whole number N, to time one call in N; links are off");
     settings.links_one_in = 0;
   }
   // RCCL loads the same plugins, but its kernels count ticks of a length that it does not tell.
@@ -52,7 +54,7 @@ Settings ReadSettings() {
 
 void AfterFork() {
   current_tracker = nullptr;
-  attached = false;
+  attached = declined = false;
   ForgetThread();
 }
 
@@ -75,7 +77,8 @@ constexpr rankscope_watcher kWatcher = {
 
 /// NCCL adds the events above those that are asked for.
 int MaskFor(const Settings& settings) {
-  std::uint64_t mask = profiler::kColl | profiler::kP2p | (settings.light ? profiler::kProxyOp : profiler::kKernelCh);
+  std::uint64_t mask = profiler::kColl | profiler::kP2p |
+                       (settings.light ? profiler::kProxyOp : profiler::kKernelCh);
   if (settings.links_one_in != 0) mask |= profiler::kProxyOp | profiler::kProxyStep;
   return static_cast<int>(mask);
 }
@@ -89,6 +92,10 @@ int InitV5(void** context, std::uint64_t id, int* mask, const char* name, int /*
   if (tracker == nullptr || rank < 0 || rank >= size || size > kMostRanks) return kSuccess;
   if (rankscope_watcher_set(&kWatcher) == 0) return kSuccess;  // Another copy of us has it.
   const std::optional<std::uint32_t> seat = tracker->Join(name, id, rank, size);
+  if (!seat) declined = true;
+  if (seat && declined) {
+    rankscope_note("unseen NCCL communicators", "some were made before recording began");
+  }
   if (seat) {
     *context = ContextOf(*tracker, *seat);
     attached = true;
@@ -142,7 +149,7 @@ void rankscope_nccl_aborting(uint32_t names) {
   tracker->queue.Push(What::kAborting, 0, [&](Event& event) { event.number = names; });
 }
 
-int rankscope_nccl_attached() { return attached ? 1 : 0; }
+int rankscope_nccl_attached() { return attached && !declined ? 1 : 0; }
 
 void rankscope_nccl_follow_step(const int64_t* step) { followed_step = step; }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <new>
 #include <thread>
 #include <utility>
@@ -58,7 +59,10 @@ std::optional<std::uint32_t> Tracker::Join(const char* label, std::uint64_t id, 
     const std::lock_guard lock(session_mutex_);
     const rankscope_defaults defaults = {sizeof(defaults), nullptr, kSessionRingBytes, 0};
     if (session_ == nullptr) session_ = rankscope_session_open_with(&defaults);
-    if (!running_ && rankscope_recording() == 0) return std::nullopt;
+    // The program may have switched recording off for now.
+    const char* endpoint = std::getenv("RANKSCOPE_ENDPOINT");
+    const bool wanted = rankscope_recording() != 0 || (endpoint != nullptr && *endpoint != '\0');
+    if (!running_ && !wanted) return std::nullopt;
     if (!running_) StartThread([this] { Run(); });
     running_ = true;
   }

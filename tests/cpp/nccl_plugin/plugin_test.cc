@@ -65,7 +65,8 @@ class NcclPlugin : public testing::Test {
   }
 
   void* Launch(void* issued, std::uint8_t channels = 2) {
-    void* call = plugin.Start(comm, Descriptor::Coll(issued, "AllReduce", 8, "ncclFloat16", 0, channels));
+    void* call =
+        plugin.Start(comm, Descriptor::Coll(issued, "AllReduce", 8, "ncclFloat16", 0, channels));
     plugin.Stop(call);
     return call;
   }
@@ -159,6 +160,17 @@ TEST_F(NcclPlugin, AChannelWithNoWorkIsNotWaitedFor) {
   EXPECT_EQ(Calls()[0].Int("duration_ns"), 500);
 }
 
+TEST_F(NcclPlugin, ASilentCallEndsWithItsKernel) {
+  void* kernel = plugin.Start(comm, Descriptor(doubles::kGroup, nullptr));
+  Launch(Issue());
+  void* heard = Launch(Issue());
+  plugin.Stop(kernel);
+  Run(heard);
+  ASSERT_TRUE(test::Eventually([&] { return Calls().size() == 2; }));
+  EXPECT_EQ(Calls()[0].Int("group"), Calls()[1].Int("group"));
+  EXPECT_TRUE(recording.Rows("pending").empty());
+}
+
 TEST_F(NcclPlugin, ACallThatIsCutShortIsAborted) {
   plugin.Stop(Begin(Launch(Issue())));
   Launch(Issue());
@@ -241,7 +253,8 @@ TEST_F(NcclPlugin, StaleHandlesAndDlcloseHarmNoLaterCommunicator) {
   library = Open();
   comm = plugin.Init(78, &mask, "again", 4, 1);
   void* call = Launch(Issue());
-  EXPECT_EQ(plugin.Start(stale_comm, Descriptor::Coll(nullptr, "Reduce", 1, "ncclInt8", 0, 1)), nullptr);
+  EXPECT_EQ(plugin.Start(stale_comm, Descriptor::Coll(nullptr, "Reduce", 1, "ncclInt8", 0, 1)),
+            nullptr);
   Run(stale_call);
   End(stale_channel, 5);
   plugin.Finalize(stale_comm);
@@ -259,13 +272,15 @@ TEST_F(NcclPlugin, AnyCallbacksFromAnyThreadLeaveEachLaunchAccountedFor) {
   const auto make_noise = [&](unsigned seed) {
     std::mt19937_64 random(seed);
     for (int i = 0; i < 3000; ++i) {
-      void* other = random() % 8 == 0 ? reinterpret_cast<void*>(random()) : handles[random() % 64].load();
+      void* other =
+          random() % 8 == 0 ? reinterpret_cast<void*>(random()) : handles[random() % 64].load();
       const auto small = static_cast<std::uint8_t>(random() % 4);
       const int peer = static_cast<int>(random() % 8) - 2;
       const Descriptor events[] = {
           Descriptor::Coll(other, "AllGather", random(), "ncclFloat64", peer, small),
           Descriptor::P2p(other, nullptr, random(), nullptr, peer, small),
-          Descriptor::CollApi(other, "A name that is longer than any", 1, "ncclFloat4", peer, other, true),
+          Descriptor::CollApi(other, "A name that is longer than any", 1, "ncclFloat4", peer, other,
+                              true),
           Descriptor::KernelCh(other, small, random()),
           Descriptor::ProxyOp(other, getpid(), static_cast<std::uint8_t>(random()), peer, 1),
           Descriptor::ProxyStep(other, static_cast<int>(random())),
@@ -275,7 +290,8 @@ TEST_F(NcclPlugin, AnyCallbacksFromAnyThreadLeaveEachLaunchAccountedFor) {
       const std::size_t which = random() % std::size(events);
       handles[random() % 64] = plugin.Start(comm, events[which]);
       launches += which < 2 ? 1 : 0;
-      for (const int state : {doubles::kKernelChStop, doubles::kSendWait, doubles::kGroupEndApiStart}) {
+      for (const int state :
+           {doubles::kKernelChStop, doubles::kSendWait, doubles::kGroupEndApiStart}) {
         plugin.Record(handles[random() % 64], state, random());
         plugin.Record(other, state);
       }
