@@ -73,3 +73,5 @@ def test_a_slow_link_is_named(finished, cli):
     first = json.loads(cli("report", run, "--json")[1])["links"][0]
     assert (first["from_rank"], first["to_rank"], first["slow"]) == (1, 2, True)
     assert "rank 1 to 2" in cli("report", run)[1]
+    verdict = why(cli, run)
+    assert [e["ranks"] for e in verdict["evidence"] if e["finding"] == "slow_link"] == [[1, 2]]

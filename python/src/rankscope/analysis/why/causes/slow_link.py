@@ -14,7 +14,8 @@ _MOST_NAMED = 3
 
 
 def find(inquiry: Inquiry) -> list[Reading]:
-    links = slow_links(inquiry.run)
+    # It makes calls slow, and no rank's own work.
+    links = slow_links(inquiry.run) if inquiry.pattern == "slow_transfer" else []
     ranks = set(ranks_of(inquiry.parties))
     readings = []
     for link in links:
@@ -27,12 +28,12 @@ def find(inquiry: Inquiry) -> list[Reading]:
             lost_ns = link.lost_ns * inside_ns / (link.to_ns - link.from_ns)
             explains = lost_ns >= _EXPLAINS * inquiry.late_ns
             readings.append(
-                Reading(evidence_of(link), f"{_name(link)} is slow" if explains else None)
+                Reading(_evidence(link), f"{_name(link)} is slow" if explains else None)
             )
     return readings[:_MOST_NAMED]
 
 
-def evidence_of(link: SlowLink) -> Evidence:
+def _evidence(link: SlowLink) -> Evidence:
     words = (
         f"{_name(link)} carried {format_bytes(link.bytes_per_s)}/s, against"
         f" {format_bytes(link.usual_bytes_per_s)}/s between other ranks, which cost it"
