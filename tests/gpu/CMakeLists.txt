@@ -22,5 +22,6 @@ if(RANKSCOPE_SHARED AND TARGET reshard)
   rankscope_warnings(gpu_kit_timer)
   target_link_libraries(gpu_kit_timer PRIVATE rankscope_cuda)
   add_custom_target(gpu_kit)
-  add_dependencies(gpu_kit gpu_conformance gpu_kit_timer reshard rankscope-monitor rankscope_torch)
+  add_dependencies(gpu_kit gpu_conformance gpu_kit_timer reshard rankscope-monitor rankscope_torch
+                   rankscope_nccl_plugin)
 endif()

@@ -2,14 +2,11 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.collecting import environment
 from support.node import H100, put
-
-BUNDLE = Path(__file__).resolve().parents[2] / "gpu/bundle"
 
 
 @pytest.fixture
@@ -24,12 +21,12 @@ def conformance(program, doubles, tmp_path):
             H100 | {"uuid": f"GPU-d0d1d2d3-d4d5-d6d7-d8d9-dadbdcddde0{3 - index}"},
         )
 
-    def run(*arguments, command=None, **settings):
+    def run(*arguments, **settings):
         env = environment(**settings) | {
             "LD_LIBRARY_PATH": f"{doubles}:{doubles / 'nvml'}",
             "NVML_DOUBLE": str(nvml),
         }
-        command = [command or program("gpu_conformance"), *arguments]
+        command = [program("gpu_conformance"), *arguments]
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
         found = re.findall(r"^(PASS|FAIL|SKIP) (\S+)$", done.stdout, re.MULTILINE)
         return done, {name: verdict for verdict, name in found}
@@ -70,18 +67,3 @@ def test_unknown_check_is_refused(conformance):
     done, _ = conformance("acuracy")
     assert done.returncode == 2
     assert 'bad argument "acuracy"' in done.stderr
-
-
-def test_bundle_holds_its_libraries_and_overwrites_nothing(conformance, build_dir, tmp_path):
-    folder = tmp_path / "a bundle"
-    subprocess.run([BUNDLE, build_dir, folder], check=True)
-    assert subprocess.run([BUNDLE, build_dir, folder], capture_output=True).returncode == 1
-    env = {"LD_LIBRARY_PATH": str(folder / "lib"), "PATH": "/usr/bin:/bin"}
-    listing = subprocess.check_output(["ldd", folder / "gpu_conformance"], env=env, text=True)
-    outside = {line.split()[0] for line in listing.splitlines() if str(folder) not in line}
-    assert all(
-        re.search(r"vdso|ld-linux|lib(c|m|dl|rt|pthread|resolv)\.", name) for name in outside
-    )
-    assert conformance("--list", command=folder / "run")[0].stdout.startswith("host-cost")
-    for library in (folder / "lib").iterdir():
-        library.unlink()  # NCCL alone is hundreds of megabytes.

@@ -1,0 +1,1 @@
+"""What runs on the GPU machine, on the standard library alone. See docs/gpu-kit.md."""
