@@ -165,7 +165,18 @@ def test_drops_liveness_and_a_stall(out):
     assert samples.values("dropped_rows_by_reason_total", reason="ring_full") == [3]
     assert [samples.values("source_up", ranks=rank) for rank in "012"] == [[1], [0], []]
     assert samples.values("sources") == [1, 1, 0, 1]
-    assert samples.values("stalled") == [1]
+    assert (samples.values("stalled"), samples.values("failed")) == ([1], [0])
+
+
+def test_a_job_that_has_failed(out):
+    now_ns = time.time_ns()
+    sources = [
+        {"ranks": [0], "heartbeat_ns": now_ns},
+        {"ranks": [1], "heartbeat_ns": now_ns, "state": "died", "signal": "SIGSEGV"},
+    ]
+    with live_run(out, sources=sources):
+        samples = Samples(metrics_of(out))
+    assert (samples.values("stalled"), samples.values("failed")) == ([0], [1])
 
 
 def test_a_million_names_stay_under_the_cap_and_are_all_counted(out):

@@ -72,6 +72,27 @@ def test_endings_that_are_no_failure(tmp_path, endings):
     assert Ends(*endings).verdict(tmp_path).verdict != "failed"
 
 
+def test_ranks_that_waited_for_a_killed_one_were_not_killed_with_it(tmp_path):
+    job = Ends((KILL, 12), (KILL, 0), (KILL, 30), (KILL, 55))
+    job.call([0, 2, 3], age=0.001)
+    assert ranks(job.verdict(tmp_path).culprits) == [1]
+
+
+@pytest.mark.parametrize(("waiting", "culprits"), [([0, 1, 3], [2]), ([0], [])])
+def test_a_lost_rank_whose_peers_are_killed_at_once(tmp_path, waiting, culprits):
+    job = Ends((KILL, 10), (KILL, 10), (SILENT, -600), (KILL, 11))
+    job.call(waiting, age=0)
+    verdict = job.verdict(tmp_path)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", culprits)
+
+
+def test_a_call_that_is_given_up_at_a_good_end_is_no_failure(tmp_path):
+    job = Ends((DONE, 10), (DONE, 0))
+    job.call_fails(0, at=5, since=-1000)
+    job.records["collectives"][0]["blocked_ns"] = 0
+    assert job.verdict(tmp_path).verdict != "failed"
+
+
 def test_a_helper_that_is_killed_is_no_failure(tmp_path):
     job = Ends((DONE, 500), (DONE, 500))
     job.sources["helper"] = job.sources[1] | KILL | {"source": "f" * 16, "exit_code": None}

@@ -30,7 +30,7 @@ _STILL_OPEN_NS = 2_000_000_000
 # `run` gets a scheduler's signal at about the time that the ranks do, and may be slower.
 _SAME_SIGNAL_NS = 1_000_000_000
 # A call that fails this soon was refused, and did not time out.
-_REFUSED_NS = 1_000_000_000
+_REFUSED_NS = 100_000_000
 # Calls that fail for one cause, such as a broken link, do so within this time.
 _SAME_FAILURE_NS = 100_000_000
 
@@ -105,7 +105,9 @@ def find_crash(
     endings = load_endings(run, processes)
     by_source = {ending.process.source: ending for ending in endings}
     for call in failed:
-        if ending := by_source.get(call.party.source or ""):
+        ending = by_source.get(call.party.source or "")
+        # A job that ends well may give up calls for which no one waits, and its listeners'.
+        if ending and (ending.bad or not (call.posted or call.listens)):
             ending.failed.append(call)
     for ending in endings:
         ending.calls = [

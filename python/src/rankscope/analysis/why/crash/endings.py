@@ -56,6 +56,10 @@ class Ending:
         return self.at_ns + LEFT_EARLY_NS * (self.manner == "silent")
 
     @property
+    def progress_ns(self) -> int:
+        return (self.process.progress_ns or 0) - self.offset_ns
+
+    @property
     def failed_ns(self) -> int | None:
         return min((self.end_of(call) for call in self.failed), default=None)
 

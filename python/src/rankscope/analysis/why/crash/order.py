@@ -13,6 +13,8 @@ _LATE_STAMP_NS = 200_000_000
 _ONE_COMMAND_NS = 500_000_000
 # The least by which one death must lead like ones that came in a bunch after it.
 _LEAD_NS = 5_000_000
+# With no bunch to measure: on a busy host, one command's deaths are stamped up to this far apart.
+_USUAL_SPREAD_NS = 50_000_000
 # Processes that run into the same error each on their own do so within about a step.
 _SAME_ERROR_NS = 1_000_000_000
 
@@ -66,6 +68,8 @@ def first_to_go(candidates: list[Ending], endings: list[Ending]) -> list[Ending]
     # Where the clock does not tell, the odd one out does: a launcher treats the rest alike.
     if silent and (len(silent) == len(group) or len(silent) < len(own)):
         return silent if _stand_apart(silent, endings) else []
+    if silent and not own and _left_waiting_for(silent, endings):
+        return silent
     if own and not (killed == [head] and len(own) > 1):
         if asked and all(ending.manner == "left" for ending in own):
             return []  # It may have been asked too, and have a handler.
@@ -88,6 +92,18 @@ def _stand_apart(some: list[Ending], endings: list[Ending]) -> bool:
     return few and any(
         ending.failed or ending.at_ns > (last.by_ns if ending.manner == "silent" else last.at_ns)
         for ending in rest
+    )
+
+
+def _left_waiting_for(silent: list[Ending], endings: list[Ending]) -> bool:
+    """Whether these are of one host, and all others were waiting in calls when they were ended."""
+    chosen = set(silent)
+    rest = [ending for ending in endings if ending not in chosen]
+    return (
+        len({ending.process.host for ending in silent}) == 1
+        and len(silent) <= len(rest)
+        and all(ending.manner != "silent" for ending in rest)
+        and all(any(call.stuck_for(_LEAD_NS) for call in ending.calls) for ending in rest)
     )
 
 
@@ -125,14 +141,18 @@ def _first_killed(killed: list[Ending], group: list[Ending], endings: list[Endin
 def _leads(first: Ending, rest: list[Ending]) -> bool:
     """Whether one death came before the others by more than one command's deaths are apart."""
     lead_ns = min(ending.at_ns - ending.doubt(first) for ending in rest) - first.at_ns
-    # A process that has been killed records nothing more, however late its death is stamped.
-    worked_on = sum(
-        (e.process.progress_ns or 0) - e.offset_ns - e.doubt(first) > first.at_ns for e in rest
+    # A command reaches hosts one after another, so only its own host's processes are a measure.
+    near = [ending for ending in rest if ending.process.host == first.process.host]
+    if not near or lead_ns < _LEAD_NS:
+        return False
+    # One that has been killed records nothing more, however late its death is stamped.
+    worked_on = sum(ending.progress_ns > first.at_ns for ending in near)
+    waited = all(
+        ending.calls and (not first.calls or ending.progress_ns > first.progress_ns)
+        for ending in near
     )
-    if first.process.host != rest[0].process.host and lead_ns < _ONE_COMMAND_NS:
-        return sum(e.process.host == first.process.host for e in rest) > 0 and lead_ns >= _LEAD_NS
-    spread_ns = rest[-1].at_ns - rest[0].at_ns
-    return lead_ns >= _LEAD_NS and (2 * worked_on >= len(rest) or lead_ns > spread_ns)
+    spread_ns = near[-1].at_ns - near[0].at_ns if len(near) > 1 else _USUAL_SPREAD_NS
+    return waited or 2 * worked_on >= len(near) or lead_ns > spread_ns
 
 
 def _first_asked(asked: list[Ending], endings: list[Ending]) -> list[Ending]:

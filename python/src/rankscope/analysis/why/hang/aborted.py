@@ -33,7 +33,7 @@ def load_aborted(run: Run, job: Job, stalled_after_ns: float) -> list[Open]:
                                 coalesce(g.peer, e.peer) AS peer,
                                 coalesce(g.bytes, e.bytes) AS bytes),
                    'call' AS what, NULL AS name, NULL AS thread, e.enqueue_ns AS "order",
-                   NULL AS progress_ns, NULL AS blocked,
+                   NULL AS progress_ns, if(blocked_ns = 0 AND duration_ns > 0, 0, NULL) AS blocked,
                    coalesce(blocked_ns >= $limit, false) AS started
             FROM ended e LEFT JOIN model.group_calls g USING (source, comm_id, "group")""",
         {"limit": stalled_after_ns},
