@@ -59,6 +59,11 @@ class Case:
         return 1.1 * self.step_ms + 2.5 * self.ranks * (self.api == "torch")
 
     @property
+    def loss_ns(self):
+        """What the run must lose, for that to be its share."""
+        return 1e6 * self.steps * self.whole_step_ms * self.share / (1 - self.share)
+
+    @property
     def right_spans(self):
         """What a right answer may give as its span."""
         if self.api == "mpi" or self.pattern == "slow_transfer":

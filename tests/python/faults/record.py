@@ -19,7 +19,6 @@ from support.toolchain import ROOT, call
 
 PROGRAMS = Path(__file__).parent / "programs"
 TIMEOUT_S = 120
-TAKES = 3
 LEAST_SHARE = 0.125  # Clearly more than the 10% at which a job is slow.
 MOST_OFF = 0.1  # A fault is sized by a rough estimate, which may be this far out.
 # Recursive doubling, so that a slow reduction is paid once a round.
@@ -56,13 +55,13 @@ class Launcher:
         for process in self._pytorches.values():
             _stop(process)
 
-    def record(self, case, folder):
+    def record(self, case, folder, takes=3):
         """Writes `faulty`, `healthy` and, last, `truth.json`.
 
         A pair whose wall times are far from what the fault should cost was disturbed by the
         machine, and is run again. The last take is kept in any case. `why` has no say in this.
         """
-        for take in range(1, TAKES + 1):
+        for take in range(1, takes + 1):
             wall_ns = {twin: self._run(case, twin, folder / twin) for twin in ("healthy", "faulty")}
             share = 1 - wall_ns["healthy"] / wall_ns["faulty"]
             disturbed = share < LEAST_SHARE or abs(share - case.share) > MOST_OFF

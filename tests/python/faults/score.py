@@ -71,7 +71,9 @@ def misses(scores):
             yield f"seed {case.seed} misses {', '.join(each.wrong)}: {describe(case)}"
             true = f"{each.share:.1%}{' (disturbed)' * each.disturbed}"
             yield f"  true: {true}; {case.pattern} {case.who} {case.right_spans}"
-            losses = (f"; {x.pattern} {x.ranks} {x.span} {x.share:.1%}" for x in said.losses[:3])
+            losses = (
+                f"; {x.pattern} {x.ranks} {x.span} {x.share or 0:.1%}" for x in said.losses[:3]
+            )
             lost = f"{said.lost.share:.1%}" if said.lost else "no share"
             yield f"  said: {lost}{''.join(losses)}\n  {said.verdict}: {said.reason}"
         if each.false_alarm:

@@ -43,9 +43,7 @@ class _Step:
         self.case, self.rank, self.number, self.struck = case, rank, number, struck
         self.dice = random.Random(f"{case.seed} {rank} {number}")
         self.warm_up_ns = self.dice.uniform(40e6, 100e6) / case.stages if number == 0 else 0
-        # What a step that is struck must lose, for the run to lose its share.
-        healthy_ns = case.steps * case.whole_step_ms * 1e6
-        self.loss_ns = healthy_ns * case.share / (1 - case.share) / len(case.when)
+        self.loss_ns = case.loss_ns / len(case.when)  # Of a step that is struck.
         self.factor, self.extra_ns = self._fault() if struck else (1, 0)
 
     def _fault(self):

@@ -12,7 +12,17 @@ from support.browser import CHROMIUM, Browser
 from support.runs import fill, live_run, source_of, write_run
 from support.synthetic_job import write_job
 
-CHARTS = ["waiting", "breakdown", "ranks", "timeline", "flame", "bandwidth", "power", "network"]
+CHARTS = [
+    "steps",
+    "waiting",
+    "breakdown",
+    "ranks",
+    "timeline",
+    "flame",
+    "bandwidth",
+    "power",
+    "network",
+]
 
 
 @pytest.fixture(scope="module")
@@ -65,16 +75,19 @@ def test_the_slow_rank_shows_at_a_glance(browser, show, tmp_path, ranks, slow, s
         )
         assert all(above[1] <= below[0] for above, below in itertools.pairwise(boxes))
         assert chart != "waiting" or boxes[-1][1] < 900  # On the first screen.
+    assert browser.texts("#steps .bartext")[0].startswith("1: ")
+    assert f"rank {slow}" in browser.texts(".losses .fault")[0].lower()
     assert any("shortest_paths" in text for text in browser.texts("#flame text"))
 
 
 def test_power_and_network_share_the_heat_maps_axis_and_zoom(browser, show, tmp_path):
     show(write_job(tmp_path / "run"), width=700, dark=True)
     ranges = (
-        "['waiting', 'power', 'network'].map(id => document.getElementById(id).layout.xaxis.range)"
+        "['steps', 'waiting', 'breakdown', 'power', 'network']"
+        ".map(id => document.getElementById(id).layout.xaxis.range)"
     )
     whole = browser.evaluate(ranges)
-    assert whole[0] == whole[1] == whole[2]
+    assert whole == [whole[0]] * 5
     browser.evaluate("Plotly.relayout('power', {'xaxis.range': [100, 200]}).then(() => 0)")
     browser.wait_for(f"{ranges}.every(range => String(range) == '100,200')")
     assert browser.evaluate("document.documentElement.scrollWidth") <= 700

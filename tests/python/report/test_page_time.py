@@ -11,6 +11,7 @@ from rankscope.analysis.why.verdict import Loss, Lost, Party, Verdict
 from rankscope.views.page import write_page
 from rankscope.views.page.charts import chart_data
 from support.runs import source_of, write_run
+from support.synthetic_job import write_job
 
 
 def page_of(folder, **tables):
@@ -70,6 +71,17 @@ def test_many_names_and_ranks_are_folded_without_losing_time(tmp_path):
     assert times_of(page, None)["other spans"] == pytest.approx(3 * S, abs=5 * MS)
 
 
+def test_a_loss_is_marked_where_the_steps_are_long(tmp_path):
+    with open_run(write_job(tmp_path, ops=1, steps=60, slow_rank=2, slow_ms=20)) as run:
+        page = build_page(run)
+    chart = chart_data(page)["steps"]
+    mark, steps = chart["marks"][0], zip(chart["edges"], chart["mean"], strict=False)
+    marked = {mark["from"] <= at + ns / 2 <= mark["to"] for at, ns in steps if ns > 30 * MS}
+    assert mark["hot"] and marked == {True}
+    assert chart["mended"] == pytest.approx([12 * MS] * len(chart["mean"]), rel=0.25)
+    assert page.waiting.axis.bucket_ns in chart["mean"]
+
+
 def judged(page, outcome, pattern, ranks, name, **more):
     loss = Loss(pattern, 0.4, S, ranks, name, T0, T0 + 2 * S, "It reads <b>slowly</b>.", **more)
     culprits = [Party(None, r, None) for r in ranks if (outcome, pattern) == ("slow", "pauses")]
@@ -99,3 +111,8 @@ def test_the_losses_are_listed_as_text(tmp_path):
     write_page(tmp_path / "page.html", page)
     text = (tmp_path / "page.html").read_text()
     assert "lost 40% (1.00 s)" in text and "It reads &lt;b&gt;slowly&lt;/b&gt;." in text
+
+    unknown = replace(page.report.why.losses[0], share=None, from_ns=None, to_ns=None)
+    why = replace(page.report.why, lost=None, losses=[unknown])
+    write_page(tmp_path / "page.html", replace(page, report=replace(page.report, why=why)))
+    assert "<td>-</td><td>1.00 s</td><td>pauses</td>" in (tmp_path / "page.html").read_text()

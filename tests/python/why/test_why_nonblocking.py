@@ -6,8 +6,7 @@ import pytest
 
 from rankscope import open_run
 from rankscope.analysis.report import build_report
-from rankscope.analysis.why import MinLateness, waiting_by_time
-from rankscope.model.calls import load_calls
+from rankscope.analysis.why import MinLateness
 from support.runs import write_run
 from why.why_scenes import (
     MS,
@@ -68,13 +67,6 @@ def test_a_halo_exchanges_lateness_is_that_of_a_step(why):
 def test_one_wait_for_several_calls_hides_no_lesser_culprit(why):
     job = halo(lambda rank, _: {1: 20, 4: 16}.get(rank, 10), size=6)
     assert ranks(why(job.tables()).culprits) == [1, 4]
-
-
-def test_one_wait_for_several_calls_is_charged_once(tmp_path):
-    write_run(tmp_path, **halo(work([2], jitter=0), size=3, rendezvous=True).tables())
-    with open_run(tmp_path) as run, load_calls(run) as calls:
-        caused = {cell.rank: cell.caused_ns for cell in waiting_by_time(run, calls, 1000 * SECOND)}
-    assert caused == {0: 0, 1: 0, 2: pytest.approx(2 * 60 * 5 * MS, rel=0.05)}
 
 
 def test_without_clocks_a_halo_exchange_is_not_called_healthy(why):

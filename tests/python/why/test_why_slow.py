@@ -2,9 +2,7 @@ import random
 
 import pytest
 
-from rankscope import open_run
-from rankscope.analysis.why import MinLateness, waiting_by_time
-from rankscope.model.calls import load_calls
+from rankscope.analysis.why import MinLateness
 from support.runs import source_of, write_run
 from support.simulated_job import Job, simulate
 from why.why_scenes import MS, SECOND, START, clocks, findings, judge, lockstep, rank_two_by, ranks
@@ -294,13 +292,3 @@ def test_a_throttled_gpu_and_a_saturated_link(why):
     assert [e.data["reasons"] for e in findings(verdict, "gpu_throttled")] == ["hw_thermal"]
     assert [e.data["host"] for e in findings(verdict, "link_saturated")] == ["n2"]
     assert not findings(verdict, "unknown_since")
-
-
-def test_waiting_by_time_is_charged_to_the_root(tmp_path):
-    write_run(tmp_path, **simulated(late={2: 1.0}, late_from_step=10, jitter=0.01, offset_ns=0))
-    with open_run(tmp_path) as run, load_calls(run) as calls:
-        cells = waiting_by_time(run, calls, 500 * MS)
-    by_rank = [sum(cell.caused_ns for cell in cells if cell.rank == rank) for rank in range(8)]
-    assert by_rank[2] > 3 * max(by_rank[:2] + by_rank[3:])
-    over_time = [cell.caused_ns for cell in cells if cell.rank == 2]
-    assert max(over_time) > 10 * over_time[0]

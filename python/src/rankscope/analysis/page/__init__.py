@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from rankscope.analysis.page.timeline import Timeline, timeline
 from rankscope.analysis.page.trends import Trend, gpu_power, nic_rate
 from rankscope.analysis.page.waiting import WaitingMap, waiting_map
 from rankscope.analysis.report import Report, load, summarise
+from rankscope.analysis.why.loss.step_times import StepTimes
 from rankscope.analysis.why.verdict import ranks_of
 from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
@@ -25,6 +27,7 @@ class Page:
     name: str  # Of the run's folder.
     report: Report
     offset_ns: int = 0  # The charts' clock less the collector's, which the losses are on.
+    steps: StepTimes | None = None
     waiting: WaitingMap | None = None
     breakdown: Breakdown | None = None
     timeline: Timeline | None = None
@@ -46,11 +49,17 @@ def build_page(run: Run, op: str | None = None, expect: Iterable[str] = ()) -> P
         repeats = [gpu.uuid for gpu in report.gpus if gpu.uuid and gpu.is_repeat]
         hosts = [s.host for s in report.status.sources if s.host and culprits & set(s.ranks)]
         op = _telling_operation(run, report) if op is None else op
-        samples = take_samples(scratch, loaded.calls, Axis.over(*period, _BUCKETS), period)
+        steps = StepTimes.in_verdict(report.why)
+        if steps and steps.found_by == "time":  # These are slices of time, and no steps.
+            steps = None
+        usual_ns = statistics.median_low(steps.mean_ns) if steps else 0
+        axis = Axis.in_steps(*period, _BUCKETS, usual_ns)
+        samples = take_samples(scratch, loaded.calls, axis, period)
         return Page(
             name,
             report,
             samples.offset_ns,
+            steps,
             waiting_map(run, samples, report.why),
             breakdown(run, samples, report.why),
             None if op is None else timeline(run, op, report.why.culprits),

@@ -3,12 +3,10 @@
 from rankscope.analysis.why.diagnosis import diagnose, find_stall, find_trouble
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.verdict import BlockingCall, Evidence, Party, Verdict
-from rankscope.analysis.why.waiting import CausedWait, waiting_by_time
 
 __all__ = [
     "STALLED_AFTER_NS",
     "BlockingCall",
-    "CausedWait",
     "Evidence",
     "MinLateness",
     "Party",
@@ -16,5 +14,4 @@ __all__ = [
     "diagnose",
     "find_stall",
     "find_trouble",
-    "waiting_by_time",
 ]

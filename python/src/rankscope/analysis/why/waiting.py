@@ -6,11 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from rankscope.analysis.why.matching import Matching
-from rankscope.model.calls import SETUP
 from rankscope.model.clocks import with_arrivals
-from rankscope.model.job import load_job
-from rankscope.model.scratch import Scratch
-from rankscope.store.run import Run
 
 
 @dataclass(frozen=True)
@@ -29,13 +25,6 @@ class Awaited:
     kind: str
     op_key: int | None
     device_key: int | None
-
-
-@dataclass(frozen=True)
-class CausedWait:
-    rank: int
-    time_ns: int  # The start of the bucket, on the rank's clock.
-    caused_ns: int
 
 
 def _waits_by_clock(matching: Matching, where: str) -> str:
@@ -61,16 +50,15 @@ def _waits_by_clock(matching: Matching, where: str) -> str:
                            + late.after_ns - posted_ns AS gap_ns
                 FROM leg JOIN latest USING (channel, seq, tag)
             )
-            SELECT late.party AS late_party, late.rank AS late_rank,
-                   late.start_ns + late.after_ns AS late_ns, start_ns + posted_ns AS from_ns,
-                   party, rank, channel, seq, tag, bound_ns, gap_ns - bound_ns AS wait_ns
+            SELECT late.party AS late_party, channel, seq, tag, bound_ns,
+                   gap_ns - bound_ns AS wait_ns
             FROM pair WHERE gap_ns > bound_ns AND blocked_ns >= gap_ns - bound_ns"""
     )
 
 
 def _latest(after_ns: str) -> str:
     """The last leg to arrive, if each does so that long after its start."""
-    return f"""arg_max(struct_pack(party, clock_key, rank, start_ns, local_ns, arrive_ns, doubt_ns,
+    return f"""arg_max(struct_pack(party, clock_key, local_ns, arrive_ns, doubt_ns,
                                    after_ns := {after_ns}::BIGINT), arrive_ns + {after_ns})"""
 
 
@@ -99,43 +87,3 @@ def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awa
             ORDER BY total_ns DESC, channel"""
     )
     return [Awaited(**row) for row in rows.to_pylist()]
-
-
-def waiting_by_time(run: Run, calls: str, bucket_ns: int) -> list[CausedWait]:
-    """The waiting that each rank caused, summed over those who waited, by time.
-
-    A call's waiting is charged to its last member. In so far as that rank waited as long as any
-    in the same bucket, it only passed the delay on, and is not charged.
-    """
-    with Scratch(run) as scratch:
-        matching = Matching(scratch, load_job(run), calls)
-        rows = run.sql(
-            f"""WITH by_clock AS (
-                    -- One wait for several calls is charged once.
-                    SELECT rank, from_ns, unnest(arg_max(
-                        struct_pack(late_party, late_rank, late_ns, wait_ns), (wait_ns, late_rank)))
-                    FROM {_waits_by_clock(matching, f"flow <> {SETUP}")}
-                    GROUP BY party, rank, from_ns
-                ), part AS (
-                    SELECT rank, start_ns + duration_ns AS time_ns,
-                           blocked_ns - transfer_ns AS waited,
-                           if(waited = 0, longest_ns - transfer_ns, 0) AS late,
-                           if(waited = 0, total_ns - present * transfer_ns, 0) AS caused
-                    FROM {matching.legs} JOIN {matching.meetings} USING (channel, seq)
-                    WHERE synchronising
-                    UNION ALL SELECT rank, from_ns + wait_ns, wait_ns, 0, 0 FROM by_clock
-                    UNION ALL SELECT late_rank, late_ns, 0, max(wait_ns), sum(wait_ns)
-                              FROM by_clock GROUP BY late_party, late_rank, late_ns
-                ), cell AS (
-                    SELECT rank, time_ns // $bucket * $bucket AS time_ns, sum(waited) AS waited,
-                           sum(late) AS late, sum(caused) AS caused
-                    FROM part WHERE rank IS NOT NULL AND time_ns IS NOT NULL GROUP BY 1, 2
-                )
-                SELECT rank, time_ns,
-                       (caused * least(1, (most - waited) / greatest(1, least(late, most))))::BIGINT
-                           AS caused_ns
-                FROM (SELECT *, max(waited) OVER (PARTITION BY time_ns) AS most FROM cell)
-                ORDER BY rank, time_ns""",
-            {"bucket": max(1, int(bucket_ns))},
-        )
-    return [CausedWait(**row) for row in rows.to_pylist()]

@@ -19,7 +19,7 @@ from rankscope.analysis.page.suspects import is_fault
 from rankscope.analysis.words import format_ns, plural
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
-from rankscope.views.page.charts import chart_data
+from rankscope.views.page.charts import LOSSES, chart_data, percent
 from rankscope.views.report import advice, extent, losses
 from rankscope.views.report_sheets import report_sheets
 from rankscope.views.sheet import Cells
@@ -29,7 +29,6 @@ from rankscope.views.terminal import safe, to_plain
 _TABLE_ROWS = 12
 _EVIDENCE = 6
 _NOTES = 6
-_LOSSES = 6
 
 
 def render_page(run: Run, *, refresh_s: float | None = None, script_url: str | None = None) -> str:
@@ -70,7 +69,7 @@ def _render(page: Page, refresh_s: float | None, script_url: str | None) -> str:
         extent=extent(report),
         accounting=accounting(report.status).plain,
         missing_rows=losses(report.status),
-        losses=[(loss, is_fault(loss, report.why)) for loss in report.why.losses[:_LOSSES]],
+        losses=[(loss, is_fault(loss, report.why)) for loss in report.why.losses[:LOSSES]],
         notes=_notes(page)[:_NOTES],
         evidence=[e.text for e in report.why.evidence if e.text != report.why.reason][:_EVIDENCE],
         advice=None if sheets else advice(report),
@@ -108,7 +107,7 @@ def _template() -> jinja2.Template:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(printable=safe, ns=format_ns, plural=plural)
-    environment.filters.update(is_wide=_is_wide, percent="{:.0%}".format)
+    environment.filters.update(is_wide=_is_wide, percent=percent)
     return environment.from_string(_asset("page.html"))
 
 

@@ -16,12 +16,15 @@ from rankscope.analysis.page.waiting import WaitingMap
 from rankscope.analysis.passes import PassNode, label
 from rankscope.analysis.report import Report
 from rankscope.analysis.report.collectives import CollectiveSummary
-from rankscope.analysis.why.verdict import Loss
+from rankscope.analysis.why.loss.step_times import StepTimes
+from rankscope.analysis.why.verdict import Loss, Verdict
+from rankscope.analysis.words import UNKNOWN
 from rankscope.views.report_sheets import heaviest
 from rankscope.views.terminal import safe
 
 Chart = dict[str, Any]
 
+LOSSES = 6
 _LABEL_LENGTH = 60
 _FLAME_NODES = 400
 _BANDWIDTH_LINES = 8
@@ -36,6 +39,8 @@ def chart_data(page: Page) -> dict[str, Chart]:
     zero = report.start_ns or 0
     shared = {"span": (report.end_ns or 0) - zero}
     charts = {}
+    if page.steps:
+        charts["steps"] = shared | _steps(page.steps, report.why, zero - page.offset_ns)
     if page.waiting:
         anyone = any(loss.pattern == "rotating" for loss in faults)
         charts["waiting"] = shared | _waiting(page.waiting, zero, culprits) | {"anyone": anyone}
@@ -57,12 +62,38 @@ def chart_data(page: Page) -> dict[str, Chart]:
     return charts
 
 
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return f"{share:.1%}" if share < 0.01 else f"{share:.0%}"
+
+
 def _text(name: object) -> str:
     """Plotly reads tags and entities in every label, and templates in some."""
     text = safe(name)
     if len(text) > _LABEL_LENGTH:
         text = f"{text[: _LABEL_LENGTH // 2]}\u2026{text[-_LABEL_LENGTH // 2 :]}"
     return html.escape(text, quote=False).replace("%", "&#37;")
+
+
+def _steps(steps: StepTimes, why: Verdict, zero: int) -> Chart:
+    marks = [
+        {
+            "label": f"{number}: {loss.pattern.replace('_', ' ')}, {percent(loss.share)}",
+            "from": loss.from_ns - zero,
+            "to": loss.to_ns - zero,
+            "hot": is_fault(loss, why),
+        }
+        for number, loss in enumerate(why.losses[:LOSSES], 1)
+        if loss.from_ns is not None and loss.to_ns is not None
+    ]
+    return {
+        "edges": [ns - zero for ns in (steps.from_ns, *steps.end_ns)],
+        "mean": steps.mean_ns,
+        "longest": steps.longest_ns if steps.steps > len(steps.end_ns) else None,
+        "mended": [max(ns, 0) for ns in steps.mended_ns] if why.losses else None,
+        "marks": marks,
+    }
 
 
 def _row(rank: int | None, others: int, culprits: Collection[int]) -> Chart:
@@ -89,10 +120,12 @@ def _activities(breakdown: Breakdown, faults: Sequence[Loss]) -> list[Chart]:
         hot = Activity("call")
     elif faults:
         hot = Activity("untimed" if faults[0].span is None else "span", faults[0].span)
+    has_spans = any(activity.what == "span" for activity in breakdown.activities)
+    labels = _ACTIVITIES | ({} if has_spans else {"untimed": "outside calls"})
     return [
         {
             "what": activity.what,
-            "label": _ACTIVITIES.get(activity.what) or _text(activity.name),
+            "label": labels.get(activity.what) or _text(activity.name),
             "hot": activity == hot,
         }
         for activity in breakdown.activities

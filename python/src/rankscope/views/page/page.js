@@ -2,11 +2,12 @@
 "use strict";
 
 const PALETTE = ["#3b82c4", "#2a9d8f", "#8b6bc9", "#d9a521", "#d16ba5", "#6a9f3a", "#4bb5d6", "#9c755f"];
+const UNLIKE_WARM = PALETTE.filter((colour) => colour !== "#d9a521");
 const TINTS = ["#e6b9d4", "#9cc3e6", "#97d3ca", "#c4b3e8", "#efd48a", "#b7d699", "#a5dcec"];
 const TIME_UNITS = [["h", 3600e9], ["min", 60e9], ["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
 const BYTE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]];
 // These share one time axis: the same range and margins, and they zoom together.
-const ON_RUN_TIME = ["waiting", "breakdown", "power", "network"];
+const ON_RUN_TIME = ["steps", "waiting", "breakdown", "power", "network"];
 const MARGIN = { l: 96, r: 84, t: 8, b: 28 };
 
 const tone = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -44,6 +45,58 @@ function rowAxis(rows) {
 
 const LEGEND = { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemdoubleclick: false };
 
+function steps({ edges, mean, longest, mended, marks, span }) {
+  const [xaxis, size] = timeAxis(span);
+  const most = largest(longest ?? mean);
+  // One long pause would flatten all other steps.
+  const log = most > 25 * [...mean].sort((a, b) => a - b)[mean.length >> 1];
+  const [unit, scale] = unitFor(log ? Math.min(...mean) : most, TIME_UNITS);
+  const line = (values, name, style, settings) => ({
+    name,
+    x: edges.map((ns) => ns / size),
+    y: [...values, values.at(-1)].map((ns) => ns / scale),
+    mode: "lines",
+    line: { shape: "hv", width: 1.6, ...style },
+    showlegend: true,
+    ...settings,
+  });
+  const shade = { fill: "tonexty", fillcolor: `${tone(marks.some(({ hot }) => hot) ? "hot" : "cool")}44` };
+  const traces = [
+    mended && line(mended, "with the losses mended", { color: tone("cool"), width: 1 }),
+    line(mean, longest ? "mean step" : "step", { color: PALETTE[0] }, mended && shade),
+    longest && line(longest, "longest step", { color: PALETTE[2], width: 1 }),
+  ].filter(Boolean);
+  const lanes = {
+    type: "bar",
+    orientation: "h",
+    yaxis: "y2",
+    y: marks.map((_, y) => y),
+    base: marks.map((mark) => mark.from / size),
+    x: marks.map((mark) => (mark.to - mark.from) / size),
+    width: 0.85,
+    marker: { color: marks.map(({ hot }) => tone(hot ? "warm" : "call")) },
+    text: column(marks, "label"),
+    textangle: 0,
+    constraintext: "none",
+    insidetextanchor: "start",
+    textfont: { color: tone("text") },
+    cliponaxis: false,
+    hoverinfo: "skip",
+    showlegend: false,
+  };
+  const [plot, above] = [115, 19 * marks.length];
+  const yaxis = axis({ ticksuffix: ` ${unit}`, hoverformat: ".3~r", fixedrange: true, domain: [0, plot / (plot + above)] });
+  return [[...traces, lanes], {
+    height: 58 + plot + above,
+    xaxis,
+    yaxis: { ...yaxis, ...(log ? { type: "log", dtick: 1 } : { range: [0, (1.08 * most) / scale] }) },
+    yaxis2: { visible: false, fixedrange: true, range: [marks.length - 0.5, -0.5], domain: [plot / (plot + above + 1), 1] },
+    hovermode: "x unified",
+    legend: LEGEND,
+    margin: { ...MARGIN, t: 30 },
+  }];
+}
+
 function waiting({ rows, start, bucket, span, anyone }) {
   const [xaxis, size] = timeAxis(span);
   const isHot = (row) => anyone || row.culprit;
@@ -76,15 +129,20 @@ function waiting({ rows, start, bucket, span, anyone }) {
 }
 
 // A bar for each activity, in the colour that it has in both of the charts below.
-function stacked(activities, settingsOf) {
+// The blamed one is hot on the suspects' rows. Elsewhere it is warm, unless it is all untimed work.
+function stacked(activities, rows, settingsOf) {
   const plain = { "other spans": tone("cool"), untimed: tone("untimed"), call: tone("call") };
-  return activities.map(({ what, label, hot }, index) => ({
+  const colourOf = ({ what, hot }, index, row) => {
+    if (hot && row?.culprit) return tone("hot");
+    return hot && what !== "untimed" ? tone("warm") : (plain[what] ?? UNLIKE_WARM[index]);
+  };
+  return activities.map((activity, index) => ({
     type: "bar",
-    name: label,
+    name: activity.label,
     showlegend: true,
-    marker: { color: hot ? tone("hot") : (plain[what] ?? PALETTE[index]), line: { width: 0 } },
+    marker: { color: rows?.map((row) => colourOf(activity, index, row)) ?? colourOf(activity, index), line: { width: 0 } },
     hoverinfo: "text",
-    ...settingsOf(index, label),
+    ...settingsOf(index, activity.label),
   }));
 }
 
@@ -92,7 +150,7 @@ const STACK = { barmode: "stack", legend: LEGEND, margin: { ...MARGIN, t: 30 } }
 
 function breakdown({ activities, shares, start, bucket, span }) {
   const [xaxis, size] = timeAxis(span);
-  const bars = stacked(activities, (index, label) => ({
+  const bars = stacked(activities, null, (index, label) => ({
     x0: (start + bucket / 2) / size,
     dx: bucket / size,
     y: shares.map((all) => all?.[index] ?? null),
@@ -104,7 +162,7 @@ function breakdown({ activities, shares, start, bucket, span }) {
 
 function ranks({ activities, rows }) {
   const [xaxis, size] = timeAxis(largest(rows.map(({ times }) => times.reduce((sum, ns) => sum + ns))));
-  const bars = stacked(activities, (index, label) => ({
+  const bars = stacked(activities, rows, (index, label) => ({
     orientation: "h",
     x: rows.map(({ times }) => times[index] / size),
     y: rows.map((_, y) => y),
@@ -128,7 +186,7 @@ function nest(lane, y) {
   });
 }
 
-function timeline({ lanes, names }) {
+function timeline({ lanes, names }, { ranks }) {
   const slices = lanes.flatMap(nest);
   const [xaxis, size] = timeAxis(largest(slices.map((slice) => slice.start + slice.length)));
   const totals = names.map((_, name) => ({ name, length: 0, self: 0, excess: 0 }));
@@ -144,7 +202,11 @@ function timeline({ lanes, names }) {
   const blamed = culprits > 0 && !slices.some(({ what, culprit }) => what === "open" && culprit);
   const suspect = blamed ? inner.reduce((a, b) => (b.excess > (a?.excess ?? 0) ? b : a), null) : null;
   const named = inner.filter((total) => total !== suspect).slice(0, 6);
-  const colours = new Map(named.map((total, index) => [total.name, PALETTE[index]]));
+  // A span keeps the colour that it has in the charts above, and others get those that are left.
+  const above = (ranks?.activities ?? []).filter(({ what }) => what === "span").map(({ label }) => label);
+  const kept = named.map(({ name }) => UNLIKE_WARM[above.indexOf(names[name])]);
+  const left = PALETTE.filter((colour) => !kept.includes(colour));
+  const colours = new Map(named.map(({ name }, index) => [name, kept[index] ?? left.shift()]));
   if (suspect) colours.set(suspect.name, tone("hot"));
   const colourOf = ({ what, name, culprit }) => {
     if (what === "call") return tone("call");
@@ -287,6 +349,7 @@ function readings({ trends, span }, units) {
 }
 
 const CHARTS = {
+  steps,
   waiting,
   breakdown,
   ranks,
@@ -325,7 +388,7 @@ async function draw() {
   });
   const data = JSON.parse(document.getElementById("data").textContent);
   await Promise.all(Object.entries(data).map(async ([id, values]) => {
-    const [traces, layout] = CHARTS[id](values);
+    const [traces, layout] = CHARTS[id](values, data);
     const config = { displayModeBar: false, responsive: true, doubleClick: "reset" };
     follow(await Plotly.newPlot(id, traces, { ...base(), ...layout }, config));
   }));
