@@ -8,7 +8,7 @@ if(RANKSCOPE_NVTX_INCLUDE_DIR)
   target_compile_definitions(rankscope_objects PRIVATE RANKSCOPE_HAVE_NVTX)
 endif()
 
-foreach(part base wire record ship sink compile session c)
+foreach(part base wire record ship sink compile session keep c)
   add_subdirectory(${part})
 endforeach()
 # The files that use JSON share its templates. A scope's code stays as it was tuned.

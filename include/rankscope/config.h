@@ -45,8 +45,9 @@ struct RANKSCOPE_API Config {
   /// Caps the batches that wait for delivery.
   std::size_t buffer_bytes = std::size_t{16} << 20;
 
-  /// Each recording thread's ring, rounded down to a power of two. A scope takes 32 bytes.
-  std::size_t ring_bytes = std::size_t{1} << 20;
+  /// The most that one thread's ring holds, rounded down to a power of two. A scope takes 32 bytes.
+  /// All rings draw on one pool of twice this, or 16 MiB if that is more.
+  std::size_t ring_bytes = std::size_t{8} << 20;
 
   /// The longest that stopping waits for delivery.
   std::chrono::milliseconds exit_timeout{2000};

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "rankscope/detail/cursor.h"
 #include "rankscope/export.h"
 #include "rankscope/name.h"
 #include "rankscope/status.h"
@@ -43,6 +44,33 @@ RANKSCOPE_HOT_API Ticket BeginScope(Site& site) noexcept;
 RANKSCOPE_HOT_API Ticket BeginScope(Name name) noexcept;
 RANKSCOPE_HOT_API void EndScope(Ticket ticket, Status status) noexcept;
 
+/// BeginScope and EndScope with their common case inline. `name` is the id of `what`, or else 0.
+template <typename What>
+[[gnu::always_inline]] inline Ticket Begin(What& what,
+                                           [[maybe_unused]] std::uint32_t name) noexcept {
+#ifdef RANKSCOPE_INLINE_SCOPES
+  Cursor* cursor = OwnCursor();
+  const std::uint64_t claimed = cursor->claimed + 2;
+  const std::uint64_t limit = __atomic_load_n(&cursor->limit, __ATOMIC_RELAXED);
+  if (__builtin_expect(name != 0 && claimed <= limit, true)) {
+    cursor->claimed = claimed;
+    return {cursor, Stamp(*cursor, name, /*prefetch=*/true)};
+  }
+#endif
+  return BeginScope(what);
+}
+
+[[gnu::always_inline]] inline void End(Ticket ticket, Status status) noexcept {
+#ifdef RANKSCOPE_INLINE_SCOPES
+  if (Cursor* cursor = OwnCursor(); __builtin_expect(ticket.owner == cursor, true)) {
+    const std::uint64_t kind = kEndRecord | std::uint64_t{static_cast<std::uint8_t>(status)} << 8;
+    Stamp(*cursor, static_cast<std::uint32_t>(ticket.position) | kind << 32, /*prefetch=*/false);
+    return;
+  }
+#endif
+  EndScope(ticket, status);
+}
+
 }  // namespace detail
 
 /// Times the host from its construction to its destruction, as one row of spans.csv.
@@ -51,14 +79,15 @@ RANKSCOPE_HOT_API void EndScope(Ticket ticket, Status status) noexcept;
 /// It must end on the thread where it began: for work that moves between threads use an Operation.
 class ScopedTimer : detail::StackOnly {
  public:
-  explicit ScopedTimer(Name name) noexcept {
-    if (detail::Recording()) ticket_ = detail::BeginScope(name);
+  [[gnu::always_inline]] explicit ScopedTimer(Name name) noexcept {
+    if (detail::Recording()) ticket_ = detail::Begin(name, name.id());
   }
-  explicit ScopedTimer(detail::Site& site) noexcept {
-    if (detail::Recording()) ticket_ = detail::BeginScope(site);
+  [[gnu::always_inline]] explicit ScopedTimer(detail::Site& site) noexcept {
+    if (!detail::Recording()) return;
+    ticket_ = detail::Begin(site, __atomic_load_n(&site.name_id, __ATOMIC_ACQUIRE));
   }
-  ~ScopedTimer() {
-    if (ticket_.owner != nullptr) detail::EndScope(ticket_, status_);
+  [[gnu::always_inline]] ~ScopedTimer() {
+    if (ticket_.owner != nullptr) detail::End(ticket_, status_);
   }
 
   /// Gives the row the status `failed`.

@@ -35,7 +35,8 @@ struct RowTotals {
   std::map<std::string, std::uint64_t> dropped_by_reason;
 };
 
-/// The library's memory in bytes. Rings count in full, though the pages are touched only as needed.
+/// The library's memory in bytes. The rings' pool counts in full, though its pages are touched only
+/// as needed.
 struct RANKSCOPE_API Footprint {
   std::size_t rings = 0;
   std::size_t ring_bytes = 0;

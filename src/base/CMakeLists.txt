@@ -2,6 +2,7 @@ target_sources(rankscope_objects PRIVATE
   clock.cc
   fork.cc
   format.cc
+  mapping.cc
   notices.cc
   random.cc
   resources.cc

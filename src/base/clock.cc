@@ -46,6 +46,8 @@ std::int64_t UnixOffsetNs() noexcept {
   return offset;
 }
 
+void SetUnixOffsetNs(std::int64_t offset_ns) noexcept { unix_offset_ns.store(offset_ns); }
+
 std::int64_t NowNs() noexcept {
   const std::int64_t offset = UnixOffsetNs();
   return Read(CLOCK_MONOTONIC) + offset;

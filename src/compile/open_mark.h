@@ -21,12 +21,10 @@ class OpenMark {
   void BeginPass(Name name, std::uint64_t ticks) noexcept {
     if (!detail::Recording()) return;
     Ring* ring = thread_state.ring;
-    if (HalfFree(*ring, ring->limit.load(std::memory_order_relaxed)) && ring->TryClaim(2)) {
+    if (ring->Held() >= RingCapacity() / 2 && !NvtxOn()) return;
+    if (ring->TryClaim(2)) {
       ticket_ = {ring, ring->Push(Slot(ticks, Record::kPass, name.id()))};
-      return;
-    }
-    ring = ClaimSlowly(0, 0);  // Renews the limit.
-    if (ring == nullptr || HalfFree(*ring, ring->Room()) || NvtxOn()) {
+    } else {
       ticket_ = BeginMark(Mark::kPass, name);
     }
   }
@@ -42,10 +40,6 @@ class OpenMark {
   }
 
  private:
-  static bool HalfFree(const Ring& ring, std::uint64_t room) noexcept {
-    return ring.claimed + ring.capacity() / 2 < room;
-  }
-
   detail::Ticket ticket_;
 };
 

@@ -1,6 +1,7 @@
 add_library(rankscope_monitor_objects OBJECT
   child.cc
   file.cc
+  keeper.cc
   monitor.cc
   node_lock.cc
   node_sampling.cc

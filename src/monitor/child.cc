@@ -31,7 +31,8 @@ struct Pipe {
 
 /// `prepare` runs in the child, so it may only make async-signal-safe calls.
 template <typename Prepare>
-pid_t Spawn(const std::vector<std::string>& command, const sigset_t& mask, Prepare prepare) {
+pid_t Spawn(const std::vector<std::string>& command, char* const* environment, const sigset_t& mask,
+            Prepare prepare) {
   std::vector<char*> arguments(command.size() + 1);
   for (std::size_t i = 0; i < command.size(); ++i) {
     arguments[i] = const_cast<char*>(command[i].c_str());
@@ -43,7 +44,7 @@ pid_t Spawn(const std::vector<std::string>& command, const sigset_t& mask, Prepa
   if (pid == 0) {
     prepare();
     sigprocmask(SIG_SETMASK, &mask, nullptr);
-    execvp(arguments[0], arguments.data());
+    execvpe(arguments[0], arguments.data(), environment);
     error = errno;
     WriteAll(failure.writer.get(), {reinterpret_cast<const char*>(&error), sizeof error});
     _exit(127);
@@ -58,8 +59,16 @@ pid_t Spawn(const std::vector<std::string>& command, const sigset_t& mask, Prepa
 
 }  // namespace
 
-pid_t StartCommand(const std::vector<std::string>& command, const sigset_t& mask) {
-  return Spawn(command, mask, [] {});
+pid_t StartCommand(const std::vector<std::string>& command, const std::string& variable,
+                   const sigset_t& mask) {
+  const std::string name = variable.substr(0, variable.find('=') + 1);
+  std::vector<char*> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (name.empty() || std::string_view(*entry).rfind(name, 0) != 0) environment.push_back(*entry);
+  }
+  if (!name.empty()) environment.push_back(const_cast<char*>(variable.c_str()));
+  environment.push_back(nullptr);
+  return Spawn(command, environment.data(), mask, [] {});
 }
 
 Captured Capture(const std::vector<std::string>& command, std::chrono::milliseconds timeout,
@@ -69,7 +78,7 @@ Captured Capture(const std::vector<std::string>& command, std::chrono::milliseco
   Pipe output;
   sigset_t none;
   sigemptyset(&none);
-  const pid_t pid = Spawn(command, none, [&] {
+  const pid_t pid = Spawn(command, environ, none, [&] {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(input.reader.get(), STDIN_FILENO);

@@ -11,8 +11,10 @@
 namespace rankscope::monitor {
 
 /// Starts the user's command, found on the PATH, with the given signal mask and this process's
-/// files and process group. Throws std::system_error.
-pid_t StartCommand(const std::vector<std::string>& command, const sigset_t& mask);
+/// files and process group. `variable`, unless empty, is a `NAME=value` to set for it.
+/// Throws std::system_error.
+pid_t StartCommand(const std::vector<std::string>& command, const std::string& variable,
+                   const sigset_t& mask);
 
 struct Captured {
   std::string output;  ///< stdout and stderr together.

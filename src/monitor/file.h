@@ -9,27 +9,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/mapping.h"
+
 namespace rankscope::monitor {
 
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
-  }
-
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
-
- private:
-  int fd_;
-};
+using internal::Descriptor;
 
 /// False, with errno set, if some of `bytes` were not written.
 bool WriteAll(int fd, std::string_view bytes);

@@ -10,6 +10,7 @@
 #include "base/format.h"
 #include "base/notices.h"
 #include "monitor/child.h"
+#include "monitor/keeper.h"
 #include "monitor/node_lock.h"
 #include "monitor/node_sampling.h"
 #include "monitor/options.h"
@@ -59,6 +60,7 @@ class Monitor {
       : options_(std::move(options)),
         profiler_(profiler),
         config_(profiler != nullptr ? Config() : MonitorConfig()) {
+    if (!options_.command.empty()) keeper_.emplace(options_.ready_fd);
     const std::string key = profiler != nullptr ? "" : RunKey(options_, config_);
     if (!key.empty()) lock_.emplace(key);
   }
@@ -72,6 +74,7 @@ class Monitor {
     if (const Descriptor ready(options_.ready_fd); ready) WriteAll(ready.get(), "ready\n");
 
     const int status = options_.command.empty() ? AwaitStop() : AwaitCommand();
+    keeper_.reset();
     const bool clean = !sampling_ || sampling_->Stop();
     if (WIFSIGNALED(status)) DieBy(WTERMSIG(status));
     // A thread that is stuck in a driver may hold what exit handlers would wait for.
@@ -112,7 +115,7 @@ class Monitor {
     }
     pid_t command = 0;
     try {
-      command = StartCommand(options_.command, signals_.original_mask());
+      command = StartCommand(options_.command, keeper_->variable(), signals_.original_mask());
     } catch (const std::system_error& error) {
       Complain(Format("cannot run \"{}\": {}", options_.command[0], error.code().message()));
       return W_EXITCODE(error.code() == std::errc::no_such_file_or_directory ? 127 : 126, 0);
@@ -129,6 +132,7 @@ class Monitor {
   const Options options_;
   const MakeOutput profiler_;
   const Config config_;
+  std::optional<Keeper> keeper_;
   std::optional<NodeLock> lock_;
   std::optional<Clock::time_point> take_over_at_;
   std::optional<NodeSampling> sampling_;

@@ -1,5 +1,6 @@
 target_sources(rankscope_objects PRIVATE
   attributes.cc
+  box.cc
   call.cc
   call_slot.cc
   collective.cc
@@ -9,6 +10,7 @@ target_sources(rankscope_objects PRIVATE
   counters.cc
   drops.cc
   extension.cc
+  extent_pool.cc
   names.cc
   nvtx.cc
   op_id.cc

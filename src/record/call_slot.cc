@@ -129,6 +129,7 @@ void EndCall(CallSlot& slot, const CallEnd& end) noexcept {
   body->blocked_ns = slot.polled_ns;
 
   CallStart& call = body->start;
+  if (call.comm == nullptr) return;  // A fork has wiped the slot.
   CommState& comm = *call.comm;
   if (end.status == Status::kCancelled) GiveNumberBack(call);
   if (end.peer >= 0) call.peer = end.peer;
@@ -149,6 +150,7 @@ void EndCall(CallSlot& slot, const CallEnd& end) noexcept {
     body->blocked_ns = end.blocked_ns >= 0 ? end.blocked_ns : kNull<I64>;
   }
   const Status status = comm.aborted() ? Status::kAborted : end.status;
+  slot.place().Set(*ring);
   ring->Push(Slot(now.ticks(), Record::kFinishedCall, 0, 0, status), kSlots);
   for (std::uint64_t line = 0; line < kSlots; line += 4) ring->Prefetch(64 + line);
   slot.Free();
@@ -157,6 +159,7 @@ void EndCall(CallSlot& slot, const CallEnd& end) noexcept {
 void DiscardCall(CallSlot& slot) noexcept {
   slot.Close();
   CallStart start = slot.start();
+  if (start.comm == nullptr) return;  // A fork has wiped the slot.
   GiveNumberBack(start);
   slot.Free();
   start.comm->Release();

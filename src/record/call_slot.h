@@ -46,7 +46,7 @@ struct HeldCall {
   bool timed = false;
 };
 
-using CallSlot = PooledSlot<CallStart, HeldCall, kMaxOpenCalls>;
+using CallSlot = PooledSlot<CallStart, HeldCall, kMaxOpenCalls, Boxed::kCall>;
 
 /// The body of Record::kFinishedCall, whose slot has the end's ticks and the status.
 struct FinishedCallBody {

@@ -60,15 +60,12 @@ class RANKSCOPE_API CommState {
   void Finish(CollectiveKind kind, std::int64_t seq) noexcept;
 
   /// For a source that numbers its calls itself. Either may be null.
-  void SetProgress(std::int64_t enqueued, std::int64_t finished) noexcept {
-    enqueued_.store(enqueued, std::memory_order_relaxed);
-    finished_.store(finished, std::memory_order_release);
-  }
+  void SetProgress(std::int64_t enqueued, std::int64_t finished) noexcept;
 
   /// Only while no other thread describes a call on it. What is empty or null stays as it is.
   void Rename(std::string_view label, const std::vector<int>& members, std::int32_t world_rank);
 
-  void MarkAborted() noexcept { aborted_.store(true, std::memory_order_release); }
+  void MarkAborted() noexcept;
   bool aborted() const noexcept { return aborted_.load(std::memory_order_acquire); }
 
   int rank() const noexcept { return rank_; }
@@ -98,11 +95,32 @@ class RANKSCOPE_API CommState {
   /// When a Recorder stops: the next one is a new source, which has seen no closed communicator.
   static void ForgetClosed() noexcept;
 
+  /// While this is on, only Sweep frees communicators: a record that has been read may be read
+  /// again by recovery.
+  static void DeferFreeing(bool defer) noexcept;
+  static void Sweep() noexcept;
+
+  /// For recovery: lists a dead process's communicator, from its copy in the black box.
+  static void Revive(const void* copy);
+
+  /// What stands in for the one that was at `address`.
+  static CommState* Revived(const CommState* address);
+
+  /// Whether a revived communicator had got past this collective.
+  static bool HadFinished(const PendingRow& call);
+
  private:
   CommState() = default;
   ~CommState();
 
   struct TagLanes;
+  struct Copy;
+  struct Registry;
+  static Registry& All();
+
+  void MakeCopy(Registry& all) noexcept;
+  void GiveUp(Copy* copy) noexcept;
+  void UpdateCopy() noexcept;
 
   std::atomic<std::int64_t>* Sequence(CollectiveKind kind, std::int32_t peer,
                                       std::int32_t tag) noexcept;
@@ -122,6 +140,7 @@ class RANKSCOPE_API CommState {
   std::unique_ptr<std::atomic<TagLanes*>[]> tag_seq_;      // By peer.
   std::atomic<bool> aborted_{false};
   CommState* next_buried_ = nullptr;
+  Copy* copy_ = nullptr;
 
   // Apart from the fields above, which the shipper reads for every row.
   alignas(64) std::atomic<std::int64_t> enqueued_{0};

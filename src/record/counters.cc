@@ -13,9 +13,9 @@
 namespace rankscope {
 namespace internal {
 
-CellTable<CounterCell> counter_cells;
-CellTable<GaugeCell> gauge_cells;
-CellTable<WaitCell> wait_cells;
+CellTable<CounterCell, Boxed::kCounter> counter_cells;
+CellTable<GaugeCell, Boxed::kGauge> gauge_cells;
+CellTable<WaitCell, Boxed::kWait> wait_cells;
 
 std::uint64_t CounterCell::Read() const noexcept {
   std::uint64_t sum = 0;
@@ -90,8 +90,8 @@ void Counter::Add(std::uint64_t amount) const noexcept {
 Gauge::Gauge(Name name) noexcept : cell_(internal::gauge_cells.Get(name)) {}
 
 void Gauge::Set(double value) const noexcept {
-  cell_->value.store(value, std::memory_order_relaxed);
-  cell_->set.store(true, std::memory_order_release);
+  cell_->Set(value);
+  if (cell_->boxed != nullptr) cell_->boxed->Set(value);
 }
 
 WaitCounter::WaitCounter(Name name) noexcept : name_(name), cell_(internal::wait_cells.Get(name)) {}

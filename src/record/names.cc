@@ -3,6 +3,7 @@
 
 #include "record/names.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 
 #include "base/text.h"
 #include "rankscope/name.h"
+#include "record/box.h"
 
 namespace rankscope {
 namespace internal {
@@ -30,6 +32,14 @@ std::atomic<std::uint32_t> next_id{kOverflowId + 1};
 std::atomic<std::uint64_t> overflows{0};
 std::atomic<std::size_t> text_bytes{0};
 
+void BoxName(std::uint32_t id) noexcept {
+  const Entry& entry = entries[id];
+  if (void* copy = TakeFromBox(entry.size + 1)) {
+    std::memcpy(copy, entry.data, entry.size);
+    ListInBox(Boxed::kName, id, copy, entry.size);
+  }
+}
+
 /// Zero when there is no id or memory left.
 std::uint32_t NewEntry(std::string_view text) noexcept {
   std::uint32_t id = next_id.load(std::memory_order_relaxed);
@@ -40,6 +50,7 @@ std::uint32_t NewEntry(std::string_view text) noexcept {
   if (copy == nullptr) return 0;
   text.copy(copy, text.size());
   entries[id] = {copy, text.size()};
+  BoxName(id);
   text_bytes.fetch_add(text.size() + 1 + sizeof(Entry), std::memory_order_relaxed);
   return id;
 }
@@ -74,6 +85,18 @@ Name NameOf(std::uint32_t id) noexcept {
   if (id < next_id.load(std::memory_order_relaxed))
     std::memcpy(static_cast<void*>(&name), &id, sizeof(id));
   return name;
+}
+
+void BoxNames() noexcept {
+  for (const std::atomic<std::uint32_t>& bucket : buckets) {
+    if (const std::uint32_t id = bucket.load(std::memory_order_acquire)) BoxName(id);
+  }
+}
+
+void ReviveName(std::uint32_t id, std::string_view text) noexcept {
+  if (id >= kNameIdLimit) return;
+  entries[id] = {text.data(), text.size()};
+  next_id.store(std::max(next_id.load(), id + 1));
 }
 
 std::uint64_t NameOverflows() noexcept { return overflows.load(std::memory_order_relaxed); }

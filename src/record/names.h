@@ -25,4 +25,10 @@ std::uint64_t NameOverflows() noexcept;
 
 std::size_t NameBytes() noexcept;
 
+/// In the child of a fork: copies the names so far into its black box.
+void BoxNames() noexcept;
+
+/// For recovery, in a process that registers no names. `text` must stay.
+void ReviveName(std::uint32_t id, std::string_view text) noexcept;
+
 }  // namespace rankscope::internal

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "record/drops.h"
 #include "record/operation_slot.h"
+#include "record/packed_row.h"
 #include "record/publish.h"
 
 namespace rankscope {
@@ -98,7 +99,7 @@ void Operation::Finish(Status status) noexcept {
     row.bytes = slot->bytes;
     row.attributes = slot->attributes.packed();
     row.status = ToString(status);
-    internal::Publish(row);
+    internal::PushRow(row, &slot->place());
   }
   slot->Free();
 }

@@ -23,6 +23,7 @@ struct HeldOperation {
   Attributes attributes;
 };
 
-using OperationSlot = PooledSlot<OperationStart, HeldOperation, kMaxOpenOperations>;
+using OperationSlot =
+    PooledSlot<OperationStart, HeldOperation, kMaxOpenOperations, Boxed::kOperation>;
 
 }  // namespace rankscope::internal

@@ -19,13 +19,14 @@ enum class Record : std::uint8_t {
   kFinishedCall,   ///< Body: FinishedCallBody.
   kFinishedScope,  ///< `value` is a name, `ticks` the start in ns. Body: the duration in ns.
   kEnd,            ///< `value` is the low half of its begin's position.
-  kForeignEnd,     ///< The end of something begun on another thread. Body: that thread's Ring*.
+  kForeignEnd,     ///< The end of something begun on another thread. Body: its ring's index.
   kContext,        ///< Applies to the begins after it. `value` is the thread's id. Body: Context.
   kRow,  ///< `value` is the number of slots, `ticks` the TableId. Body: the row, its text.
   kThreadExit,
 };
 
 struct Slot {
+  Slot() = default;
   Slot(std::uint64_t time, Record type, std::uint32_t payload, unsigned uncaught = 0,
        Status outcome = Status::kOk) noexcept
       : ticks(time),
@@ -43,6 +44,8 @@ struct Slot {
   std::uint64_t bits;  // One word, so that a record is two stores.
 };
 static_assert(sizeof(Slot) == 16);
+// rankscope/scope.h writes these two records itself.
+static_assert(Record::kScope == Record{0} && Record::kEnd == Record{detail::kEndRecord});
 
 struct CallBody {
   CommState* comm;  ///< One reference, which the reader releases.
@@ -57,80 +60,87 @@ constexpr std::uint64_t SlotsFor(std::size_t bytes) noexcept {
   return 1 + (bytes + sizeof(Slot) - 1) / sizeof(Slot);
 }
 
-struct SlotArray {
-  std::uint64_t capacity() const noexcept { return mask + 1; }
-  Slot* At(std::uint64_t position) const noexcept { return slots + (position & mask); }
+inline Slot* SlotAt(std::uintptr_t origin, std::uint64_t position) noexcept {
+  return reinterpret_cast<Slot*>(origin + position * sizeof(Slot));
+}
 
-  Slot* slots = nullptr;
-  std::uint64_t mask = 0;
-};
+/// Names an Extent, whichever address its pool has. Zero is none.
+using ExtentId = std::uint32_t;
 
-/// A bounded queue from one thread to the shipper. Positions count slots, and never wrap.
+/// A bounded queue from one thread to the shipper: a chain of extents of the shared pool.
+/// Positions count slots, and never wrap.
 ///
 /// The owner claims room before it writes, and a begin claims its end's slot too, so an end always
-/// fits. A record that crosses the ring's edge runs on into spare room behind it, so every record
-/// is contiguous. Rings are never freed: they pass from thread to thread.
-struct alignas(128) Ring : SlotArray {
+/// fits. A new extent takes over those claims. No record spans two. Rings are never freed: they
+/// pass from thread to thread.
+struct alignas(128) Ring : detail::Cursor {
   enum class State : std::uint8_t { kOwned, kRetired };
 
-  /// Owner only. The shipper's core has the lines from the last lap, so ask for them early.
+  /// Owner only. The shipper's core has the lines from their last use, so ask for them early.
   void Prefetch(std::uint64_t slots_ahead) const noexcept {
 #ifdef __x86_64__
     // Without a flag for newer processors, the builtin would fetch the line for reading only.
-    asm("prefetchw (%0)" : : "r"(At(written + slots_ahead)));
+    asm("prefetchw (%0)" : : "r"(SlotAt(origin, written() + slots_ahead)));
 #else
-    __builtin_prefetch(At(written + slots_ahead), 1);
+    __builtin_prefetch(SlotAt(origin, written() + slots_ahead), 1);
 #endif
   }
 
   /// Owner only. False means only that the slow path must look: see `limit`.
   bool TryClaim(std::uint64_t count) noexcept {
     const std::uint64_t wanted = claimed + count;
-    if (__builtin_expect(wanted > limit.load(std::memory_order_relaxed), false)) return false;
+    if (__builtin_expect(wanted > __atomic_load_n(&limit, __ATOMIC_RELAXED), false)) return false;
     claimed = wanted;
     return true;
   }
 
   /// Owner only. Writes a record of `count` claimed slots, whose body is already in place.
   std::uint64_t Push(Slot slot, std::uint64_t count = 1) noexcept {
-    const std::uint64_t position = written;
-    *At(position) = slot;
-    written = position + count;
-    head.store(position + count, std::memory_order_release);  // Pairs with the reader's acquire.
+    const std::uint64_t position = written();
+    *SlotAt(origin, position) = slot;
+    __atomic_store_n(&head, position + count, __ATOMIC_RELEASE);  // Pairs with Readable().
     return position;
   }
 
   /// Owner only. Where the next record's body goes.
-  void* NextBody() const noexcept { return At(written) + 1; }
+  void* NextBody() const noexcept { return SlotAt(origin, written() + 1); }
 
-  /// How far the owner may claim now.
-  std::uint64_t Room() const noexcept {
-    // Acquire: the reader is done with the slots before `tail`.
-    return tail.load(std::memory_order_acquire) + capacity() +
-           returned.load(std::memory_order_relaxed);
+  /// Owner only. The slots that are claimed and not yet handed back.
+  std::uint64_t Held() const noexcept {
+    return claimed - returned.load(std::memory_order_relaxed) -
+           tail.load(std::memory_order_relaxed);
   }
 
-  // The owner's cache line.
-  std::uint64_t claimed = 0;
-  /// A cached Room(). Zero sends the next claim down the slow path, which is how a new context, a
-  /// new Recorder, NVTX and a slow clock get attention without a test of their own on the fast
-  /// path.
-  std::atomic<std::uint64_t> limit{0};
-  std::uint64_t written = 0;
-  const unsigned* uncaught = nullptr;  ///< The owner's count of uncaught exceptions.
-  std::uint32_t context_epoch = 0;     ///< The pool's epoch when the context was last written.
+  std::uint64_t written() const noexcept { return __atomic_load_n(&head, __ATOMIC_RELAXED); }
+  std::uint64_t Readable() const noexcept { return __atomic_load_n(&head, __ATOMIC_ACQUIRE); }
+  void SetLimit(std::uint64_t to) noexcept { __atomic_store_n(&limit, to, __ATOMIC_RELAXED); }
 
-  /// A copy of `written` that the owner only stores to, so it never waits for the reader's core.
-  alignas(128) std::atomic<std::uint64_t> head{0};
-
-  alignas(128) std::atomic<std::uint64_t> tail{0};
-  SlotArray readers_slots;                 ///< A copy, which keeps the reader off the owner's line.
-  std::atomic<std::uint64_t> returned{0};  ///< Claimed slots whose ends went to other rings.
-  std::atomic<State> state{State::kOwned};
+  // With the cursor, the owner's cache line. The reader looks at it once in a drain.
+  std::uint64_t last_end = 0;  ///< The position at which the last extent is full.
+  ExtentId last = 0;
+  std::uint32_t context_epoch = 0;  ///< The pool's epoch when the context was last written.
   std::uint32_t index = 0;
   std::uint32_t fork_generation = 0;
-  std::uint64_t trimmed_at = 0;  ///< The position at which it last had no pages.
-  std::uint64_t populated = 0;   ///< The slots, from the first, whose pages were asked for.
+
+  alignas(128) std::atomic<std::uint64_t> tail{0};  ///< All before it is handed back.
+  std::atomic<ExtentId> first{0};
+  std::atomic<std::uint64_t> returned{0};  ///< Claimed slots whose ends went to other rings.
+  std::atomic<State> state{State::kOwned};
+};
+
+/// Where a record is about to go, so that recovery can tell whether it got there.
+class RingPlace {
+ public:
+  void Clear() noexcept { head_after_.store(0, std::memory_order_relaxed); }
+  void Set(const Ring& ring) noexcept {
+    ring_ = ring.index;
+    head_after_.store(ring.written() + 1, std::memory_order_release);
+  }
+  bool Reached() const noexcept;
+
+ private:
+  std::uint32_t ring_ = 0;
+  std::atomic<std::uint64_t> head_after_{0};
 };
 
 }  // namespace rankscope::internal

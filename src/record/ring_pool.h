@@ -53,12 +53,16 @@ void RestartRings(std::size_t ring_bytes) noexcept;
 std::uint32_t RingCount() noexcept;
 Ring* RingAt(std::uint32_t index) noexcept;
 
-/// Shipper only. Once a ring is in real use, asks for its pages ahead of its owner, so that it
-/// takes no page fault for them.
-void PopulateIfBusy(Ring& ring, std::uint64_t head) noexcept;
+__attribute__((visibility("hidden"))) extern std::atomic<std::uint64_t> ring_slots;
 
-/// Gives the pages of drained rings whose threads have ended back to the system.
-void TrimRetiredRings() noexcept;
+/// How many slots one ring may hold.
+inline std::uint64_t RingCapacity() noexcept { return ring_slots.load(std::memory_order_relaxed); }
+
+/// Shipper only. Hands back the room before `position`.
+void ReleaseRing(Ring& ring, std::uint64_t position) noexcept;
+
+/// For recovery: a dead process's ring, to read from.
+void ReviveRing(Ring& ring) noexcept;
 
 /// In the child of a fork: the rings hold the parent's rows.
 void ForgetRings() noexcept;

@@ -73,9 +73,9 @@ Ticket Tagged(Ticket ticket, Label label) noexcept {
   // A coroutine or fibre has moved to another thread. Without room here the begin stays open, and
   // ends as an `unfinished` row.
   origin->returned.fetch_add(1, std::memory_order_relaxed);
-  constexpr std::uint64_t kSlots = SlotsFor(sizeof(void*));
+  constexpr std::uint64_t kSlots = SlotsFor(sizeof(origin->index));
   if (Ring* ring = Claim(kSlots, 0)) {
-    new (ring->NextBody()) Ring*(origin);
+    new (ring->NextBody()) std::uint32_t(origin->index);
     const auto begin = static_cast<std::uint32_t>(ticket.position);
     ring->Push(Slot(Ticks(), Record::kForeignEnd, begin, 0, status), kSlots);
   }

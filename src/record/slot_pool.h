@@ -7,12 +7,15 @@
 #include <cstring>
 #include <new>
 
+#include "record/box.h"
+#include "record/ring.h"
+
 namespace rankscope::internal {
 
 /// Something that is open and may change threads, and so cannot live in a ring. Its holder sets
 /// `Start` once, and has `Held` to itself; other threads may read the first, and the second's
 /// atomic members. Slots are never freed, and nothing here locks.
-template <typename Start, typename Held, std::uint32_t kLimit>
+template <typename Start, typename Held, std::uint32_t kLimit, Boxed kKind>
 class alignas(64) PooledSlot : public Held {
  public:
   /// Null when all are taken. It allocates only when more are taken than ever before.
@@ -29,7 +32,13 @@ class alignas(64) PooledSlot : public Held {
   }
 
   /// Holder only. Makes it visible to VisitOpen.
-  void Open() noexcept { SetState(kOpen, kNextUse); }
+  void Open() noexcept {
+    place_.Clear();
+    SetState(kOpen, kNextUse);
+  }
+
+  /// Holder only, after Close: set it before the record is pushed.
+  RingPlace& place() noexcept { return place_; }
 
   /// Holder only. False if it was never opened, or a stopping Recorder or a fork has ended it.
   bool Close() noexcept {
@@ -41,6 +50,7 @@ class alignas(64) PooledSlot : public Held {
   /// Holder only, after Close.
   void Free() noexcept {
     SetState(kIdle, 0);
+    if (number_ == 0) return;  // It is from before a fork.
     std::uint64_t top = free_top_.load(std::memory_order_relaxed);
     do {
       next_free_.store(static_cast<std::uint32_t>(top), std::memory_order_relaxed);
@@ -70,7 +80,7 @@ class alignas(64) PooledSlot : public Held {
       std::uint64_t version = slot.version_.load();
       if (version % kNextUse != kOpen) return;
       const Start start = slot.start();
-      if (close ? slot.version_.compare_exchange_strong(version, version - kOpen)
+      if (close ? slot.version_.compare_exchange_strong(version, version - kOpen + kTaken)
                 : slot.version_.load() == version) {
         visit(start, static_cast<const Held&>(slot));
       }
@@ -84,9 +94,34 @@ class alignas(64) PooledSlot : public Held {
     return any;
   }
 
-  /// In the child of a fork: what is open is the parent's to record.
-  static void ForgetOpen() noexcept {
-    ForEach([](PooledSlot& slot) { slot.SetState(kIdle, 0); });
+  /// In the child of a fork: what is open is the parent's to record. With `wiped`, the slots in the
+  /// black box are all zeros now.
+  static void ForgetOpen(bool wiped) noexcept {
+    ForEach([&](PooledSlot& slot) {
+      if (InBox(&slot)) return;
+      slot.SetState(kIdle, 0);
+      if (wiped) slot.number_ = 0;
+    });
+    if (!wiped) return;
+    for (std::uint32_t index = count_.exchange(0); index > 0; --index) slots_[index - 1] = nullptr;
+    free_top_.store(0);
+  }
+
+  /// For a new Recorder: what the last one ended as it stopped is no longer for recovery.
+  static void ForgetTaken() noexcept {
+    ForEach([](PooledSlot& slot) {
+      std::uint64_t version = slot.version_.load();
+      if (version % kNextUse == kTaken)
+        slot.version_.compare_exchange_strong(version, version - kTaken);
+    });
+  }
+
+  /// For recovery, after the rings: a dead process's slot. It is open unless its record was pushed.
+  static void Revive(void* memory) noexcept {
+    auto& slot = *static_cast<PooledSlot*>(memory);
+    if (slot.version_ % kNextUse == kIdle || slot.place_.Reached() || count_ == kLimit) return;
+    slot.SetState(kOpen, 0);
+    slots_[count_++] = &slot;
   }
 
   static std::size_t PoolBytes() noexcept { return count_.load() * sizeof(PooledSlot); }
@@ -94,7 +129,7 @@ class alignas(64) PooledSlot : public Held {
  private:
   static_assert(sizeof(Start) % 8 == 0);
   static constexpr std::size_t kWords = sizeof(Start) / 8;
-  enum : std::uint64_t { kIdle, kOpen, kClosing, kNextUse = 4 };
+  enum : std::uint64_t { kIdle, kOpen, kClosing, kTaken, kNextUse };
 
   /// The high half counts changes, so a stale top never compares equal.
   static std::uint64_t NewTop(std::uint64_t top, std::uint32_t number) noexcept {
@@ -118,8 +153,9 @@ class alignas(64) PooledSlot : public Held {
     do {
       if (index == kLimit) return nullptr;
     } while (!count_.compare_exchange_weak(index, index + 1));
-    auto* slot = new (std::nothrow) PooledSlot;
+    auto* slot = NewBoxed<PooledSlot>();
     if (slot != nullptr) slot->number_ = index + 1;
+    ListInBox(kKind, 0, slot, sizeof(PooledSlot));
     slots_[index].store(slot, std::memory_order_release);
     return slot;
   }
@@ -145,6 +181,7 @@ class alignas(64) PooledSlot : public Held {
   std::array<std::atomic<std::uint64_t>, kWords> start_{};
   std::uint32_t number_ = 0;  // Its index plus one.
   std::atomic<std::uint32_t> next_free_{0};
+  RingPlace place_;
 };
 
 }  // namespace rankscope::internal

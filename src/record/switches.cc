@@ -17,13 +17,17 @@ bool detail::recording = false;
 namespace internal {
 namespace {
 
+bool box_is_stale = false;
+
 // Nothing is locked before the fork, so the parent never waits. The child lets go of all that is
 // the parent's without touching its threads, sockets or locks.
 void InChild() {
   SwitchAllOff();
+  const bool wiped = ReplaceBox();
+  box_is_stale = wiped;
   ForgetRings();
-  OperationSlot::ForgetOpen();
-  CallSlot::ForgetOpen();
+  OperationSlot::ForgetOpen(wiped);
+  CallSlot::ForgetOpen(wiped);
   ResetCounts();
   ForEachExtension([](Extension& extension) { extension.AfterFork(); });
 }
@@ -39,6 +43,16 @@ __attribute__((constructor(102))) void OnLoad() {
 Switches switches;
 
 void SetRecording(bool on) noexcept { __atomic_store_n(&detail::recording, on, __ATOMIC_SEQ_CST); }
+
+void PrepareBox() noexcept {
+  OperationSlot::ForgetTaken();
+  CallSlot::ForgetTaken();
+  if (!std::exchange(box_is_stale, false)) return;
+  BoxNames();
+  counter_cells.BoxAll();
+  gauge_cells.BoxAll();
+  wait_cells.BoxAll();
+}
 
 void SwitchAllOff() noexcept {
   SetRecording(false);

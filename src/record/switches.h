@@ -17,6 +17,9 @@ inline bool Shipping() noexcept { return switches.shipping.load(std::memory_orde
 /// Sets detail::recording: whether new work is timed at all.
 void SetRecording(bool on) noexcept;
 
+/// For a new Recorder, before it ships: makes the black box hold all that its rows may refer to.
+void PrepareBox() noexcept;
+
 void SwitchAllOff() noexcept;
 
 }  // namespace rankscope::internal

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "rankscope/file_sink.h"
 #include "rankscope/zmq_sink.h"
+#include "record/box.h"
 #include "record/copies.h"
 #include "record/names.h"
 #include "record/nvtx.h"
@@ -43,6 +44,14 @@ void Check(const Config& config) {
   if (config.exit_timeout.count() < 0) throw ConfigError("exit_timeout must not be negative");
 }
 
+bool Ships(const Config& config) { return config.sink || !config.endpoint.empty(); }
+
+bool SameDestination(const Config& a, const Config& b) {
+  return a.sink == b.sink && (a.sink || a.endpoint == b.endpoint);
+}
+
+}  // namespace
+
 std::shared_ptr<MetricsSink> MakeSink(const Config& config) {
   if (config.sink || config.endpoint.empty()) return config.sink;
   constexpr std::string_view kFile = "file://";
@@ -51,14 +60,6 @@ std::shared_ptr<MetricsSink> MakeSink(const Config& config) {
   }
   return std::make_shared<ZmqSink>(config.endpoint, config.key);
 }
-
-bool Ships(const Config& config) { return config.sink || !config.endpoint.empty(); }
-
-bool SameDestination(const Config& a, const Config& b) {
-  return a.sink == b.sink && (a.sink || a.endpoint == b.endpoint);
-}
-
-}  // namespace
 
 std::shared_ptr<Session> Session::Current() {
   Registry& current = registry.Get();
@@ -91,7 +92,7 @@ std::shared_ptr<Session> Session::Enter(const Config& config, bool guest) {
     old->given_up_ |= old->stopping_.load() || (!fits(*old) && old->recorders_ == 0);
     if (old->given_up_) {
       lock.unlock();
-      old->Stop(false);
+      old->Stop({});
       lock.lock();
     }
   }
@@ -113,12 +114,18 @@ std::shared_ptr<Session> Session::Start(Config config) {
   auto session = std::make_shared<Session>();
   session->config_ = config;
   KeepThisCodeLoaded();
+  if (BoxHead* box = Box()) ++box->recorders;  // The last one's keeper lets go.
   RestartRings(config.ring_bytes);
+  PrepareBox();
   if (sink) session->shipper_ = Shipper::Start(config, std::move(sink));
   // Handlers run in reverse, so this one comes before those of anything that the sink has set up.
   if (!exit_handler_added.exchange(true)) {
-    std::atexit(StopAtExit);
-    std::at_quick_exit(StopAtExit);
+#ifdef __GLIBC__
+    on_exit([](int code, void*) { StopAtExit(code & 0xFF); }, nullptr);
+#else
+    std::atexit([] { StopAtExit(std::nullopt); });
+#endif
+    std::at_quick_exit([] { StopAtExit(std::nullopt); });
   }
   switches.nvtx.store(config.nvtx && NvtxBuilt());
   SetRecording(true);
@@ -144,7 +151,7 @@ RowTotals Session::Leave(std::atomic<bool>& held) noexcept try {
   given_up_ |= stopping_.load() || recorders_ + current.guests == 0;
   if (given_up_) {
     lock.unlock();
-    return Stop(false);
+    return Stop({});
   }
   if (leaving && recorders_ == 0) SetEnabled(true);  // Guests have no switch.
   lock.unlock();
@@ -164,14 +171,19 @@ void Session::RemoveGuest() noexcept {
   if (--current.guests > 0 || !session || session->recorders_ > 0) return;
   session->given_up_ = true;
   lock.unlock();
-  session->Stop(false);
+  session->Stop({});
 }
 
-void Session::StopAtExit() {
-  if (const std::shared_ptr<Session> session = Current()) session->Stop(true);
+void Session::StopAtExit(std::optional<int> code) {
+  const Ending ending{NowNs(), code, {}, false};
+  if (BoxHead* box = Box(); box != nullptr && box->exit_ns == 0) {
+    box->exit_code = code.value_or(-1);
+    box->exit_ns = *ending.time_ns;
+  }
+  if (const std::shared_ptr<Session> session = Current()) session->Stop(ending);
 }
 
-RowTotals Session::Stop(bool exiting) noexcept try {
+RowTotals Session::Stop(const Ending& ending) noexcept try {
   if (!ours()) return {};
   if (stopping_.exchange(true)) {
     // No lock: the first caller may be this very thread, interrupted by a handler that exits.
@@ -185,8 +197,8 @@ RowTotals Session::Stop(bool exiting) noexcept try {
     return totals_;
   }
   SetRecording(false);
-  if (!exiting) WarnOfCopies();
-  if (shipper_) totals_ = shipper_->Stop(exiting);
+  if (!ending.time_ns) WarnOfCopies();
+  if (shipper_) totals_ = shipper_->Stop(ending);
   SwitchAllOff();
   {
     Registry& current = registry.Get();

@@ -14,6 +14,10 @@
 namespace rankscope::internal {
 
 class Shipper;
+struct Ending;
+
+/// Null if `config` names no destination.
+std::shared_ptr<MetricsSink> MakeSink(const Config& config);
 
 /// From the start of recording to its stop. A process has one at a time, which its Recorders and
 /// its guests, the sessions of the C interface, share. It stops when the last of them has left.
@@ -44,9 +48,9 @@ class Session {
  private:
   static std::shared_ptr<Session> Enter(const Config& config, bool guest);
   static std::shared_ptr<Session> Start(Config config);
-  static void StopAtExit();
+  static void StopAtExit(std::optional<int> code);
   void Admit(const Config& config);
-  RowTotals Stop(bool exiting) noexcept;
+  RowTotals Stop(const Ending& ending) noexcept;
 
   const std::uint32_t fork_generation_ = ForkGeneration();
   Config config_;

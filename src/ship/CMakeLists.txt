@@ -2,6 +2,7 @@ target_sources(rankscope_objects PRIVATE
   batcher.cc
   counter_sampler.cc
   cpu_meter.cc
+  journal.cc
   outbox.cc
   ring_reader.cc
   row_writer.cc

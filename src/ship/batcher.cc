@@ -13,10 +13,11 @@ constexpr std::int64_t kBatchAgeNs = 250 * kMillisecondNs;
 
 }  // namespace
 
-Batcher::Batcher(std::string source, std::size_t buffer_bytes)
+Batcher::Batcher(std::string source, std::size_t buffer_bytes, Outbox outbox)
     : source_(std::move(source)),
       buffer_bytes_(buffer_bytes),
-      batch_bytes_(std::min(kBatchBytes, buffer_bytes / 8)) {}
+      batch_bytes_(std::min(kBatchBytes, buffer_bytes / 8)),
+      outbox_(std::move(outbox)) {}
 
 bool Batcher::OpenBatch() {
   Seal();
@@ -42,15 +43,17 @@ std::int64_t Batcher::SealIfOld(std::int64_t now_ns) {
   return open_limit_ == 0 ? kBatchAgeNs : opened_ns_ + kBatchAgeNs - now_ns;
 }
 
-void Batcher::Push(Message::Type type, Json& header, Encoder& encoder, std::uint64_t rows) {
-  auto message = std::make_shared<Message>();
-  message->type = type;
-  header["seq"] = message->seq = outbox_.next_seq();
-  header["rows"] = message->rows = rows;
+const Message& Batcher::Push(Message::Type type, Json& header, Encoder& encoder,
+                             std::uint64_t rows) {
+  sealed_.type = type;
+  header["seq"] = sealed_.seq = outbox_.next_seq();
+  header["rows"] = sealed_.rows = rows;
   header["first_row"] = outbox_.numbered_rows();
-  message->payload = outbox_.spares().Take(encoder.PayloadBytes());
-  encoder.Finish(header, *message);
-  outbox_.Push(std::move(message));
+  sealed_.payload.clear();
+  sealed_.payload.reserve(encoder.PayloadBytes());
+  encoder.Finish(header, sealed_);
+  if (!outbox_.Push(sealed_)) own_drops_[static_cast<std::size_t>(Drop::kBufferFull)] += rows;
+  return sealed_;
 }
 
 DropCounts Batcher::Drops() const noexcept {

@@ -2,13 +2,11 @@
 
 #include <cstring>
 
-#include "base/clock.h"
 #include "record/cells.h"
 
 namespace rankscope::internal {
 
-void CounterSampler::Sample(RowWriter& writer) {
-  const std::int64_t now_ns = NowNs();
+void CounterSampler::Sample(RowWriter& writer, std::int64_t now_ns) {
   const auto write = [&](const void* cell, std::uint64_t state, Name name, const char* kind,
                          CounterRow row) {
     const auto found = written_.find(cell);

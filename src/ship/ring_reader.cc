@@ -5,13 +5,14 @@
 #include <utility>
 
 #include "record/comm_state.h"
+#include "record/extent_pool.h"
 #include "record/ring_pool.h"
 
 namespace rankscope::internal {
 namespace {
 
 /// Room is handed back in steps, so that a busy thread need not wait for a whole drain.
-constexpr std::uint64_t kSlotsPerStep = 2048;
+constexpr std::uint64_t kSlotsPerStep = 1024;
 
 Status Outcome(std::uint16_t exceptions_at_begin, const Slot& end) noexcept {
   const bool threw = end.exceptions() > exceptions_at_begin;
@@ -69,28 +70,62 @@ const Body& BodyOf(const Slot* slot) noexcept {
 
 double RingReader::Drain() {
   // These were read in the last drain, so after this one their begins have been read too.
-  const std::vector<ForeignEnd> foreign_ends = std::exchange(foreign_ends_, {});
+  const std::size_t foreign_ends = foreign_ends_.size();
   threads_.resize(std::max<std::size_t>(threads_.size(), RingCount()));
-  double fullest = 0;
-  bool refreshed = false;
+  std::uint64_t most = 0;
+  std::uint64_t total = 0;
   for (std::uint32_t index = 0; index < threads_.size(); ++index) {
     Ring* ring = RingAt(index);
     if (ring == nullptr) continue;
-    const std::uint64_t head = ring->head.load(std::memory_order_acquire);
-    const std::uint64_t waiting = head - ring->tail.load(std::memory_order_relaxed);
-    if (waiting == 0) continue;
-    if (!std::exchange(refreshed, true)) clock_.Refresh();
-    fullest = std::max(fullest, static_cast<double>(waiting) /
-                                    static_cast<double>(ring->readers_slots.capacity()));
-    Read(*ring, head, threads_[index]);
-    PopulateIfBusy(*ring, head);
-    progress_ns_ = std::max(progress_ns_, threads_[index].last_ns);
+    Thread& thread = threads_[index];
+    thread.position = std::max(thread.position, ring->tail.load(std::memory_order_relaxed));
+    const std::uint64_t head = ring->Readable();
+    if (head == thread.position) continue;
+    if (total == 0) clock_.Refresh();
+    most = std::max(most, head - thread.position);
+    total += head - thread.position;
+    while (thread.position < head) {
+      ReadStep(*ring, head, thread);
+      progress_ns_ = std::max(progress_ns_, thread.last_ns);
+      after_step_ ? after_step_() : ReleaseRing(*ring, thread.position);
+    }
   }
-  for (const ForeignEnd& end : foreign_ends) {
+  for (std::size_t i = 0; i < foreign_ends; ++i) {
+    const ForeignEnd& end = foreign_ends_[i];
     if (end.ring < threads_.size()) End(threads_[end.ring], end.slot, end.end_ns);
   }
-  if (std::exchange(published_, false)) progress_ns_ = NowNs();
-  return fullest;
+  foreign_ends_.erase(foreign_ends_.begin(), foreign_ends_.begin() + std::ptrdiff_t(foreign_ends));
+  if (std::exchange(published_, false)) progress_ns_ = std::max(progress_ns_, Now());
+  if (total == 0 || dead_ns_) return 0;
+  PopulatePool();
+  return std::max(static_cast<double>(most) / static_cast<double>(RingCapacity()),
+                  static_cast<double>(total * sizeof(Slot)) / static_cast<double>(PoolBytes()));
+}
+
+void RingReader::Release() noexcept {
+  unreleased_slots_ = 0;
+  for (std::uint32_t index = 0; index < threads_.size(); ++index) {
+    Ring* ring = RingAt(index);
+    const std::uint64_t position = threads_[index].position;
+    if (ring != nullptr && position > ring->tail) ReleaseRing(*ring, position);
+  }
+}
+
+void RingReader::Transfer(Archive& archive, std::int64_t alive_ns) {
+  bool tsc = ticks_are_tsc;
+  archive(tsc, clock_, progress_ns_, published_, foreign_ends_);
+  archive.Size(threads_);
+  for (Thread& each : threads_) {
+    archive(each.open, each.context, each.id, each.open_scopes, each.last_ns, each.position);
+  }
+  if (!archive.loading()) return;
+  ticks_are_tsc = tsc;
+  dead_ns_ = alive_ns;
+  for (Thread& thread : threads_) {
+    for (Begun& begun : thread.open) {
+      if (begun.record == Record::kCall) begun.call.comm = Local(begun.call.comm);
+    }
+  }
 }
 
 std::int64_t RingReader::TimeOf(const Slot& slot, Thread& thread) const noexcept {
@@ -98,28 +133,30 @@ std::int64_t RingReader::TimeOf(const Slot& slot, Thread& thread) const noexcept
   return thread.last_ns = std::max(thread.last_ns, clock_.ToNs(slot.ticks));
 }
 
-void RingReader::Read(Ring& ring, std::uint64_t head, Thread& thread) {
-  std::uint64_t position = ring.tail.load(std::memory_order_relaxed);
-  const SlotArray slots = ring.readers_slots;
+void RingReader::ReadStep(const Ring& ring, std::uint64_t head, Thread& thread) {
+  std::uint64_t position = thread.position;
+  const Extent* extent = &ExtentAt(ring.first.load(std::memory_order_acquire));
+  while (extent->end.load(std::memory_order_acquire) <= position) extent = &ExtentAt(extent->next);
+  const std::uint64_t stop =
+      std::min({head, extent->end.load(std::memory_order_acquire), position + kSlotsPerStep});
+  const std::uintptr_t origin = extent->origin();
   // Also when an allocation fails, so that no record is read twice.
-  const auto hand_back = [&](void*) { ring.tail.store(position, std::memory_order_release); };
-  while (position < head) {
-    const std::unique_ptr<void, decltype(hand_back)> step(&ring, hand_back);
-    const std::uint64_t stop = std::min(head, position + kSlotsPerStep);
-    while (position < stop) {
-      const Slot* slot = slots.At(position);
-      const Slot* next = slots.At(position + 1);
-      if (slot->record() == Record::kScope && position + 1 < head &&
-          next->record() == Record::kEnd && next->value() == static_cast<std::uint32_t>(position)) {
-        // A scope with nothing inside it never needs the stack.
-        const std::int64_t start_ns = TimeOf(*slot, thread);
-        writer_.AddSpan(thread.context, thread.id, slot->value(), Depth(thread.open_scopes),
-                        start_ns, TimeOf(*next, thread) - start_ns,
-                        Outcome(slot->exceptions(), *next));
-        position += 2;
-      } else {
-        position += ReadRecord(slot, position, thread);
-      }
+  const auto advance = [&](void*) {
+    unreleased_slots_ += position - std::exchange(thread.position, position);
+  };
+  const std::unique_ptr<void, decltype(advance)> step(&thread, advance);
+  while (position < stop) {
+    const Slot* slot = SlotAt(origin, position);
+    const Slot* next = slot + 1;
+    if (slot->record() == Record::kScope && position + 1 < stop && next->record() == Record::kEnd &&
+        next->value() == static_cast<std::uint32_t>(position)) {
+      // A scope with nothing inside it never needs the stack.
+      const std::int64_t start_ns = TimeOf(*slot, thread);
+      writer_.AddSpan(thread.context, thread.id, slot->value(), Depth(thread.open_scopes), start_ns,
+                      TimeOf(*next, thread) - start_ns, Outcome(slot->exceptions(), *next));
+      position += 2;
+    } else {
+      position += ReadRecord(slot, position, thread);
     }
   }
 }
@@ -130,8 +167,8 @@ std::uint64_t RingReader::ReadRecord(const Slot* slot, std::uint64_t position, T
       End(thread, *slot, TimeOf(*slot, thread));
       return 1;
     case Record::kForeignEnd:
-      foreign_ends_.push_back({BodyOf<Ring*>(slot)->index, *slot, TimeOf(*slot, thread)});
-      return SlotsFor(sizeof(void*));
+      foreign_ends_.push_back({BodyOf<std::uint32_t>(slot), *slot, TimeOf(*slot, thread)});
+      return SlotsFor(sizeof(std::uint32_t));
     case Record::kFinishedCall:
       AddFinishedCall(*slot, BodyOf<FinishedCallBody>(slot), thread);
       return SlotsFor(sizeof(FinishedCallBody));
@@ -159,6 +196,7 @@ std::uint64_t RingReader::ReadRecord(const Slot* slot, std::uint64_t position, T
       thread.open.push_back({slot->record(), slot->exceptions(), Depth(thread.open_scopes),
                              slot->value(), thread.id, position, TimeOf(*slot, thread),
                              thread.context, call ? BodyOf<CallBody>(slot) : CallBody()});
+      if (call) thread.open.back().call.comm = Local(thread.open.back().call.comm);
       if (slot->record() == Record::kScope) ++thread.open_scopes;
       return call ? SlotsFor(sizeof(CallBody)) : 1;
     }
@@ -191,8 +229,10 @@ void RingReader::AddFinishedCall(const Slot& slot, const FinishedCallBody& body,
                                             0, duration_ns);
     }
   }
-  writer_.AddCall(body.start, start_ns, duration_ns, blocked_ns, slot.status());
-  body.start.comm->Release();
+  CallStart call = body.start;
+  call.comm = Local(call.comm);
+  writer_.AddCall(call, start_ns, duration_ns, blocked_ns, slot.status());
+  call.comm->Release();
 }
 
 void RingReader::Abandon(Thread& thread) {
@@ -231,7 +271,7 @@ void RingReader::ListPending(const std::function<void(const PendingRow&)>& add) 
 
 void RingReader::ListCalls(const std::function<void(const PendingRow&)>& add) {
   clock_.Refresh();
-  const std::int64_t now_ns = NowNs();
+  const std::int64_t now_ns = Now();
   std::unordered_map<std::int32_t, const Thread*> by_id;
   for (const Thread& thread : threads_) by_id.emplace(thread.id, &thread);
   std::vector<std::pair<CallStart, PendingRow>> calls;
@@ -250,7 +290,7 @@ void RingReader::ListCalls(const std::function<void(const PendingRow&)>& add) {
     } else if (wait != Wait::kUnseen) {
       row.blocked = 0;
     }
-    calls.emplace_back(call, row);
+    calls.emplace_back(call, row).first.comm = Local(call.comm);
   });
   std::sort(calls.begin(), calls.end(), [](const auto& a, const auto& b) {
     return std::pair(a.second.blocked == 0, a.second.order) <
@@ -272,7 +312,8 @@ void RingReader::ListCalls(const std::function<void(const PendingRow&)>& add) {
 void RingReader::AbandonCalls() {
   clock_.Refresh();
   const CommState::Kept kept;
-  CallSlot::VisitOpen(true, [&](const CallStart& call, const HeldCall&) {
+  CallSlot::VisitOpen(true, [&](CallStart call, const HeldCall&) {
+    call.comm = Local(call.comm);
     writer_.AddCall(call, clock_.ToNs(call.ticks), kNull<I64>, kNull<I64>, Status::kUnfinished);
   });
 }

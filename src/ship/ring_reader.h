@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "base/ticks.h"
@@ -15,8 +16,19 @@ class RingReader {
  public:
   explicit RingReader(RowWriter& writer) : writer_(writer), progress_ns_(NowNs()) {}
 
-  /// Reads all that is there now. Returns how full the fullest ring was, from 0 to 1.
+  /// Makes rings keep what has been read until Release. `after_step` is called now and then in a
+  /// drain, at points where Transfer may be.
+  void Retain(std::function<void()> after_step) { after_step_ = std::move(after_step); }
+
+  /// Reads all that is there now. Returns how full the fullest ring, or the pool, was, from 0 to 1.
   double Drain();
+
+  void Release() noexcept;
+  std::uint64_t unreleased_slots() const noexcept { return unreleased_slots_; }
+
+  /// Once loaded, it reads the revived rings of a process that was last known to live at
+  /// `alive_ns`.
+  void Transfer(Archive& archive, std::int64_t alive_ns);
 
   void ListPending(const std::function<void(const PendingRow&)>& add) const;
 
@@ -44,6 +56,7 @@ class RingReader {
     std::int32_t id = kNull<I32>;
     int open_scopes = 0;
     std::int64_t last_ns = 0;
+    std::uint64_t position = 0;  // How far its ring has been read.
   };
 
   struct ForeignEnd {
@@ -52,7 +65,9 @@ class RingReader {
     std::int64_t end_ns;
   };
 
-  void Read(Ring& ring, std::uint64_t head, Thread& thread);
+  CommState* Local(CommState* comm) const { return dead_ns_ ? CommState::Revived(comm) : comm; }
+  std::int64_t Now() const noexcept { return dead_ns_ ? *dead_ns_ : NowNs(); }
+  void ReadStep(const Ring& ring, std::uint64_t head, Thread& thread);
   std::uint64_t ReadRecord(const Slot* slot, std::uint64_t position, Thread& thread);
   std::int64_t TimeOf(const Slot& slot, Thread& thread) const noexcept;
   void End(Thread& thread, const Slot& slot, std::int64_t end_ns);
@@ -60,6 +75,9 @@ class RingReader {
   void Abandon(Thread& thread);
 
   RowWriter& writer_;
+  std::function<void()> after_step_;
+  std::uint64_t unreleased_slots_ = 0;
+  std::optional<std::int64_t> dead_ns_;
   TickConverter clock_;
   std::vector<Thread> threads_;  // By ring.
   std::vector<ForeignEnd> foreign_ends_;

@@ -2,6 +2,7 @@
 
 #include "record/attributes.h"
 #include "record/comm_state.h"
+#include "record/packed_row.h"
 
 namespace rankscope::internal {
 namespace {
@@ -23,6 +24,12 @@ void RowWriter::NoteRank(std::int32_t rank) {
 void RowWriter::SetProcessRank(std::int32_t rank) {
   ranks_.erase(process_rank_);
   NoteRank(process_rank_ = rank);
+}
+
+void RowWriter::Transfer(Archive& archive) {
+  std::vector<std::int32_t> ranks(ranks_.begin(), ranks_.end());
+  archive(process_rank_, ranks);
+  if (archive.loading()) ranks_.insert(ranks.begin(), ranks.end());
 }
 
 void RowWriter::AddEnded(const Begun& begun, std::int64_t duration_ns, Status status) {
@@ -68,14 +75,14 @@ void RowWriter::AddCall(const CallStart& call, std::int64_t start_ns, std::int64
 
 void RowWriter::AddPublished(TableId table, const void* row) {
   if (table == TableId::kOperationRow) {
-    OperationRow operation = *static_cast<const OperationRow*>(row);
+    OperationRow operation = UnpackRow<OperationRow>(row);
     const std::string attributes = Attributes::ToJson(operation.attributes.view());
     operation.attributes = attributes;
     Add(operation);
     return;
   }
 #define RANKSCOPE_ADD(Row, name) \
-  if (table == Row::kId) Add(*static_cast<const Row*>(row));
+  if (table == Row::kId) Add(UnpackRow<Row>(row));
   RANKSCOPE_BATCH_TABLES(RANKSCOPE_ADD)
 }
 

@@ -95,6 +95,8 @@ class RowWriter {
 
   void SetProcessRank(std::int32_t rank);
 
+  void Transfer(Archive& archive);
+
   const std::set<std::int32_t>& ranks() const noexcept { return ranks_; }
 
  private:

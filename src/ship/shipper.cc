@@ -11,7 +11,6 @@
 #include "base/resources.h"
 #include "base/thread.h"
 #include "record/extension.h"
-#include "record/ring_pool.h"
 #include "record/switches.h"
 #include "wire/message_file.h"
 
@@ -49,25 +48,44 @@ nanoseconds Bounded(milliseconds timeout) {
 
 }  // namespace
 
-Shipper::Shipper(const Config& config, std::shared_ptr<MetricsSink> sink)
-    : sink_(std::move(sink)),
-      spool_(config.spool),
-      exit_timeout_(config.exit_timeout),
-      source_(config),
-      source_id_(source_.batcher().source()) {}
-
 std::shared_ptr<Shipper> Shipper::Start(const Config& config, std::shared_ptr<MetricsSink> sink) {
   HoldClosedStandardDescriptors();
-  auto shipper = std::make_shared<Shipper>(config, std::move(sink));
-  {
+  // A keeper can reach an endpoint, but not a sink of the host's.
+  auto shipper = std::make_shared<Shipper>(config, std::move(sink), /*kept=*/!config.sink);
+  Journal& journal = shipper->source_.journal();
+  const Lock lock(shipper->mutex_);
+  try {
     const SignalsBlocked blocked;  // The sink may start threads.
     shipper->sink_->Open(shipper->source());
+    const auto begun = std::make_shared<std::promise<void>>();
+    shipper->thread_ = StartThread("rankscope", [shipper, begun, &journal] {
+      journal.ThreadBegins();
+      begun->set_value();
+      shipper->Run();
+      journal.ThreadEnds();
+    });
+    if (journal.kept()) begun->get_future().wait();  // From then on the keeper sees any end.
+  } catch (...) {
+    journal.Withdraw();
+    CommState::DeferFreeing(false);
+    throw;
   }
-  const Lock lock(shipper->mutex_);
-  shipper->thread_ = StartThread("rankscope", [shipper] { shipper->Run(); });
   switches.shipping.store(true);
   SetRunning(shipper);
   return shipper;
+}
+
+void Shipper::DeliverRemains(const Config& config, std::shared_ptr<MetricsSink> sink,
+                             JournalHead& dead, const Ending& ending) {
+  Shipper shipper(config, std::move(sink), dead, ending);
+  shipper.close_by_ = Clock::now() + config.exit_timeout;
+  try {
+    shipper.sink_->Open(shipper.source());
+    shipper.Run();
+  } catch (const ConfigError& error) {
+    Warn(error.what());
+  }
+  if (!shipper.outbox().empty()) shipper.Spool(shipper.source_.batcher().Totals());
 }
 
 std::shared_ptr<Shipper> Shipper::Running() {
@@ -86,14 +104,12 @@ void Shipper::Run() {
       Warn("the shipper is out of memory, and tries again");
     }
     if (flushers_ > 0) changed_.notify_all();
-    if (close_by_ &&
-        (outbox().held().empty() || sink_state_.absent || Clock::now() >= *close_by_)) {
+    if (close_by_ && (outbox().empty() || sink_state_.absent || Clock::now() >= *close_by_)) {
       break;
     }
     if (pause_ns > 0) Sleep(lock, pause_ns);
   }
-  const auto left =
-      close_by_ && outbox().held().empty() ? *close_by_ - Clock::now() : nanoseconds();
+  const auto left = close_by_ && outbox().empty() ? *close_by_ - Clock::now() : nanoseconds();
   CallSink(lock, [&] {
     sink_->Close(std::max(milliseconds(0), std::chrono::duration_cast<milliseconds>(left)));
   });
@@ -110,15 +126,14 @@ std::int64_t Shipper::Step(Lock& lock) {
       next_second_ns_ = now_ns + kSecondNs;
       news_this_second_ = 0;
       source_.SampleCounters();
-      TrimRetiredRings();
-      outbox().spares().Clear();
+      outbox().Trim();
       ++heartbeats_wanted_;
     }
-    pause_ns = std::min({pause_ns, next_second_ns_ - now_ns, source_.batcher().SealIfOld(now_ns)});
+    pause_ns = std::min({pause_ns, next_second_ns_ - now_ns, source_.SealIfOld(now_ns)});
   }
   // A quiet process wakes mostly for its rings, and asking the sink would double what that costs.
   const bool quiet = !std::exchange(had_news_, false) && sink_state_.connected &&
-                     sink_state_.news_descriptor >= 0 && outbox().held().empty() &&
+                     sink_state_.news_descriptor >= 0 && outbox().empty() &&
                      heartbeats_done_ == heartbeats_wanted_;
   if (!quiet && Deliver(lock)) return 0;
   // Someone is waiting, so look again soon, unless the sink will say when.
@@ -129,7 +144,7 @@ std::int64_t Shipper::Step(Lock& lock) {
 void Shipper::Sleep(Lock& lock, std::int64_t pause_ns) {
   // With nothing to be confirmed, a beacon only serves the clock bound: two a second are enough.
   const bool wants_news =
-      NowNs() >= sink_rests_until_ns_ && (!outbox().held().empty() || news_this_second_ < 2);
+      NowNs() >= sink_rests_until_ns_ && (!outbox().empty() || news_this_second_ < 2);
   const int descriptor = wants_news ? sink_state_.news_descriptor : -1;
   lock.unlock();
   const bool news = doorbell_.Wait(pause_ns, descriptor);
@@ -193,7 +208,7 @@ bool Shipper::Write(Lock& lock, const Message& message) {
 bool Shipper::Deliver(Lock& lock) {
   if (NowNs() < sink_rests_until_ns_) return false;
   PollSink(lock);
-  if (!sink_state_.connected || (close_by_ && outbox().held().empty())) return false;
+  if (!sink_state_.connected || (close_by_ && outbox().empty())) return false;
 
   if (heartbeats_done_ < heartbeats_wanted_) {
     if (!heartbeat_ || heartbeat_answers_ < heartbeats_wanted_) {
@@ -205,10 +220,9 @@ bool Shipper::Deliver(Lock& lock) {
     heartbeat_.reset();
   }
   for (int writes = 0; writes < kWritesBetweenDrains; ++writes) {
-    Outbox::Entry next = outbox().Next(sink_state_.window_bytes);
+    const Message* next = outbox().Next(sink_state_.window_bytes);
     if (next == nullptr || !Write(lock, *next)) return false;
     const std::uint64_t seq = next->seq;
-    next.reset();  // Confirm keeps a payload for reuse only if nobody else holds it.
     outbox().MarkWritten();
     if (!sink_state_.acknowledged) outbox().Confirm(seq);
   }
@@ -230,7 +244,7 @@ bool Shipper::Flush(milliseconds timeout, bool unless_absent) {
   const std::int64_t extension_deadline_ns = NowNs() + Bounded(timeout).count() / 2;
   ForEachExtension([&](Extension& extension) { extension.Flush(extension_deadline_ns); });
   Lock lock(mutex_);
-  if (close_by_) return outbox().held().empty();
+  if (close_by_) return outbox().empty();
   source_.Flush();
   const std::uint64_t seq = outbox().next_seq();
   const std::uint64_t heartbeat = ++heartbeats_wanted_;
@@ -248,23 +262,22 @@ bool Shipper::Flush(milliseconds timeout, bool unless_absent) {
 RowTotals Shipper::Measure(Footprint& footprint) {
   const Lock lock(mutex_);
   if (!close_by_) source_.Drain();
-  footprint.buffer_bytes =
-      outbox().bytes() + outbox().spares().bytes() + source_.batcher().encoder().bytes();
+  footprint.buffer_bytes = outbox().bytes() + source_.batcher().encoder().bytes();
   footprint.buffer_limit_bytes = source_.batcher().buffer_limit_bytes();
   return source_.batcher().Totals();
 }
 
-RowTotals Shipper::Stop(bool exiting) {
+RowTotals Shipper::Stop(const Ending& ending) {
   // On a thread of its own, so that the host leaves in time even if the spool's disk hangs, or it
   // is exiting from a signal handler that interrupted one of our locks.
   const auto task = std::make_shared<std::packaged_task<RowTotals()>>(
-      [self = shared_from_this(), exiting] { return self->Settle(exiting); });
+      [self = shared_from_this(), ending] { return self->Settle(ending); });
   std::future<RowTotals> totals = task->get_future();
   std::thread thread;
   try {
     thread = StartThread("rankscope-stop", [task] { (*task)(); });
   } catch (const std::system_error&) {
-    return Settle(exiting);
+    return Settle(ending);
   }
   if (totals.wait_for(Bounded(exit_timeout_) + kSpoolGrace) == std::future_status::timeout) {
     thread.detach();
@@ -274,7 +287,8 @@ RowTotals Shipper::Stop(bool exiting) {
   return totals.get();
 }
 
-RowTotals Shipper::Settle(bool exiting) {
+RowTotals Shipper::Settle(const Ending& ending) {
+  const bool exiting = ending.time_ns.has_value();
   // The time is shared out: a quarter at most for GPU timers, and the end for the spool.
   const nanoseconds timeout = Bounded(exit_timeout_);
   const nanoseconds reserve = std::min<nanoseconds>(timeout / 4, milliseconds(150));
@@ -291,17 +305,18 @@ RowTotals Shipper::Settle(bool exiting) {
   lock.lock();
   close_by_ = leave_by - reserve / 8;
   try {
-    source_.Finish(sink_state_.clock_max_ns);
+    source_.Finish(sink_state_.clock_max_ns, ending);
   } catch (const std::exception& error) {
     Warn(Format("the last rows and the goodbye were lost: {}", error.what()));
   }
   doorbell_.Ring();
   changed_.wait_until(lock, leave_by, [&] { return done_; });
   abandoned_ = true;
-  outbox().spares().Clear();
+  outbox().Trim();
   const bool done = done_;
   RowTotals totals = source_.batcher().Totals();
-  if (!outbox().held().empty()) Spool(totals);
+  if (!outbox().empty()) Spool(totals);
+  source_.journal().NoteStopped(ending.exit_code.has_value());
   lock.unlock();
   if (done) {
     thread_.join();
@@ -317,7 +332,11 @@ void Shipper::Spool(const RowTotals& totals) {
     try {
       MessageFile file(spool_, source_id_);
       file.Append(source_.Heartbeat(sink_state_.clock_max_ns));
-      for (const Outbox::Entry& message : outbox().held()) file.Append(*message);
+      Message message;
+      for (std::uint64_t seq = outbox().oldest_seq(); seq < outbox().next_seq(); ++seq) {
+        outbox().Read(seq, message);
+        file.Append(message);
+      }
       outcome = Format("they are in {}, for `rankscope import`", file.path());
     } catch (const std::exception& error) {
       outcome = Format("the spool failed: {}", error.what());

@@ -32,7 +32,18 @@ class Shipper : public std::enable_shared_from_this<Shipper> {
   /// The one that ships now, if any.
   static std::shared_ptr<Shipper> Running();
 
-  Shipper(const Config& config, std::shared_ptr<MetricsSink> sink);
+  /// Delivers or spools, on this thread, what a dead process has left.
+  static void DeliverRemains(const Config& config, std::shared_ptr<MetricsSink> sink,
+                             JournalHead& dead, const Ending& ending);
+
+  /// `how` is for the Source.
+  template <typename... How>
+  Shipper(const Config& config, std::shared_ptr<MetricsSink> sink, How&&... how)
+      : sink_(std::move(sink)),
+        spool_(config.spool),
+        exit_timeout_(config.exit_timeout),
+        source_(config, std::forward<How>(how)...),
+        source_id_(source_.batcher().source()) {}
 
   const std::string& source() const noexcept { return source_id_; }
 
@@ -45,9 +56,9 @@ class Shipper : public std::enable_shared_from_this<Shipper> {
   /// The totals as of now. It also fills in the buffer's part of `footprint`.
   RowTotals Measure(Footprint& footprint);
 
-  /// Call once, with recording switched off. `exiting` says that this is inside `exit`. If it
+  /// Call once, with recording switched off. Inside `exit`, `ending` has a time. If it
   /// throws, a thread may still be at work on the rings, and no other Shipper may start.
-  RowTotals Stop(bool exiting);
+  RowTotals Stop(const Ending& ending);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -64,7 +75,7 @@ class Shipper : public std::enable_shared_from_this<Shipper> {
   template <typename Call>
   bool CallSink(Lock& lock, Call call);
   void WarnOfSink(std::string_view lead, std::string_view cause) noexcept;
-  RowTotals Settle(bool exiting);
+  RowTotals Settle(const Ending& ending);
   void Spool(const RowTotals& totals);
 
   Outbox& outbox() noexcept { return source_.batcher().outbox(); }

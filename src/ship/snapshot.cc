@@ -4,6 +4,7 @@
 #include "record/call_slot.h"
 #include "record/cells.h"
 #include "record/extension.h"
+#include "record/extent_pool.h"
 #include "record/operation_slot.h"
 #include "record/ring_pool.h"
 #include "ship/shipper.h"
@@ -25,10 +26,9 @@ Reading<T> Find(const std::map<std::string, Stored>& values, std::string_view ki
   return reading;
 }
 
-template <typename Cell, typename Value>
-void ReadAll(const internal::CellTable<Cell>& cells, std::map<std::string, Value>& values,
-             Footprint& footprint) {
-  cells.ForEach([&](Name name, const Cell& cell) { values.emplace(name.text(), cell.Read()); });
+template <typename Table, typename Value>
+void ReadAll(const Table& cells, std::map<std::string, Value>& values, Footprint& footprint) {
+  cells.ForEach([&](Name name, const auto& cell) { values.emplace(name.text(), cell.Read()); });
   footprint.other_bytes += cells.Bytes();
 }
 
@@ -64,12 +64,8 @@ Snapshot TakeSnapshot() {
   ReadAll(internal::wait_cells, snapshot.waits, footprint);
   internal::ForEachExtension(
       [&](internal::Extension& extension) { footprint.other_bytes += extension.FootprintBytes(); });
-  for (std::uint32_t index = 0; index < internal::RingCount(); ++index) {
-    if (const internal::Ring* ring = internal::RingAt(index)) {
-      ++footprint.rings;
-      footprint.ring_bytes += ring->capacity() * sizeof(internal::Slot);
-    }
-  }
+  footprint.rings = internal::RingCount();
+  footprint.ring_bytes = internal::PoolBytes();
   if (const auto shipper = internal::Shipper::Running()) {
     snapshot.rows.value = shipper->Measure(footprint);
   } else {

@@ -3,13 +3,10 @@
 #include <filesystem>
 #include <system_error>
 
-#include "base/format.h"
 #include "rankscope/config.h"
 #include "wire/message_file.h"
 
 namespace rankscope {
-
-using internal::Format;
 
 FileSink::FileSink(std::string folder) : folder_(std::move(folder)) {}
 
@@ -30,8 +27,7 @@ bool FileSink::Write(const Message& message) {
   if (file_ == nullptr) return false;
   // A file must begin with a heartbeat, and stay far below what `rankscope import` accepts.
   if (message.type == Message::Type::kHeartbeat && file_->size() >= off_t{256} << 20) {
-    const std::string stem = Format("{}_{:06}", source_, parts_);
-    file_ = std::make_unique<internal::MessageFile>(folder_, stem);
+    file_ = std::make_unique<internal::MessageFile>(folder_, source_, parts_);
     ++parts_;
   }
   file_->Append(message);

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <system_error>
 
+#include "base/format.h"
+
 namespace rankscope::internal {
 namespace {
 
@@ -47,13 +49,17 @@ std::uint32_t Crc32(std::uint32_t crc, std::string_view bytes) noexcept {
 
 }  // namespace
 
-MessageFile::MessageFile(const std::string& folder, const std::string& stem)
-    : path_(folder + "/" + stem + ".rankscope") {
+MessageFile::MessageFile(const std::string& folder, const std::string& source, int part) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw std::system_error(error, "cannot create the folder " + folder);
-  file_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (file_ < 0) throw std::system_error(errno, std::generic_category(), "cannot create " + path_);
+  for (; file_ < 0; ++part) {
+    path_ = Format("{}/{}{}.rankscope", folder, source, part == 0 ? "" : Format("_{:06}", part));
+    file_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file_ < 0 && errno != EEXIST) {
+      throw std::system_error(errno, std::generic_category(), "cannot create " + path_);
+    }
+  }
 }
 
 MessageFile::~MessageFile() { close(file_); }

@@ -8,11 +8,12 @@
 
 namespace rankscope::internal {
 
-/// A new `STEM.rankscope`, in the format of docs/wire-format.md.
+/// A new `SOURCE.rankscope`, or else the next `SOURCE_000001.rankscope`, in the format of
+/// docs/wire-format.md.
 class MessageFile {
  public:
-  /// Creates the folder if need be. Throws std::system_error, also if the file exists.
-  MessageFile(const std::string& folder, const std::string& stem);
+  /// Creates the folder if need be. Throws std::system_error.
+  MessageFile(const std::string& folder, const std::string& source, int part = 0);
   ~MessageFile();
   MessageFile(const MessageFile&) = delete;
   MessageFile& operator=(const MessageFile&) = delete;

@@ -19,10 +19,6 @@
 namespace rankscope {
 namespace {
 
-/// A compile publishes all its rows at once, about 110 KiB for -O2. The begins and ends of passes
-/// take some 4 MiB a second, and heartbeats miss those that find the ring half full.
-constexpr std::size_t kRingBytes = std::size_t{4} << 20;
-
 /// With a spool nothing is lost by leaving early, so a build need not wait long for a stuck
 /// collector. Much less would make healthy processes warn whenever the machine is busy.
 constexpr std::chrono::milliseconds kExitWithSpool{500};
@@ -36,7 +32,6 @@ struct MakeRecorder {
   static void* call() {
     Config config = Config::FromEnv();
     if (Unset("RANKSCOPE_ROLE")) config.role = "compiler";
-    if (Unset("RANKSCOPE_RING_KB")) config.ring_bytes = kRingBytes;
     if (Unset("RANKSCOPE_EXIT_MS") && !config.spool.empty()) config.exit_timeout = kExitWithSpool;
     return new Recorder(config);
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mapping.h"
 #include "ship/outbox.h"
 #include "sink/send_buffers.h"
 
@@ -14,47 +15,46 @@ namespace {
 
 constexpr std::size_t kBytes = std::size_t{200} << 10;
 
-/// Returns where its payload is.
-const void* PushBatch(Outbox& outbox, std::size_t bytes, char fill) {
-  auto message = std::make_shared<Message>();
-  message->seq = outbox.next_seq();
-  message->payload = outbox.spares().Take(bytes);
-  message->payload.append(bytes, fill);
-  outbox.Push(message);
-  return message->payload.data();
+void PushBatch(Outbox& outbox, std::size_t bytes) {
+  Message message;
+  message.seq = message.rows = outbox.next_seq();
+  message.payload.assign(bytes, static_cast<char>(message.seq));
+  ASSERT_TRUE(outbox.Push(message));
 }
 
-TEST(SparePayloads, AConfirmedBatchMakesRoomForOneOfAboutItsSize) {
-  Outbox outbox;
-  const void* first = PushBatch(outbox, kBytes, 'a');
-  const std::size_t held_bytes = outbox.bytes();
-  outbox.Confirm(1);
-  EXPECT_EQ(outbox.bytes(), 0U);
-  EXPECT_GE(outbox.spares().bytes(), kBytes);
-
-  EXPECT_EQ(PushBatch(outbox, kBytes + 100, 'b'), first);
-  EXPECT_EQ(outbox.held().front()->payload, std::string(kBytes + 100, 'b'));
-  EXPECT_EQ(outbox.bytes() + outbox.spares().bytes(), held_bytes);
-}
-
-TEST(SparePayloads, ABatchOfAnotherSizeFreesThemAll) {
-  for (const std::size_t bytes : {std::size_t{100}, kBytes / 2, 2 * kBytes}) {
-    Outbox outbox;
-    for (int i = 0; i < 3; ++i) PushBatch(outbox, kBytes, 'a');
-    outbox.Confirm(3);
-    PushBatch(outbox, bytes, 'b');
-    EXPECT_EQ(outbox.spares().bytes(), 0U);
-    EXPECT_LT(outbox.bytes(), bytes + 8192);
+TEST(Outbox, UsesItsLogAgainAndKeepsEachMessageWhole) {
+  const Mapping log(-1, 8 * kBytes);
+  Outbox outbox(log.data(), log.size());
+  const auto size = [](std::uint64_t seq) { return seq * 7919 % kBytes; };
+  for (std::uint64_t seq = 1; seq <= 500; ++seq) {
+    PushBatch(outbox, size(seq));
+    if (seq <= 3) continue;
+    const Message& oldest = *outbox.Next(0);
+    ASSERT_EQ(oldest.payload, std::string(size(seq - 3), static_cast<char>(seq - 3)));
+    outbox.Confirm(seq - 3);
   }
+  outbox.Confirm(500);
+  EXPECT_EQ(outbox.bytes(), 0U);
+  PushBatch(outbox, 8 * kBytes - 128);  // All gaps are one again.
 }
 
-TEST(SparePayloads, ABatchThatASinkStillHoldsIsLeftAlone) {
-  Outbox outbox;
-  PushBatch(outbox, kBytes, 'a');
-  const Outbox::Entry held = outbox.Next(kBytes);
-  outbox.Confirm(1);
-  PushBatch(outbox, kBytes, 'b');
-  EXPECT_EQ(held->payload, std::string(kBytes, 'a'));
+TEST(Outbox, IsRecoveredAsFarAsItsCheckpointAndNoFurther) {
+  const Mapping dead_log(-1, kBytes), log(-1, kBytes);
+  Outbox dead(dead_log.data(), kBytes), outbox(log.data(), kBytes);
+  std::vector<char> checkpoint(64);
+  for (int i = 0; i < 4; ++i) PushBatch(dead, 100);
+  Archive saving(Archive::kSave, checkpoint.data(), checkpoint.size());
+  dead.Transfer(saving, nullptr);
+  dead.Confirm(2);
+  PushBatch(dead, 100);  // In the place of the first.
+
+  Archive loading(Archive::kLoad, checkpoint.data(), checkpoint.size());
+  outbox.Transfer(loading, dead_log.data());
+  EXPECT_EQ(outbox.oldest_seq(), 3U);
+  EXPECT_EQ(outbox.next_seq(), 5U);
+  EXPECT_EQ(outbox.confirmed_rows(), 1U + 2);
+  EXPECT_EQ(outbox.numbered_rows(), 1U + 2 + 3 + 4);
+  EXPECT_EQ(outbox.Next(0)->payload, std::string(100, 3));
 }
 
 TEST(SendBuffers, ABufferIsUsedAgainOnceItsMessageEnds) {

@@ -1,5 +1,5 @@
 # Programs that tests/python/host runs, each case in a process of its own.
-foreach(program host_lifecycle host_footprint host_quiet_path host_static_objects)
+foreach(program host_crashes host_lifecycle host_footprint host_quiet_path host_static_objects)
   rankscope_test_program(${program} ${program}.cc)
   target_link_libraries(${program} PRIVATE rankscope::rankscope Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()

@@ -199,8 +199,8 @@ def test_ten_million_scopes_with_no_collector_stay_in_bounds(tmp_path, program, 
         done = execute(
             program("host_footprint"), "ten-million", endpoint=endpoint, spool=tmp_path / "sink"
         )
-    buffer_kb, ring_kb, code_and_stacks_kb = 16 << 10, 1 << 10, 4 << 10
-    assert int(done.stdout) < buffer_kb + ring_kb + code_and_stacks_kb
+    buffer_kb, ring_kb, asked_ahead_kb, code_and_stacks_kb = 16 << 10, 8 << 10, 1 << 10, 4 << 10
+    assert int(done.stdout) < buffer_kb + ring_kb + asked_ahead_kb + code_and_stacks_kb
     for _ in range(2):  # The second import adds nothing.
         run = imported()
         (source,) = run.status().sources

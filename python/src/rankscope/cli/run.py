@@ -36,6 +36,7 @@ from rankscope.errors import RankscopeError
 from rankscope.launch.capture import capture_for, variables_of
 from rankscope.launch.collector_process import CollectorProcess
 from rankscope.launch.job import signals_held, start_job, wait_for_job
+from rankscope.launch.keeper import Keeper
 from rankscope.launch.node_monitor import NodeMonitor
 from rankscope.launch.open_mpi import forwarding
 from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, JobNote
@@ -175,6 +176,7 @@ def _collect_while_running(
     resumes = os.path.exists(folder / "run.json")
     collector = CollectorProcess("rankscope.cli.run_collector", dataclasses.asdict(settings), _warn)
     monitor = NodeMonitor(_warn)
+    keeper = Keeper(_warn)
 
     def look_around() -> None:
         with _never_fatal("look after the collector"):
@@ -189,6 +191,7 @@ def _collect_while_running(
 
     with contextlib.ExitStack() as held:
         try:
+            black_box = keeper.start()
             environment = os.environ | {
                 "RANKSCOPE_ENDPOINT": advertised(parse_endpoint(collector.start()), advertise),
                 "RANKSCOPE_SPOOL": str(spool),
@@ -199,7 +202,7 @@ def _collect_while_running(
                 _warn(f"{folder} already holds a run; adding to it")
             if with_monitor:
                 monitor.start(environment)
-            environment |= capturing
+            environment |= {**capturing, **black_box}
             if capturing and (advertise or not parse_endpoint(settings.listen).is_local):
                 ours = {
                     *capturing,
@@ -216,6 +219,8 @@ def _collect_while_running(
             if status:
                 notes[ENDED_BADLY] = JobNote(f"status {status}", time.time_ns())
         finally:
+            with _never_fatal("recover the last rows"):
+                keeper.stop()
             with _never_fatal("stop the monitor"):
                 monitor.stop()
             with _never_fatal("stop the collector"):
@@ -254,7 +259,7 @@ def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> Non
     with RunWriter(settings.out, keep_bytes=settings.keep_bytes) as writer:
         for path in files:
             problems = import_message_file(writer, path)[1]
-            source = writer.sources.get(path.stem)
+            source = writer.sources.get(path.stem.partition("_")[0])
             # A process that outlives the job may be writing its file right now.
             if not problems and (source is None or not source.final):
                 problems = [

@@ -30,7 +30,7 @@ _WRONG_KEY = (
 _HUNG_UP = (
     "handshake",
     "a connection ended during its handshake: RANKSCOPE_KEY is set on one side only, or it was"
-    " a probe of the port, or a process that gave up waiting",
+    " a probe of the port, or a process that died or gave up waiting",
 )
 _FAILED_HANDSHAKES: dict[int, tuple[str, str]] = {
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: _WRONG_KEY,

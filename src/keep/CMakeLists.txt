@@ -1,0 +1,1 @@
+target_sources(rankscope_objects PRIVATE keep.cc process.cc recover.cc)
