@@ -71,8 +71,9 @@ function steps({ edges, mean, longest, mended, marks, span }) {
     orientation: "h",
     yaxis: "y2",
     y: marks.map((_, y) => y),
-    base: marks.map((mark) => mark.from / size),
-    x: marks.map((mark) => (mark.to - mark.from) / size),
+    // A bar that leaves the axis would lose its label.
+    base: marks.map((mark) => Math.max(mark.from, 0) / size),
+    x: marks.map((mark) => (Math.min(mark.to, span) - Math.max(mark.from, 0)) / size),
     width: 0.85,
     marker: { color: marks.map(({ hot }) => tone(hot ? "warm" : "call")) },
     text: column(marks, "label"),
