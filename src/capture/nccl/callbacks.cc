@@ -1,4 +1,5 @@
-// What runs on NCCL's threads. A handle is a number and never a pointer, so a stale one is harmless.
+// What runs on NCCL's threads. A handle is a number and never a pointer, so a stale one is
+// harmless.
 
 #include "capture/nccl/callbacks.h"
 
@@ -16,15 +17,15 @@ class Handle {
  public:
   enum Tag : std::uint8_t {
     kNone,
-    kContext,   ///< The value is the seat's life.
+    kContext,  ///< The value is the seat's life.
     kGroupApi,
     kGroup,
-    kIssued,    ///< From here on, a ticket.
+    kIssued,  ///< From here on, a ticket.
     kCaptured,
     kCall,
     kChannel,
     kNetwork,
-    kSampled,   ///< From here on, a peer and a lane.
+    kSampled,  ///< From here on, a peer and a lane.
     kStep,
   };
 
@@ -46,13 +47,18 @@ class Handle {
 struct ThisThread {
   std::int32_t id;
   std::uint32_t announced;
-  bool group_open;   ///< Between the program's ncclGroupStart and ncclGroupEnd.
-  Ticket group;      ///< The first call since.
-  int unlaunched;    ///< Calls that it has issued, less those that it has launched.
-  bool launching;    ///< Inside the events of one kernel.
-  bool launched;     ///< A call of that kernel.
-  Ticket last_began;
+  bool group_open;       ///< Between the program's ncclGroupStart and ncclGroupEnd.
+  Ticket group;          ///< The first call since.
+  int unlaunched;        ///< Calls that it has issued, less those that it has launched.
+  bool launching;        ///< Inside the events of one kernel.
+  bool launched;         ///< A call of that kernel.
+  void* clock_read_for;  ///< The context, and the GPU's time, at its last reading of the clock.
+  std::uint64_t clock_read_gpu_ns;
 };
+// As in the library: an access is one instruction and never allocates. Keep it small.
+#ifdef __GLIBC__
+__attribute__((tls_model("initial-exec")))
+#endif
 thread_local ThisThread this_thread;
 
 std::int32_t IdOf(ThisThread& thread) {
@@ -70,11 +76,16 @@ void Copy(const char* text, Word& word) {
 
 std::int8_t KindOf(const char* function) {
   static constexpr std::pair<const char*, std::int8_t> kKinds[] = {
-      {"AllReduce", RANKSCOPE_ALL_REDUCE}, {"Send", RANKSCOPE_SEND},
-      {"Recv", RANKSCOPE_RECV},            {"AllGather", RANKSCOPE_ALL_GATHER},
-      {"ReduceScatter", RANKSCOPE_REDUCE_SCATTER}, {"Broadcast", RANKSCOPE_BROADCAST},
-      {"Reduce", RANKSCOPE_REDUCE},        {"AlltoAll", RANKSCOPE_ALL_TO_ALL},
-      {"Gather", RANKSCOPE_GATHER},        {"Scatter", RANKSCOPE_SCATTER},
+      {"AllReduce", RANKSCOPE_ALL_REDUCE},
+      {"Send", RANKSCOPE_SEND},
+      {"Recv", RANKSCOPE_RECV},
+      {"AllGather", RANKSCOPE_ALL_GATHER},
+      {"ReduceScatter", RANKSCOPE_REDUCE_SCATTER},
+      {"Broadcast", RANKSCOPE_BROADCAST},
+      {"Reduce", RANKSCOPE_REDUCE},
+      {"AlltoAll", RANKSCOPE_ALL_TO_ALL},
+      {"Gather", RANKSCOPE_GATHER},
+      {"Scatter", RANKSCOPE_SCATTER},
   };
   for (const auto& [name, kind] : kKinds) {
     if (function != nullptr && *function == *name && std::strcmp(function, name) == 0) return kind;
@@ -175,8 +186,21 @@ Handle OnLaunch(Tracker& tracker, std::uint32_t seat, Handle parent, const profi
 
 void PushStamp(Tracker& tracker, What what, Handle call, std::uint64_t gpu_ns = 0,
                std::int64_t now_ns = 0) {
-  tracker.queue.Push(what, call.seat(),
-                     [&](Event& event) { event.stamp = {call.value(), gpu_ns, now_ns}; });
+  tracker.queue.Push(what, call.seat(), [&](Event& event) {
+    event.stamp = {call.value(), gpu_ns, now_ns};
+  });
+}
+
+/// The host's clock is read only to relate the two, and they drift by 10 ns between readings.
+bool ClockIsDue(Handle context, std::uint64_t gpu_ns) {
+  constexpr std::uint64_t kEveryNs = 100'000;
+  ThisThread& thread = this_thread;
+  if (thread.clock_read_for == context.pointer() && gpu_ns - thread.clock_read_gpu_ns < kEveryNs) {
+    return false;
+  }
+  thread.clock_read_for = context.pointer();
+  thread.clock_read_gpu_ns = gpu_ns;
+  return true;
 }
 
 void PushStep(Tracker& tracker, What what, Handle step, std::uint64_t bytes) {
@@ -207,10 +231,9 @@ Handle OnProxyOp(Tracker& tracker, Handle call, const profiler::ProxyOp& op) {
 /// Null for a context that is not ours, or no longer.
 Tracker* TrackerOf(Handle context) {
   Tracker* tracker = current_tracker.load(std::memory_order_acquire);
-  const bool live = tracker != nullptr && context.tag() == Handle::kContext &&
-                    context.value() != 0 &&
-                    tracker->seats[context.seat()].life.load(std::memory_order_acquire) ==
-                        context.value();
+  const bool live =
+      tracker != nullptr && context.tag() == Handle::kContext && context.value() != 0 &&
+      tracker->seats[context.seat()].life.load(std::memory_order_acquire) == context.value();
   return live ? tracker : nullptr;
 }
 
@@ -239,10 +262,9 @@ Handle Begin(Handle context, const profiler::Descriptor& event) {
       return OnLaunch(*tracker, seat, parent, nullptr, &event.p2p, kVersion > 4);
     case profiler::kKernelCh: {
       if (parent.tag() != Handle::kCall || tracker->settings.light) return {};
-      // One reading a call is enough to relate the clocks.
-      const bool first = std::exchange(this_thread.last_began, parent.value()) != parent.value();
-      PushStamp(*tracker, What::kChannelBegan, parent, event.kernel_ch.p_timer,
-                first ? rankscope_now_ns() : 0);
+      const std::uint64_t gpu_ns = event.kernel_ch.p_timer;
+      const std::int64_t now_ns = ClockIsDue(context, gpu_ns) ? rankscope_now_ns() : 0;
+      PushStamp(*tracker, What::kChannelBegan, parent, gpu_ns, now_ns);
       return {Handle::kChannel, parent.seat(), parent.value()};
     }
     case profiler::kProxyOp:

@@ -220,7 +220,8 @@ void Tracker::TellGpusApart(Member& member, const Issued& issued) {
 }
 
 void Tracker::List(rankscope_listing* listing) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = LockSoon();
+  if (!lock) return;
   for (auto& [seat, member] : members_) member->List(listing, threads_, moved_ns_);
 }
 

@@ -15,6 +15,8 @@ using namespace rankscope::doubles;
 
 namespace {
 
+constexpr std::uint64_t kCallNs = 20'000;  // On the GPU: a small all-reduce.
+
 double CpuNs(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);
@@ -52,9 +54,9 @@ int main(int argc, char** argv) {
     plugin.Stop(kernel);
     plugin.Stop(outer);
     if ((mask & kKernelCh) == 0) return;
-    channel.Set(8, launched).Set(32, gpu_ns += 100);
+    channel.Set(8, launched).Set(32, gpu_ns += kCallNs);
     for (void* begun : {plugin.Start(comm, channel), plugin.Start(comm, channel)}) {
-      plugin.Record(begun, kKernelChStop, gpu_ns + 50);
+      plugin.Record(begun, kKernelChStop, gpu_ns + kCallNs / 2);
       plugin.Stop(begun);
     }
   };
