@@ -125,6 +125,6 @@ def test_a_rank_that_shares_its_core_with_a_hog_is_starved(captured_ranks, out):
             hog.kill()
     verdict = judge(out)
     assert ranks(verdict.culprits) == [1], verdict
-    [found] = findings(verdict, "cpu_starved")
+    found = findings(verdict, "cpu_starved")[0]  # That of the largest loss.
     assert found.ranks == [1] and 0.5 < found.data["wait_share"] <= 1.01
     assert "starved of CPU" in verdict.reason
