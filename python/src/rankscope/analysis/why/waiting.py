@@ -74,7 +74,11 @@ def measure_awaited(matching: Matching, party_keys: Collection[int]) -> list[Awa
                 SELECT leg.*, late_ns, bound_ns FROM leg JOIN (
                     SELECT late_party AS party, channel, seq, tag, max(wait_ns) AS late_ns,
                            max(bound_ns) AS bound_ns
-                    FROM {_waits_by_clock(matching, channels)} GROUP BY ALL
+                    FROM (FROM {_waits_by_clock(matching, channels)}
+                          -- One wait for several calls counts once.
+                          QUALIFY row_number() OVER (PARTITION BY party, late_party, from_ns
+                                                     ORDER BY wait_ns DESC, channel, seq, tag) = 1)
+                    GROUP BY ALL
                 ) USING (party, channel, seq, tag)
             )
             SELECT party AS party_key, channel, any_value(comm_key) AS comm_key,

@@ -46,6 +46,7 @@ class Account:
     losses: list[Explained]  # The largest first.
     minimum_ns: float
     calls: float  # Of the channel that is used least, but in every step.
+    crowding: float
     jitter_ns: float
     work_ns: Floats  # By rank, with every loss mended.
     untimed_ns: Floats
@@ -64,12 +65,14 @@ class Account:
         return self.lost_ns >= self.minimum_ns
 
     def blames(self, found: Found) -> bool:
-        """Where all ranks stopped, no one kept another waiting. A loss is weighed against the
-        time that would be left without the others, so a great one hides no lesser."""
+        """Where all ranks stopped, no one kept another waiting. A steady rank is weighed against
+        the time that would be left without the other losses, so a great one does not hide it."""
         if found.expected or len(found.ranks) == len(self.digest.team.members):
             return False
         rest = (self.wall_ns - self.lost_ns + found.ns) / self.wall_ns
-        large = found.ns >= thresholds.CULPRIT_PART * self.minimum_ns * rest
+        largest = next(loss.found for loss in self.losses if not loss.found.expected)
+        least_ns = self.minimum_ns * (rest if found.pattern == "steady_rank" else 1)
+        large = found is largest or found.ns >= least_ns
         return self.is_slow and large and found.pattern in ("steady_rank", "episode", "pauses")
 
 
@@ -80,7 +83,7 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
     minimum_ns = max(minimum.of(wall_ns, calls), thresholds.LEAST_LOST_NS)
     if not digest.wall_known:
         minimum_ns = max(minimum_ns, thresholds.LEAST_LOGGED_NS * calls)
-    ledger = Ledger(digest)
+    ledger = Ledger(digest, study.crowding(digest))
     activities = Activities(study.matching, digest, study.timelines, study.spans)
     in_steps = digest.found_by != "time"
 
@@ -104,6 +107,7 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
         [_explain(loss, ledger, activities) for loss in found],
         minimum_ns,
         calls,
+        ledger.crowding,
         jitter_ns,
         ledger.work.sum(axis=1),
         ledger.untimed,

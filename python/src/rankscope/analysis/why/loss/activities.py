@@ -195,9 +195,18 @@ def recompiles_differ(matching: Matching) -> bool:
 
 
 def _telling(longer: dict[Key, float], extra_ns: float) -> list[Key]:
+    """An outer span is as much longer as those in it. So the cause is the inner one that gained
+    most, unless the outer one gained more outside all of them."""
     telling = [key for key, ns in longer.items() if ns >= thresholds.EXPLAINS * extra_ns > 0]
-    enough_ns = thresholds.INNER_WINS * min(max(longer.values(), default=0), extra_ns)
-    return sorted(telling, key=lambda key: (longer[key] < enough_ns, -key.depth, -longer[key]))
+    telling.sort(key=lambda key: (key.depth, -longer[key]))
+    if not telling:
+        return []
+    cause = telling[0]
+    for key in telling:
+        inner_ns = sum(ns for other, ns in longer.items() if other.depth == key.depth and ns > 0)
+        if key.depth > cause.depth and longer[key] >= min(longer[cause], extra_ns) - inner_ns:
+            cause = key
+    return [cause, *sorted(set(telling) - {cause}, key=lambda key: (-longer[key], str(key)))]
 
 
 def _summed(starts: Ints, ends: Ints, times: Ints) -> Floats:

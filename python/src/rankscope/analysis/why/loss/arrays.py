@@ -12,6 +12,10 @@ Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int64]
 Flags = npt.NDArray[np.bool_]
 
+_BLOCKS = 24
+# The median size of a standard normal value, and the lower quartile of a difference of two.
+_NORMAL_MEDIAN, _DIFFERENCE_QUARTILE = 0.6745, 0.45
+
 
 def lower_median(values: Floats) -> Floats:
     """Over the first axis, ignoring NaN. With half of the ranks slow, it is a fast one's value."""
@@ -37,13 +41,22 @@ def rolling_mean(values: Floats, window: int) -> Floats:
 
 
 def variation(values: Floats) -> Floats:
-    """A standard deviation over the last axis that a change of level hardly raises."""
-    return np.asarray(np.sqrt(np.mean(np.diff(values, axis=-1) ** 2, axis=-1) / 2))
+    """A standard deviation over the last axis that a trend or a change of level hardly raises.
+
+    Noise that lasts for many steps is worse for a mean than its size suggests, and counts as more.
+    """
+    found = np.sqrt(np.mean(np.diff(values, axis=-1) ** 2, axis=-1) / 2)
+    length = values.shape[-1] // _BLOCKS
+    if length < 2:
+        return np.asarray(found)
+    means = values[..., : length * _BLOCKS].reshape(*values.shape[:-1], _BLOCKS, -1).mean(axis=-1)
+    lasting = np.median(np.abs(np.diff(means, 2, axis=-1)), axis=-1) / (_NORMAL_MEDIAN * np.sqrt(6))
+    return np.asarray(np.maximum(found, lasting * np.sqrt(length)))
 
 
 def quiet_variation(values: Floats) -> float:
     """The standard deviation of normal noise among values of which up to half are outliers."""
-    return float(np.quantile(np.abs(np.diff(values, axis=-1)), 0.25)) / 0.45
+    return float(np.quantile(np.abs(np.diff(values, axis=-1)), 0.25)) / _DIFFERENCE_QUARTILE
 
 
 def runs(flags: Flags) -> list[tuple[int, int]]:

@@ -20,11 +20,12 @@ FoundBy = Literal["step", "repeats", "time"]
 
 # Ranks that were started or stopped together differ by no more repeats than this.
 _SPARE_REPEATS = 2
-# Like calls with a long gap before every n-th are one step of n calls, if n is no more than this,
-_FEW_CALLS = 8
-# or if the others come back to back: after less than this share of the long gaps.
-_BACK_TO_BACK = 0.02
-_LONG_GAP = 3  # Times the median.
+# Repeats whose work has a rhythm of n are parts of one step, if n is no more than this,
+_FEW_REPEATS = 8
+# or up to this where most come back to back: after less than this share of the mean gap.
+_MANY_REPEATS, _BACK_TO_BACK = 256, 0.1
+# In a rhythm, neighbours differ by at least this logarithm, and repeats n apart by half as much.
+_UNLIKE = 0.3
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Cutter:
         else:
             cuts = self._by_count(team, last.size)
         cuts = cuts or self._by_time(team, lead.end_ns[last], "repeats")
-        return self._regrouped(team, cuts) if repeats.period == 1 else cuts
+        return self._regrouped(team, cuts)
 
     def _is_the_run(self, team: Team, lead: Calls, repeats: Repeats) -> bool:
         """Whether the job is these steps, and not some phases of which they are one."""
@@ -150,23 +151,27 @@ class Cutter:
         return _by_key("repeats", ends) if len(ends) == len(team.members) else None
 
     def _regrouped(self, team: Team, cuts: Cuts) -> Cuts:
-        """Where all calls are alike, only their rhythm shows that a step has several."""
-        gaps = np.min(
-            [
-                np.diff(self._timelines[member.who].own(ends_ns))
-                for member, ends_ns in zip(team.members, cuts.ends_ns, strict=True)
-            ],
-            axis=0,
-        )
-        long = np.flatnonzero(gaps > _LONG_GAP * np.median(gaps))
-        if long.size < MIN_STEP_ENDS:
+        """Where a step makes the same calls several times, only the rhythm of its work shows that.
+
+        It must be every rank's rhythm. Ranks that are late in turn have one too.
+        """
+        sample = slice(None, None, -(-len(team.members) // _FEW_REPEATS))
+        own = [
+            np.diff(self._timelines[member.who].own(ends_ns[: 16 * _MANY_REPEATS]))
+            for member, ends_ns in zip(team.members[sample], cuts.ends_ns[sample], strict=True)
+        ]
+        gaps = np.min(own, axis=0)
+        least_ns = _BACK_TO_BACK * gaps.mean() + 1
+        most = _MANY_REPEATS if np.median(gaps) < least_ns else _FEW_REPEATS
+        logs = np.log(np.maximum(gaps, least_ns))
+        lags = range(1, min(most, gaps.size // MIN_STEP_ENDS) + 1)
+        unlike = np.array([np.abs(logs[lag:] - logs[:-lag]).mean() for lag in lags] or [0.0])
+        if unlike[0] < _UNLIKE * (_FEW_REPEATS / most) or unlike.min() > unlike[0] / 2:
             return cuts
-        calls = int(np.median(np.diff(long)))
-        rhythmic = calls > 1 and np.mean(np.diff(long) == calls) > 0.75
-        close = np.median(gaps) < _BACK_TO_BACK * np.median(gaps[long])
-        if not rhythmic or not (calls <= _FEW_CALLS or close):
-            return cuts
-        every = slice(int(np.bincount(long % calls).argmax()), None, calls)
+        repeats = 1 + int(np.argmax(unlike <= unlike.min() + (unlike[0] - unlike.min()) / 4))
+        # A step ends with the call that its longest work leads up to.
+        phases = [gaps[first::repeats].mean() for first in range(repeats)]
+        every = slice((int(np.argmax(phases)) + 1) % repeats, None, repeats)
         return Cuts("repeats", cuts.ends_ns[:, every], cuts.known[:, every])
 
     def _slices(self, team: Team, lead: Calls) -> Cuts:

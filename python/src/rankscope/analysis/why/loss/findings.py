@@ -10,8 +10,8 @@ from rankscope.analysis.why.loss.account import Account, Explained
 from rankscope.analysis.why.loss.arrays import lower_median
 from rankscope.analysis.why.loss.step_times import StepTimes
 from rankscope.analysis.why.loss.study import Study
-from rankscope.analysis.why.loss.text import percent
-from rankscope.analysis.why.loss.thresholds import LEAST_SHARE, LEAST_UNTIMED_WAIT
+from rankscope.analysis.why.loss.text import crowded, percent
+from rankscope.analysis.why.loss.thresholds import CROWDED, LEAST_SHARE, LEAST_UNTIMED_WAIT
 from rankscope.analysis.why.loss.transfer import split_time
 from rankscope.analysis.why.verdict import (
     BlockingCall,
@@ -149,6 +149,9 @@ def of_steps(study: Study, account: Account) -> list[Evidence]:
                 {"share": ns / (account.wall_ns + ns)},
             )
         )
+    if account.crowding >= CROWDED:
+        data = {"wait_share": account.crowding / (1 + account.crowding)}
+        evidence.append(Evidence("crowded", sentence(crowded(account)), [], data))
     if (share := account.jitter_ns / account.wall_ns) >= LEAST_SHARE:
         words = f"ordinary jitter among the ranks costs another {percent(share)}, which is no fault"
         evidence.append(Evidence("jitter", sentence(words), [], {"share": share}))

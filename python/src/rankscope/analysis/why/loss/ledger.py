@@ -50,8 +50,8 @@ class Ledger:
     kinds: The rows of the ranks that do one kind of work, for each kind.
     """
 
-    def __init__(self, digest: Digest) -> None:
-        self.digest, self.team = digest, digest.team
+    def __init__(self, digest: Digest, crowding: float) -> None:
+        self.digest, self.team, self.crowding = digest, digest.team, crowding
         self.wall = digest.steps.wall.copy()
         self.shapes = digest.shapes()
         self.kinds = _rows_of(self.team.kinds)
@@ -100,7 +100,13 @@ class Ledger:
     def ordinary(self, rows: Ints) -> float:
         """The most jitter that is no fault."""
         usual_ns = float(np.median(self.work[rows]))
-        return thresholds.ORDINARY_JITTER * usual_ns + thresholds.JITTER_FLOOR_NS
+        crowded_ns = thresholds.CROWDED_JITTER * usual_ns + thresholds.CROWDED_FLOOR_NS
+        quiet_ns = thresholds.ORDINARY_JITTER * usual_ns + thresholds.JITTER_FLOOR_NS
+        return quiet_ns + self.crowding * crowded_ns
+
+    def least(self, share: float) -> float:
+        """A threshold for lasting differences, on this host."""
+        return share + thresholds.CROWDED_EXTRA * self.crowding
 
     def _other_stages(self, work: Floats) -> Floats:
         return np.asarray(sum(work[rows].max(axis=0) for rows in self.stages) - work.max(axis=0))

@@ -16,10 +16,13 @@ from rankscope.analysis.why.loss.timeline import load_timelines
 from rankscope.analysis.why.loss.transfer import SlowChannel
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import Settings
-from rankscope.model.alignment import shifts
+from rankscope.model.alignment import Shift, shifts
+from rankscope.model.cpu import load_cpu
 from rankscope.model.links import SlowLink, slow_links
 from rankscope.model.spans import load_timed_spans
 from rankscope.model.steps import MIN_STEP_ENDS
+
+_CPU_SAMPLE = 32
 
 
 class Study:
@@ -33,6 +36,7 @@ class Study:
         self.timelines = load_timelines(matching, members) if members else {}
         teams = [t for t in teams if all(member.who in self.timelines for member in t.members)]
         self.spans = None
+        self.shifts: dict[str, Shift] = {}
         if teams and matching.run.row_count("spans"):
             self.spans = spans or load_timed_spans(matching.scratch)
             members = [member for team in teams for member in team.members]
@@ -53,6 +57,17 @@ class Study:
         known = self.matching.job.communicators
         return [link for link in slow_links(self.matching.run) if link.comm_id in known]
 
+    def crowding(self, digest: Digest) -> float:
+        """See thresholds.py. A few ranks that are starved leave it at 0, as does not knowing."""
+        members = digest.team.members[:: -(-len(digest.team.members) // _CPU_SAMPLE)]
+        sources = {member.party.source or "" for member in members}
+        judged = int(digest.steps.start_ns[0]), int(digest.steps.end_ns[-1])
+        series = load_cpu(self.matching.run, sources, *judged)
+        uses = (one.within([judged]) for one in series.values())
+        shares = sorted(min(use.wait_ns / use.wall_ns, 0.95) for use in uses if use.wall_ns > 0)
+        share = shares[(len(shares) - 1) // 2] if shares else 0
+        return share / (1 - share)
+
     def _is_logged(self, team: Team) -> bool:
         processes = (self.matching.job.process(member.party) for member in team.members)
         return any(process and process.imported for process in processes)
@@ -62,7 +77,7 @@ class Study:
             return []
         first_ns = min(timeline.first_ns for timeline in self.timelines.values())
         last_ns = max(timeline.last_ns for timeline in self.timelines.values())
-        moved = shifts(self.matching.run, first_ns, last_ns)
+        self.shifts = moved = shifts(self.matching.run, first_ns, last_ns)
         leads = load_calls_of(self.matching, [team.lead for team in teams], with_transfer=True)
         cutter = Cutter(self.matching, self.timelines, moved)
         return [

@@ -12,6 +12,7 @@ from rankscope.analysis.why.causes.inquiry import Reading
 from rankscope.analysis.why.loss.account import Account, Explained
 from rankscope.analysis.why.loss.arrays import runs
 from rankscope.analysis.why.loss.study import Study
+from rankscope.analysis.why.loss.thresholds import CROWDED
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import Loss, Pattern, ranks_of, sentence
 from rankscope.analysis.words import format_bytes, format_ns, join_words, plural
@@ -80,10 +81,19 @@ def headline(account: Account, told: list[Told]) -> str:
     return sentence(f"{words}: {'; '.join(parts)}" + "; and more" * (len(counted) > 2))
 
 
+def crowded(account: Account) -> str:
+    return (
+        f"a typical rank waited for a CPU {percent(account.crowding / (1 + account.crowding))} of"
+        " the time, and on a crowded host only large losses can be told from the scheduler's doing"
+    )
+
+
 def healthy(account: Account, told: list[Told], minimum: MinLateness) -> str:
     ranks = plural(len(account.digest.team.members), "rank")
     lost = cost(account, account.lost_ns) if account.lost_ns else "nothing beyond ordinary jitter"
     words = f"the job's {ranks} lost {lost}; it would be slow from {minimum}"
+    if account.crowding >= CROWDED:
+        words += f". But {crowded(account)}"
     if meant := [item.loss for item in told if item.loss.expected]:
         words += f". Expected spans took {cost(account, sum(loss.ns for loss in meant))}"
     return sentence(words)

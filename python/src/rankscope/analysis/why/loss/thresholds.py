@@ -4,12 +4,10 @@
 
 # A smaller loss is within the error of the method, and is not listed.
 LEAST_SHARE = 0.01
-# Less than this over a whole run matters to no one, and is what one time slice of a CPU costs.
-LEAST_LOST_NS = 5e6
+# Less than this over a whole run matters to no one, and is what a few time slices of a CPU cost.
+LEAST_LOST_NS = 40e6
 # Where a log does not say how long the job ran, less than this for each call may be no share of it.
 LEAST_LOGGED_NS = 1e6
-# In a slow job, a loss names culprits from this part of the minimum on.
-CULPRIT_PART = 0.5
 # With more of its rows missing than this, a rank is not judged: a missing call looks like work.
 MAX_MISSING = 0.2
 
@@ -23,8 +21,22 @@ JITTER_FLOOR_NS = 0.3e6
 SIGNIFICANCE = 4.0
 # Caches, allocators and autotuners settle within so many steps, and within this share of a run.
 WARM_UP_STEPS, WARM_UP_SHARE = 10, 1 / 8
+# A start that is faster than the rest is given longer: a crystal takes time to melt.
+SETTLING_STEPS = 100
 # A first step is still warming up if it takes this many times the later ones.
 WARM_UP_FACTOR = 1.25
+
+# Crowded hosts. *Crowding* is how long a typical rank waits for a CPU, for each unit of the rest of
+# its time: 1 where two busy ranks share each core. For each unit of it, the scheduler's whims add
+
+# this to a step's ordinary jitter, and a time slice in any step,
+CROWDED_JITTER, CROWDED_FLOOR_NS = 0.5, 4e6
+# this to the longest wait for a turn,
+CROWDED_PAUSE_NS = 30e6
+# and this to the work of some ranks, or of all, for as long as they are badly placed.
+CROWDED_EXTRA = 0.25
+# From this crowding on, a verdict says so.
+CROWDED = 0.25
 
 # Patterns
 
@@ -68,8 +80,6 @@ OTHER_SIZE = 1.2
 
 # A span explains a loss when it accounts for this share of it.
 EXPLAINS = 0.25
-# An outer span is as much longer as the inner one that is the cause, which wins from this share on.
-INNER_WINS = 0.6
 # A span runs beside calls if it ends in the middle of one this often. One that waits never does.
 BESIDE = 0.25
 # A gap is taken for an untimed wait only where another rank timed this share more work,

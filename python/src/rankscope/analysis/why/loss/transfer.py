@@ -11,7 +11,8 @@ from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.arrays import Floats, runs
 from rankscope.analysis.why.loss.digest import Digest
 from rankscope.analysis.why.matching import Matching
-from rankscope.model.kinds import SEND
+from rankscope.model.alignment import Shift
+from rankscope.model.kinds import RECV, SEND
 from rankscope.model.query import records
 from rankscope.model.steps import MIN_STEP_ENDS
 
@@ -54,11 +55,12 @@ def split_time(matching: Matching) -> Split:
     return Split(**row)
 
 
-def slower_than_before(matching: Matching, digest: Digest, lost: Floats) -> list[SlowChannel]:
+def slower_than_before(
+    matching: Matching, digest: Digest, lost: Floats, shifts: dict[str, Shift]
+) -> list[SlowChannel]:
     """Compares the longest stretch that lost time with all steps before the first.
 
-    A receive's transfer is what it took once both ends had come, which their durations show only
-    where the send blocks too. Else a rank's delay shows in every receive that it holds up.
+    A message's transfer is the time for which its receiver was blocked after it had been sent.
     """
     if digest.cuts_ns is None:
         return []
@@ -66,11 +68,15 @@ def slower_than_before(matching: Matching, digest: Digest, lost: Floats) -> list
     edges = digest.cuts_ns[:, [0, max(1, np.flatnonzero(lost)[0]), start, stop]]
     windows = {f"edge{place}": edges[:, place] for place in range(4)}
     windows["party"] = pa.array([member.key for member in digest.team.members], pa.uint64())
+    windows["offset_ns"] = [shifts[m.party.source or ""].offset_ns for m in digest.team.members]
     rows = records(
         matching.run,
         f"""WITH call AS (
                 SELECT channel, any_value(kind) AS kind, max(bytes) AS bytes,
-                       min(blocked_ns) AS transfer_ns,
+                       greatest(0, least(
+                           min(blocked_ns) FILTER (flow <> {SEND}),
+                           max(start_ns + duration_ns - offset_ns) FILTER (flow = {RECV})
+                               - min(start_ns - offset_ns) FILTER (flow = {SEND}))) AS transfer_ns,
                        bool_and(start_ns + duration_ns BETWEEN edge0 AND edge1) AS before,
                        bool_and(start_ns + duration_ns BETWEEN edge2 + 1 AND edge3) AS during
                 FROM {matching.legs} JOIN {matching.scratch.rows(pa.table(windows))} USING (party)

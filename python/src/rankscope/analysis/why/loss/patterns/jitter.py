@@ -42,7 +42,7 @@ def _evened(ledger: Ledger, rows: Ints) -> Floats:
         return np.where(alike & (work > usual + 3 * ordinary), usual, work)
     jitter = min(ledger.jitter(rows), quiet_variation(work.min(axis=0)))
     if jitter > ordinary:
-        return np.asarray(np.minimum(work, work.mean(axis=0)))
+        return np.asarray(np.minimum(work, work.mean(axis=0) + ordinary / 2))
     usual = lower_median(work)
     beyond = max(_reach(rows) * jitter, 2 * ordinary)
     return np.where(work > usual + beyond, usual, work)

@@ -30,7 +30,10 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
     in_slices = ledger.digest.found_by == "time"
     # Slices differ in length, so there it is shares that are compared.
     scale = np.maximum(ledger.wall, 1) if in_slices else np.full_like(ledger.wall, 1)
-    score, least = extra / scale, thresholds.LEAST_EXTRA * np.mean(usual / scale, axis=1)
+    score, least = (
+        extra / scale,
+        ledger.least(thresholds.LEAST_EXTRA) * np.mean(usual / scale, axis=1),
+    )
     noise = np.zeros(len(extra))
     for rows in ledger.kinds:
         peers = ledger.peers(int(rows[0]))
@@ -45,7 +48,7 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
     if in_slices:
         steady, episodes = is_late & _recurs(score, least), {}
     else:
-        episodes = _episodes(score, noise, least)
+        episodes = _episodes(score, noise, least, thresholds.LEAST_SLOWING * usual.mean(axis=1))
         steady = is_late & ~np.isin(np.arange(len(extra)), list(episodes))
     found = _take_steady(ledger, usual, np.where(steady, score @ scale, 0), minimum_ns)
     return found + _take_episodes(ledger, usual, episodes)
@@ -76,13 +79,15 @@ def _recurs(score: Floats, least: Floats) -> Flags:
     return np.asarray((np.minimum(*halves) > 1) & (late.mean(axis=1) >= thresholds.LATE_SLICES))
 
 
-def _episodes(score: Floats, noise: Floats, least: Floats) -> dict[int, Flags]:
+def _episodes(score: Floats, noise: Floats, least: Floats, lasting: Floats) -> dict[int, Flags]:
     """For each rank that is late only for some stretches, their steps."""
     steps = score.shape[1]
     window = max(thresholds.EPISODE_STEPS, steps // 32) | 1
     smooth = rolling_mean(score, window)
     peaks = smooth.max(axis=1)
-    hopeful = peaks >= np.maximum(2 * least, thresholds.SIGNIFICANCE * noise / np.sqrt(2 * window))
+    hopeful = peaks >= np.maximum(
+        least + lasting, thresholds.SIGNIFICANCE * noise / np.sqrt(2 * window)
+    )
     episodes = {}
     for row in np.flatnonzero(hopeful):
         late = np.zeros(steps, bool)
@@ -95,7 +100,7 @@ def _episodes(score: Floats, noise: Floats, least: Floats) -> dict[int, Flags]:
                 late[first:last] |= score[row, first:last].sum() >= clear
         if late.any() and late.mean() < thresholds.THROUGHOUT:
             is_over = score[row, ~late].mean() < _RECOVERED * score[row, late].mean()
-            if is_over and score[row, late].mean() >= 2 * least[row]:
+            if is_over and score[row, late].mean() >= least[row] + lasting[row]:
                 episodes[int(row)] = late
     return episodes
 
@@ -138,6 +143,8 @@ def _take_episodes(ledger: Ledger, usual: Floats, episodes: dict[int, Flags]) ->
     for cells in groups:
         steps = np.sum(cells, axis=0) > 0
         loss = _mend(ledger, usual, cells, steady=False)
+        if ledger.crowding >= thresholds.CROWDED:  # Ranks trade places, which delays no step.
+            calm = ~steps
         if calm.sum() >= thresholds.EPISODE_STEPS:
             # The steps around it show what it really cost, whatever hid or spread the delay.
             around = rolling_mean(ledger.wall[calm], 4 * thresholds.EPISODE_STEPS)

@@ -24,7 +24,9 @@ def take(ledger: Ledger, span_of_steps: SpanOfSteps) -> list[Found]:
     level = np.maximum(rolling_median(ledger.wall, _NEIGHBOURHOOD), 1)
     ratio = ledger.wall / level
     factor = thresholds.PAUSE_FACTOR * max(1, np.quantile(ratio, thresholds.PAUSE_QUANTILE))
-    paused = (ratio >= factor) & (ledger.wall - level >= thresholds.LEAST_PAUSE_NS)
+    factor += thresholds.CROWDED_JITTER * ledger.crowding
+    least_ns = thresholds.LEAST_PAUSE_NS + thresholds.CROWDED_PAUSE_NS * ledger.crowding
+    paused = (ratio >= factor) & (ledger.wall - level >= least_ns)
     if not paused.any():
         return []
     lost = np.where(paused, ledger.wall - level, 0)
@@ -78,6 +80,11 @@ def _work_nearby(ledger: Ledger, paused: Flags) -> Floats:
 
 def _size(ledger: Ledger) -> Floats:
     """How many times the usual a step may take. The job itself says that its `step`s are alike."""
-    moved = ledger.digest.steps.bytes + 1
-    other = np.maximum(1, moved / np.median(moved)) if ledger.digest.found_by == "step" else np.inf
-    return np.where(ledger.shapes == 0, 1, other)
+    moved, odd = ledger.digest.steps.bytes + 1, ledger.shapes > 0
+    if ledger.digest.found_by == "step":
+        return np.where(odd, np.maximum(1, moved / np.median(moved)), 1)
+    # Sizes that seldom change show where a job has dealt out its data anew, which takes work.
+    changed = np.diff(moved, prepend=moved[0]) != 0
+    odd |= changed & (changed.mean() < 0.5)
+    # That work may lie just before or after the calls that go with it.
+    return np.where(np.convolve(odd, np.ones(3), "same") > 0, np.inf, 1)

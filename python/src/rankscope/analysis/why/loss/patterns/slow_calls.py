@@ -32,7 +32,7 @@ def _slower_than_before(ledger: Ledger, study: Study) -> list[Found]:
     if not lost.any():
         return []
     ledger.wall -= lost
-    channels = transfer.slower_than_before(study.matching, digest, lost)
+    channels = transfer.slower_than_before(study.matching, digest, lost, study.shifts)
     seats = (seat for member in digest.team.members for seat in member.seats)
     if channels or digest.cuts_ns is None or not all(seat.synchronising for seat in seats):
         return [_on_channels(ledger, lost, channels)]

@@ -30,8 +30,8 @@ def rise(ledger: Ledger, values: Floats) -> Floats:
         ours, step_ns = values[steps], np.quantile(ledger.wall[steps], 0.25)
         window = max(thresholds.EPISODE_STEPS, ours.size // 16) | 1
         smooth, error = rolling_mean(ours, window), float(variation(ours)) / np.sqrt(window)
-        best = np.minimum.accumulate(smooth) + error  # The least of many means is a low one.
-        least = max(thresholds.LEAST_SLOWING * step_ns, thresholds.SIGNIFICANCE * error)
+        best = _best_so_far(ours, window, error)
+        least = ledger.least(thresholds.LEAST_SLOWING) * step_ns + thresholds.SIGNIFICANCE * error
         found = np.zeros_like(ours)
         for start, stop in runs(smooth - best > least / 8):
             if np.max(smooth[start:stop] - best[start:stop]) >= least:
@@ -40,3 +40,17 @@ def rise(ledger: Ledger, values: Floats) -> Floats:
                 found[start:stop] = clear * max(above.sum(), 0) / max(clear.sum(), 1)
         risen[steps] = found
     return risen
+
+
+def _best_so_far(values: Floats, window: int, error: float) -> Floats:
+    """A level counts only if it lasted. A simulation's first steps may be its easiest, so they
+    count only as far as they lie on the trend of the rest."""
+    means = rolling_mean(values, 2 * window + 1)
+    settled = int(min(thresholds.WARM_UP_SHARE * values.size, thresholds.SETTLING_STEPS))
+    slope = max(0, means[-1] - means[settled]) / (values.size - settled - window / 2)
+    first = min(means[0], values[: window // 2 + 1].mean())
+    means[:settled] = np.maximum(means[:settled], means[settled] - slope * settled)
+    means[0] = max(first, means[settled] - slope * settled)
+    best = np.minimum.accumulate(means)
+    # The least of many like means is a low one.
+    return np.asarray(best + error * np.minimum(1, np.cumsum(means <= best + error) / (8 * window)))

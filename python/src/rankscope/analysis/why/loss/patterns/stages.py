@@ -21,7 +21,7 @@ def take(ledger: Ledger) -> list[Found]:
     for rows in ledger.kinds:
         levels[rows] = lower_median(np.mean(ledger.work[rows], axis=1))
     typical = float(lower_median(levels))
-    if levels.max() <= (1 + thresholds.LEAST_EXTRA) * typical:
+    if levels.max() <= (1 + ledger.least(thresholds.LEAST_EXTRA)) * typical:
         return []
     lifted = np.maximum(levels, typical)
     heavy = levels - typical >= _AS_HEAVY * (levels.max() - typical)
