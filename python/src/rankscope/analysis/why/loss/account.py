@@ -99,7 +99,7 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
     found += slowing.take_drift(ledger) if in_steps else []
     found = _merged(found + slow_calls.take(ledger, study))
 
-    least_ns = min(thresholds.LEAST_SHARE * ledger.wall.sum(), minimum_ns / 2)
+    least_ns = min(thresholds.LEAST_SHARE * wall_ns, minimum_ns * ledger.wall.sum() / wall_ns / 2)
     found = sorted((loss for loss in found if loss.ns >= least_ns), key=lambda loss: -loss.ns)
     return Account(
         digest,

@@ -12,7 +12,7 @@ Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int64]
 Flags = npt.NDArray[np.bool_]
 
-_BLOCKS = 24
+_BLOCKS, _FEWEST_BLOCKS, _SHORTEST_BLOCK = 24, 16, 4
 # The median size of a standard normal value, and the lower quartile of a difference of two.
 _NORMAL_MEDIAN, _DIFFERENCE_QUARTILE = 0.6745, 0.45
 
@@ -43,13 +43,14 @@ def rolling_mean(values: Floats, window: int) -> Floats:
 def variation(values: Floats) -> Floats:
     """A standard deviation over the last axis that a trend or a change of level hardly raises.
 
-    Noise that lasts for many steps is worse for a mean than its size suggests, and counts as more.
+    It serves to judge means. So noise that lasts for many steps counts as more than its size.
     """
-    found = np.sqrt(np.mean(np.diff(values, axis=-1) ** 2, axis=-1) / 2)
-    length = values.shape[-1] // _BLOCKS
-    if length < 2:
+    found = np.sqrt(np.mean(np.diff(values, 2, axis=-1) ** 2, axis=-1) / 6)
+    blocks = min(_BLOCKS, values.shape[-1] // _SHORTEST_BLOCK)
+    if blocks < _FEWEST_BLOCKS:
         return np.asarray(found)
-    means = values[..., : length * _BLOCKS].reshape(*values.shape[:-1], _BLOCKS, -1).mean(axis=-1)
+    length = values.shape[-1] // blocks
+    means = values[..., : length * blocks].reshape(*values.shape[:-1], blocks, -1).mean(axis=-1)
     lasting = np.median(np.abs(np.diff(means, 2, axis=-1)), axis=-1) / (_NORMAL_MEDIAN * np.sqrt(6))
     return np.asarray(np.maximum(found, lasting * np.sqrt(length)))
 

@@ -18,6 +18,8 @@ from rankscope.analysis.why.verdict import Pattern
 
 # Spans and readings are looked at for the ranks with the most extra work.
 _LOOKED_AT = 16
+# The share of a stage's work that is done item by item. The rest is such as its optimizer.
+_PIPELINED = 0.95
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Ledger:
         idle = np.median(self.wall - steps.transfer - self.work.max(axis=0))
         seen = float(np.clip(idle / max(np.median(self._other_stages(self.work)), 1), 0, 1))
         drains = self.digest.items > 1 and np.median(steps.transfer) > 0
-        return 1 / self.digest.items if drains and seen < 0.5 / self.digest.items else seen
+        return max(seen, _PIPELINED / self.digest.items) if drains else seen
 
     def _fill_in(self, rows: Ints) -> None:
         """A step that a rank lacks, or in which it lacks a call, is taken to be like its others."""

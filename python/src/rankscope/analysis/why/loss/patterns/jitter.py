@@ -5,7 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from rankscope.analysis.why.loss import thresholds
-from rankscope.analysis.why.loss.arrays import Floats, Ints, lower_median, quiet_variation
+from rankscope.analysis.why.loss.arrays import (
+    Floats,
+    Ints,
+    lower_median,
+    quiet_variation,
+    rolling_median,
+)
 from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
 
@@ -37,7 +43,7 @@ def _evened(ledger: Ledger, rows: Ints) -> Floats:
     """One rank's stop can be mended. Work that is unevenly dealt can only be spread."""
     work, ordinary = ledger.work[rows], ledger.ordinary(rows)
     if rows.size == 1:  # A lone stage has only its other steps to go by.
-        usual = np.full(work.shape[1], np.median(work))
+        usual = rolling_median(work[0], thresholds.EPISODE_STEPS)
         alike = ledger.shapes == 0
         return np.where(alike & (work > usual + 3 * ordinary), usual, work)
     jitter = min(ledger.jitter(rows), quiet_variation(work.min(axis=0)))

@@ -10,6 +10,7 @@ from rankscope.analysis.why.loss.arrays import (
     Floats,
     lower_median,
     rolling_mean,
+    rolling_median,
     runs,
     variation,
 )
@@ -34,6 +35,7 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
         extra / scale,
         ledger.least(thresholds.LEAST_EXTRA) * np.mean(usual / scale, axis=1),
     )
+    least += 0 if in_slices else ledger.crowding * thresholds.CROWDED_FLOOR_NS / 2
     noise = np.zeros(len(extra))
     for rows in ledger.kinds:
         peers = ledger.peers(int(rows[0]))
@@ -147,9 +149,9 @@ def _take_episodes(ledger: Ledger, usual: Floats, episodes: dict[int, Flags]) ->
             calm = ~steps
         if calm.sum() >= thresholds.EPISODE_STEPS:
             # The steps around it show what it really cost, whatever hid or spread the delay.
-            around = rolling_mean(ledger.wall[calm], 4 * thresholds.EPISODE_STEPS)
+            around = rolling_median(ledger.wall[calm], 4 * thresholds.EPISODE_STEPS)
             normal = np.interp(np.flatnonzero(steps), np.flatnonzero(calm), around)
-            factor = 1 + np.sum(ledger.wall[steps] - normal) / max(loss.ns, 1)
+            factor = 1 + np.median(ledger.wall[steps] - normal) * steps.sum() / max(loss.ns, 1)
             more = loss.lost * (np.clip(factor, 0, 1.5) - 1)
             ledger.wall -= more
             loss.lost[:] += more

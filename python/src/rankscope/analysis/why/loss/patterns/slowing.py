@@ -8,6 +8,8 @@ from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.arrays import Floats, rolling_mean, runs, variation
 from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
+_FIRST = 3  # The fewest steps to compare later ones with.
+
 
 def take_drift(ledger: Ledger) -> list[Found]:
     usual = ledger.critical(ledger.usual())
@@ -17,40 +19,53 @@ def take_drift(ledger: Ledger) -> list[Found]:
     extra = ledger.work * (lost / np.maximum(usual, 1))
     ledger.work = ledger.work - extra
     ledger.wall -= lost
-    before = np.arange(lost.size) < max(np.flatnonzero(lost)[0], thresholds.EPISODE_STEPS // 2)
+    before = np.arange(lost.size) < max(np.flatnonzero(lost)[0], _FIRST)
     return [Found("drift", lost, [], largest_rows(extra), before)]
 
 
 def rise(ledger: Ledger, values: Floats) -> Floats:
     """By step, how far `values` are above their best so far in like steps. Getting faster is no
-    loss, so a slow start is none."""
+    loss, so a slow start is none. Nor is time that only moves between work and calls."""
     risen = np.zeros_like(values)
     for shape in np.flatnonzero(np.bincount(ledger.shapes) >= 2 * thresholds.EPISODE_STEPS):
         steps = ledger.shapes == shape
-        ours, step_ns = values[steps], np.quantile(ledger.wall[steps], 0.25)
+        ours, wall = values[steps], ledger.digest.steps.wall[steps]
         window = max(thresholds.EPISODE_STEPS, ours.size // 16) | 1
-        smooth, error = rolling_mean(ours, window), float(variation(ours)) / np.sqrt(window)
-        best = _best_so_far(ours, window, error)
-        least = ledger.least(thresholds.LEAST_SLOWING) * step_ns + thresholds.SIGNIFICANCE * error
+        smooth, error = rolling_mean(ours, window), _error(ours, window)
+        best, longer = _best_so_far(ours, window, error), wall - _best_so_far(wall, window, 0)
+        least_ns = ledger.least(thresholds.LEAST_SLOWING) * np.quantile(ledger.wall[steps], 0.25)
+        least = np.hypot(least_ns, thresholds.SIGNIFICANCE * error)
         found = np.zeros_like(ours)
         for start, stop in runs(smooth - best > least / 8):
-            if np.max(smooth[start:stop] - best[start:stop]) >= least:
-                above = ours[start:stop] - best[start:stop]
+            stretch = slice(start, stop)
+            if stop > window and np.max(smooth[stretch] - best[stretch]) >= least:
+                above = ours[stretch] - best[stretch]
                 clear = np.where(above > least / 8, above, 0)  # The window blurs its edges.
-                found[start:stop] = clear * max(above.sum(), 0) / max(clear.sum(), 1)
-        risen[steps] = found
+                total = np.clip(longer[stretch].sum(), 0, above.sum())
+                found[stretch] = clear * max(total, 0) / max(clear.sum(), 1)
+        risen[steps] = np.minimum(found, np.maximum(ledger.wall[steps], 0))
     return risen
 
 
+def _error(values: Floats, window: int) -> float:
+    """Of a mean over `window` steps. A mean evens out a rhythm, which only its own course shows."""
+    error = float(variation(values)) / np.sqrt(window)
+    means = rolling_mean(values, window)[::window]
+    return float(min(error, 2 * variation(means)) if means.size > 8 else error)
+
+
 def _best_so_far(values: Floats, window: int, error: float) -> Floats:
-    """A level counts only if it lasted. A simulation's first steps may be its easiest, so they
-    count only as far as they lie on the trend of the rest."""
-    means = rolling_mean(values, 2 * window + 1)
+    """A level counts only if it lasted. A simulation's first steps may be its easiest, so the start
+    is found from the steps after them, and the trend of the rest."""
     settled = int(min(thresholds.WARM_UP_SHARE * values.size, thresholds.SETTLING_STEPS))
-    slope = max(0, means[-1] - means[settled]) / (values.size - settled - window / 2)
-    first = min(means[0], values[: window // 2 + 1].mean())
-    means[:settled] = np.maximum(means[:settled], means[settled] - slope * settled)
-    means[0] = max(first, means[settled] - slope * settled)
+    early_ns, next_ns, late_ns = (
+        min(np.median(part), part.mean())
+        for first in (settled, min(settled + window, values.size - window), values.size - window)
+        for part in [values[first : first + window]]
+    )
+    slopes = (next_ns - early_ns) / window, (late_ns - early_ns) / (values.size - settled - window)
+    means = rolling_mean(values, 2 * window + 1)
+    means[: settled + 1] = early_ns - max(0, min(slopes)) * (settled + window // 2)
     best = np.minimum.accumulate(means)
     # The least of many like means is a low one.
     return np.asarray(best + error * np.minimum(1, np.cumsum(means <= best + error) / (8 * window)))
