@@ -50,7 +50,8 @@ def _waits_by_clock(matching: Matching, where: str) -> str:
                            + late.after_ns - posted_ns AS gap_ns
                 FROM leg JOIN latest USING (channel, seq, tag)
             )
-            SELECT late.party AS late_party, channel, seq, tag, bound_ns,
+            SELECT late.party AS late_party, party, start_ns + posted_ns AS from_ns,
+                   channel, seq, tag, bound_ns,
                    gap_ns - bound_ns AS wait_ns
             FROM pair WHERE gap_ns > bound_ns AND blocked_ns >= gap_ns - bound_ns"""
     )

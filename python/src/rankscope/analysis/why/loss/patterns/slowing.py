@@ -65,7 +65,8 @@ def _best_so_far(values: Floats, window: int, error: float) -> Floats:
     )
     slopes = (next_ns - early_ns) / window, (late_ns - early_ns) / (values.size - settled - window)
     means = rolling_mean(values, 2 * window + 1)
-    means[: settled + 1] = early_ns - max(0, min(slopes)) * (settled + window // 2)
+    start_ns = early_ns - max(0, min(slopes)) * (settled + window // 2)
+    means[: settled + 1] = max(start_ns, np.sort(values[:window])[: window // 2 + 1].mean())
     best = np.minimum.accumulate(means)
     # The least of many like means is a low one.
     return np.asarray(best + error * np.minimum(1, np.cumsum(means <= best + error) / (8 * window)))
