@@ -332,7 +332,7 @@ typedef struct rankscope_watched_call {
   int32_t kind;
   int32_t status;
   int32_t peer;
-  int32_t thread;  /**< These three are for an open call, as in pending.csv. */
+  int32_t thread; /**< These three are for an open call, as in pending.csv. */
   int32_t started;
   int32_t blocked;
   int64_t progress_ns; /**< And so are these two. */
@@ -350,12 +350,12 @@ typedef struct rankscope_watched_call {
   const char* algorithm;
   const char* protocol;
 } rankscope_watched_call;
-#define RANKSCOPE_WATCHED_CALL_INIT(kind)                                                         \
-  {                                                                                               \
-    sizeof(rankscope_watched_call), NULL, kind, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,   \
-        RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,           \
-        RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,           \
-        RANKSCOPE_NONE, NULL, NULL, NULL, NULL, NULL                                              \
+#define RANKSCOPE_WATCHED_CALL_INIT(kind)                                                       \
+  {                                                                                             \
+    sizeof(rankscope_watched_call), NULL, kind, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, \
+        RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,         \
+        RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE, RANKSCOPE_NONE,         \
+        RANKSCOPE_NONE, NULL, NULL, NULL, NULL, NULL                                            \
   }
 
 /** Only inside `list`: shows the call as open. */
@@ -365,6 +365,10 @@ RANKSCOPE_API void rankscope_watched_call_list(rankscope_listing* listing, ranks
 /** Records the call's row. */
 RANKSCOPE_API void rankscope_watched_call_add(rankscope_comm* comm,
                                               const rankscope_watched_call* call);
+
+/** 0 while a few dozen more rows from this thread would be dropped. A watcher's own thread can wait
+ * for that to pass, and so lose nothing in a burst. */
+RANKSCOPE_API int rankscope_watcher_has_room(void);
 
 /** Counts calls for which the watcher had no room as dropped rows. */
 RANKSCOPE_API void rankscope_watched_calls_dropped(uint64_t count);

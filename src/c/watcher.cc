@@ -117,6 +117,11 @@ void rankscope_watched_call_add(rankscope_comm* comm, const rankscope_watched_ca
   Publish(row);
 }
 
+int rankscope_watcher_has_room() {
+  constexpr std::size_t kRowsBytes = std::size_t{16} << 10;
+  return !Publishing() || CanPublish(kRowsBytes) ? 1 : 0;
+}
+
 void rankscope_watched_calls_dropped(uint64_t count) {
   if (count != 0 && Publishing()) CountDrop(Drop::kTooManyCalls, count);
 }

@@ -25,6 +25,7 @@ constexpr std::int64_t kLastEndsNs = 20 * kMillisecondNs;
 /// One thread publishes the rows of all communicators, in bursts.
 constexpr std::size_t kSessionRingBytes = std::size_t{16} << 20;
 
+constexpr Ticket kEventsAtOnce = 64;
 constexpr std::size_t kMostRemembered = 4096;
 
 /// Keeps a map from growing for ever.
@@ -116,14 +117,19 @@ void Tracker::Run() {
 #ifdef MADV_POPULATE_WRITE
   madvise(&queue, sizeof(queue), MADV_POPULATE_WRITE);  // Spares NCCL's threads the page faults.
 #endif
+  constexpr int kMostWaits = 100;  // For room. A very small ring never has enough.
+  int waits = 0;
   for (milliseconds pause = kBusyPause;; std::this_thread::sleep_for(pause)) {
     const std::lock_guard lock(mutex_);
-    pause = Drain() ? kBusyPause : std::min(2 * pause, kIdlePause);
+    const Ticket before = queue.read();
+    const bool busy = Drain(/*patient=*/waits < kMostWaits);
+    waits = busy && queue.read() == before ? waits + 1 : 0;
+    pause = busy ? kBusyPause : std::min(2 * pause, kIdlePause);
   }
 }
 
-/// False if nothing has happened.
-bool Tracker::Drain() {
+/// False if nothing has happened. If `patient`, it leaves events for whose rows there is no room.
+bool Tracker::Drain(bool patient) {
   const Ticket first = queue.read();
   if (const std::uint64_t lost = queue.lost(); std::exchange(lost_, lost) != lost) {
     lost_before_ = queue.written();
@@ -134,13 +140,20 @@ bool Tracker::Drain() {
   }
   const Ticket last = queue.written();
   const std::int64_t now_ns = rankscope_now_ns();
-  queue.Drain(last, [&](Ticket ticket, const Event& event) {
+  const auto handle = [&](Ticket ticket, const Event& event) {
     try {
       Handle(ticket, event, now_ns);
     } catch (const std::bad_alloc&) {
       rankscope_watched_calls_dropped(event.what == What::kLaunched ? 1 : 0);
     }
-  });
+  };
+  for (Ticket upto = first; upto < last && queue.read() == upto;) {
+    // The queue holds more than a ring does. But rows are better lost than events, which blind us.
+    const bool can_wait = patient && last - upto < EventQueue::kEvents / 2;
+    if (can_wait && rankscope_watcher_has_room() == 0) return true;
+    upto = std::min(last, upto + kEventsAtOnce);
+    queue.Drain(upto, handle);
+  }
   const Ticket read = queue.read();
   const Ticket give_up = read >= lost_before_ ? std::exchange(lost_before_, 0) : 0;
   for (auto at = members_.begin(); at != members_.end();) {

@@ -58,7 +58,7 @@ class Tracker {
 
   void Run();
   std::unique_lock<std::mutex> LockSoon();
-  bool Drain();
+  bool Drain(bool patient = false);
   void Handle(Ticket ticket, const Event& event, std::int64_t now_ns);
   void TellGpusApart(Member& member, const Issued& issued);
 
