@@ -6,7 +6,7 @@
 //   killed, cancelled, all_killed  the launcher signals it, or all, so long after their first step
 //   segv, abort, exit0, exit1      in the scope `risky`
 //   hang, all_hang, checkpoint     in a scope; `hang` and `operation` have a thread that ticks
-//   operation, serve, none
+//   operation, serve, steps, none  they hang in one, wait for work, step for ever, or finish
 // THEN is what becomes of the rest: they `wait`, their calls `fail`, or they are killed after a
 // number of milliseconds. When standard input ends, a job that would wait for ever is cancelled.
 #include <rankscope/rankscope.h>

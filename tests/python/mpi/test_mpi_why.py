@@ -1,6 +1,7 @@
 """`why` on real MPI programs that know nothing of rankscope. The faulty rank is 2."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -24,7 +25,7 @@ JOBS = {
 def programs(build_dir, tmp_path_factory):
     mpi.hooks(build_dir)
     folder = tmp_path_factory.mktemp("programs")
-    for name in ("halo", "work_queue"):
+    for name in ("failing", "halo", "work_queue"):
         mpi.compile_c(PROGRAMS / f"{name}.c", folder / name)
     mpi.compile_c(PROGRAMS / "dawdle.c", folder / "dawdle.so", "-shared", "-fPIC")
     return folder
@@ -53,6 +54,18 @@ def test_a_hung_rank_is_blamed_alone(programs, captured, out, job):
     with hanging(captured(programs / name, "hung", *arguments), out) as (verdict, _):
         assert (ranks(verdict.culprits), ranks(verdict.waiting)) == ([2], [0, 1, 3]), verdict
         assert not findings(verdict, "cycle") + findings(verdict, "all_entered")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("segv", "after all_reduce #20"), ("exit", "before MPI_Finalize"), ("abort", "MPI_Abort")],
+)
+def test_the_rank_that_ended_the_job_is_named(programs, captured, out, fault, words):
+    done = subprocess.run(captured(programs / "failing", fault), capture_output=True, timeout=120)
+    verdict = judge(out)
+    assert done.returncode != 0
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", [2]), verdict
+    assert words in verdict.reason
 
 
 def test_a_slowed_rank_of_lammps_is_blamed_alone(programs, captured, out, tmp_path):

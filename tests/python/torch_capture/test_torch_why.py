@@ -8,6 +8,7 @@ from torch_jobs import JOBS, PYTHON, captured_environment, job_environment, need
 
 from support.collecting import rankscope, status_of, wait_until
 from support.toolchain import ROOT
+from why.why_scenes import judge, ranks
 
 pytestmark = needs_torch
 FAULTS = ["none", "loader", "gc", "recompile"]
@@ -76,6 +77,22 @@ def test_a_hung_rank_is_named_while_it_hangs(processes, build_dir, tmp_path, out
     assert [(call["comm"], call["kind"]) for call in verdict["blocking"]] == [
         ("default_pg", "all_reduce")
     ]
+
+
+def test_the_rank_that_failed_is_named_and_not_the_peers_that_noticed(build_dir, tmp_path, out):
+    expected = {
+        "kill": "in scope `augment` of step 5",
+        "raise": "Rank 1 raised ValueError in scope `augment` of step 5",
+        "mismatch": "rank 1 called all_reduce of 16 bytes as int32",
+    }
+    command = [PYTHON, JOBS / "failures.py", tmp_path, *expected]
+    flags = ["--capture", "torch", "--out", out]
+    done = rankscope("run", *flags, "--", *command, env=job_environment(build_dir))
+    assert done.returncode == 0, done.stderr
+    for attempt, words in enumerate(expected.values()):
+        verdict = judge(out, attempt=attempt)
+        assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", [1]), verdict
+        assert words in verdict.reason
 
 
 def test_the_example(build_dir, out):

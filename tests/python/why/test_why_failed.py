@@ -93,6 +93,13 @@ def test_a_call_that_is_given_up_at_a_good_end_is_no_failure(tmp_path):
     assert job.verdict(tmp_path).verdict != "failed"
 
 
+@pytest.mark.parametrize(("status", "culprits"), [(1, [1]), (195, [])])
+def test_ranks_that_exit_inside_their_calls(tmp_path, status, culprits):
+    job = Ends(*(({"state": "died", "exit_code": status}, at) for at in (80, 0, 85)))
+    job.call([0, 2], age=0)
+    assert ranks(job.verdict(tmp_path).culprits) == culprits
+
+
 def test_a_helper_that_is_killed_is_no_failure(tmp_path):
     job = Ends((DONE, 500), (DONE, 500))
     job.sources["helper"] = job.sources[1] | KILL | {"source": "f" * 16, "exit_code": None}

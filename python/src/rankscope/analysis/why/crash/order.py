@@ -17,6 +17,8 @@ _LEAD_NS = 5_000_000
 _USUAL_SPREAD_NS = 50_000_000
 # Processes that run into the same error each on their own do so within about a step.
 _SAME_ERROR_NS = 1_000_000_000
+# By the shell's custom, statuses from here on stand for signals. Programs choose lower ones.
+_LEAST_FOREIGN_STATUS = 128
 
 
 def causes(endings: list[Ending]) -> list[Ending] | None:
@@ -108,10 +110,16 @@ def _left_waiting_for(silent: list[Ending], endings: list[Ending]) -> bool:
 
 
 def _all_alike(first: Ending, endings: list[Ending]) -> bool:
-    """Whether every process ended in this way on its own, with none held up by another."""
+    """Whether every process ended in this way, and none is seen to have followed the first.
+
+    One that exits inside a call may be giving up on the first. But not if that was in a call too,
+    or with a status that is no program's own, as when Open MPI's ranks lose their launcher.
+    """
+    from_outside = bool(first.calls) or (first.process.exit_code or 0) >= _LEAST_FOREIGN_STATUS
     return len(endings) > 1 and all(
         _how(ending) == _how(first)
-        and not (ending.calls or ending.failed)
+        and not ending.failed
+        and (from_outside or not ending.calls)
         and went_ns(ending) - went_ns(first) <= _SAME_ERROR_NS
         for ending in endings
     )
