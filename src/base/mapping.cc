@@ -63,6 +63,11 @@ Mapping::~Mapping() {
 }
 
 void DiscardPages(char* start, std::size_t bytes) noexcept {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(start) % page;
+  if (bytes <= skipped) return;
+  start += skipped;
+  bytes = (bytes - skipped) / page * page;
   // The first is for a file's pages, and is refused for others.
   if (madvise(start, bytes, MADV_REMOVE) != 0) madvise(start, bytes, MADV_DONTNEED);
 }

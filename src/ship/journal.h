@@ -38,7 +38,7 @@ struct Destination {
 };
 
 /// The start of the file. The outbox's log follows it.
-struct alignas(65536) JournalHead {
+struct alignas(kPageBytes) JournalHead {
   enum class State : std::uint8_t { kStarting, kShipping, kStopped, kStoppedWithExitCode };
   using Layout = std::array<char, 128>;
 

@@ -69,7 +69,7 @@ def built(name):
 def bursts_and_peers(ours, rounds, bursts):
     contenders = {
         mode: lambda mode=mode: ours(mode, bursts)
-        for mode in ("scope", "two-threads", "collective", "tail", "cold-tail")
+        for mode in ("scope", "warm", "two-threads", "collective", "tail", "cold-tail")
     }
     contenders["json"] = lambda: to_subscriber(lambda to: run("peer_json", bursts, to))
     if built("peer_opentelemetry"):
@@ -86,7 +86,8 @@ def bursts_and_peers(ours, rounds, bursts):
         results = interleave(rounds, **contenders)
 
     row("The floor: two `rdtsc` reads and a store", f"{field(results['scope'], 'floor_ns'):.1f} ns")
-    floor_row("Enabled scope, bursts, live collector", results["scope"], 1.10)
+    floor_row("Enabled scope, bursts, live collector", results["scope"], 1.08)
+    floor_row("The same, less the first 50 after each pause", results["warm"], 1.08)
     floor_row("The same, from two threads", results["two-threads"], 1.10)
     floor_row("`CollectiveTimer`", results["collective"], 4)
     for key, what in (

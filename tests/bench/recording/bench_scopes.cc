@@ -133,6 +133,7 @@ int main(int, char** argv) {
   const int amount = std::stoi(argv[2]);
   const std::map<std::string, void (*)(int)> modes = {
       {"scope", [](int bursts) { Print(bench::Bursts(bursts, kScope)); }},
+      {"warm", [](int bursts) { Print(bench::Bursts(bursts, kScope, /*warm_up=*/50)); }},
       {"two-threads",
        [](int bursts) { Print(OnTwoThreads([=] { return bench::Bursts(bursts, kScope); })); }},
       {"off",

@@ -51,13 +51,17 @@ struct Cost {
   double floor_ns;
 };
 
+/// `warm_up` calls of either kind come between each pause and its burst, and are not timed.
 template <typename Body>
-Cost Bursts(int bursts, Body body) {
+Cost Bursts(int bursts, Body body, int warm_up = 0) {
+  const auto floor = [] { Floor(); };
   std::vector<double> costs, floors;
   for (int burst = 0; burst < bursts; ++burst) {
     std::this_thread::sleep_for(std::chrono::milliseconds(3));
-    floors.push_back(Time([] { Floor(); }));
+    if (warm_up > 0) Time(floor, warm_up);
+    floors.push_back(Time(floor));
     std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    if (warm_up > 0) Time(body, warm_up);
     costs.push_back(Time(body));
   }
   return {Quantile(costs, 0.5), Quantile(floors, 0.5)};
