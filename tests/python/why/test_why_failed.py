@@ -21,7 +21,11 @@ class Ends(Hang):
         super().__init__(len(endings), age=0)
         for rank, (how, at) in enumerate(endings):
             at_ns = NOW + int(at * MS)
-            times = {"heartbeat_ns": at_ns, "last_heard_ns": at_ns, "progress_ns": min(NOW, at_ns)}
+            times = {
+                "heartbeat_ns": at_ns,
+                "last_heard_ns": at_ns,
+                "progress_ns": min(NOW, at_ns) - 1,
+            }
             self.sources[rank] |= times | ({} if how is SILENT else {"ended_ns": at_ns}) | how
 
     def row(self, table, rank, start, end, **fields):
@@ -97,6 +101,15 @@ def test_a_call_that_is_given_up_at_a_good_end_is_no_failure(tmp_path):
 def test_ranks_that_exit_inside_their_calls(tmp_path, status, culprits):
     job = Ends(*(({"state": "died", "exit_code": status}, at) for at in (80, 0, 85)))
     job.call([0, 2], age=0)
+    assert ranks(job.verdict(tmp_path).culprits) == culprits
+
+
+@pytest.mark.parametrize(("usual_ms", "culprits"), [(50, [1]), (2, [])])
+def test_deaths_that_were_only_stamped_late(tmp_path, usual_ms, culprits):
+    job = Ends((KILL, 16), (KILL, 0), (KILL, 16))
+    for rank in range(3):
+        job.row("spans", rank, -1 - usual_ms, -1, name="compute", status="ok")
+        job.open(rank, "scope", "compute", age=0.001)
     assert ranks(job.verdict(tmp_path).culprits) == culprits
 
 

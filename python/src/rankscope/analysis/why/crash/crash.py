@@ -118,7 +118,7 @@ def find_crash(
     _add_notes(run, job, crash)
     ended_ns = min(e.at_ns + e.offset_ns for e in endings if e.manner != "running")
     with run.since(ended_ns - _LOOK_BACK_NS) as tail:
-        add_last_rows(tail, job, endings)
+        add_last_rows(tail, job, pending, endings)
     _reconsider(crash, needs, pending, limit_ns)
     if not any(ending.bad or (ending.failed and ending.process.final) for ending in endings):
         return None

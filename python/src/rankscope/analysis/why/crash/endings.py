@@ -44,6 +44,7 @@ class Ending:
     failed: list[Open] = field(default_factory=list)  # Its last calls, if they failed.
     threw: list[Open] = field(default_factory=list)  # Scopes that an exception left, outer first.
     last_call_ns: int | None = None  # When its last good call ended.
+    overdue: bool = False  # It would have left its scope long before its stamp, had it lived.
     last_done: str | None = None  # The last scope or call that it finished.
 
     @property

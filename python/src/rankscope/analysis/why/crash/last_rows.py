@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from rankscope.analysis.why.crash.endings import Ending
-from rankscope.analysis.why.hang.pending import Open, open_item
+from rankscope.analysis.why.hang.pending import Open, Pending, open_item
 from rankscope.analysis.why.verdict import BlockingCall
 from rankscope.model.job import Job
 from rankscope.model.query import Row, records
@@ -13,10 +13,12 @@ from rankscope.store.run import Run
 
 # A process that goes on recording for this long after an exception has handled it.
 _UNWINDING_NS = 5_000_000_000
+# A scope seldom takes this many times its median.
+_OVERDUE = 2
 
 
-def add_last_rows(tail: Run, job: Job, endings: list[Ending]) -> None:
-    """Fills in `last_call_ns`, `last_done` and `threw`, from a run that is narrowed to its end."""
+def add_last_rows(tail: Run, job: Job, pending: Pending, endings: list[Ending]) -> None:
+    """Fills in what rows tell of each ending, from a run that is narrowed to its end."""
     calls = records(
         tail,
         """SELECT source, max(start_ns + duration_ns) AS end_ns,
@@ -29,12 +31,11 @@ def add_last_rows(tail: Run, job: Job, endings: list[Ending]) -> None:
     spans = records(
         tail,
         """SELECT source, thread, name, depth, status, max(start_ns + duration_ns) AS end_ns,
+                  approx_quantile(duration_ns, 0.5) AS usual_ns,
                   arg_max({'start_ns': start_ns, 'rank': rank, 'op': op, 'step': step},
                           start_ns + duration_ns) AS last
            FROM model.spans WHERE status IN ('ok', 'threw') AND start_ns + duration_ns IS NOT NULL
-           GROUP BY source, thread, name, depth, status
-           QUALIFY status = 'threw'
-                OR row_number() OVER (PARTITION BY source, status ORDER BY end_ns DESC) = 1""",
+           GROUP BY source, thread, name, depth, status""",
     )
     last_call = {row["source"]: row for row in calls}
     spans_of: dict[str, list[Row]] = defaultdict(list)
@@ -47,6 +48,12 @@ def add_last_rows(tail: Run, job: Job, endings: list[Ending]) -> None:
             ending.last_call_ns = call["end_ns"] - ending.offset_ns
             done.append((call["end_ns"], str(BlockingCall(**call["call"]))))
         done_ns, ending.last_done = max(done, default=(0, None))
+        usual_ns = {row["name"]: row["usual_ns"] for row in rows if row["status"] == "ok"}
+        ending.overdue = any(
+            scope.name in usual_ns and (scope.age_ns or 0) > _OVERDUE * usual_ns[scope.name]
+            for scope in pending.of(ending.process.source)
+            if scope.what == "scope" and scope.is_untouched and not ending.calls
+        )
         lately_ns = (ending.process.progress_ns or 0) - _UNWINDING_NS
         after_ns = max(call["end_ns"] if call else 0, lately_ns)
         threw = [row for row in rows if row["status"] == "threw" and row["end_ns"] >= after_ns]

@@ -159,8 +159,12 @@ def _leads(first: Ending, rest: list[Ending]) -> bool:
         ending.calls and (not first.calls or ending.progress_ns > first.progress_ns)
         for ending in near
     )
+    # A process that died before it was watched is stamped at its last sign of life.
+    if first.at_ns <= first.progress_ns:
+        return waited
     spread_ns = near[-1].at_ns - near[0].at_ns if len(near) > 1 else _USUAL_SPREAD_NS
-    return waited or 2 * worked_on >= len(near) or lead_ns > spread_ns
+    stamped_late = 2 * sum(ending.overdue for ending in near) >= len(near)
+    return waited or 2 * worked_on >= len(near) or (lead_ns > spread_ns and not stamped_late)
 
 
 def _first_asked(asked: list[Ending], endings: list[Ending]) -> list[Ending]:
