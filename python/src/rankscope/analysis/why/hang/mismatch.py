@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rankscope.analysis.why.verdict import BlockingCall, Party
 from rankscope.model.job import Job
+from rankscope.model.kinds import SEND
 from rankscope.model.query import Row, records
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
@@ -56,8 +57,11 @@ def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
     `calls` is `load_calls`' table. Calls that are still open are compared with those in it.
     """
     with Scratch(run) as scratch:
+        suspects = _suspects(scratch, calls)
+        if not records(run, f"FROM {suspects} LIMIT 1"):
+            return None
         legs = _legs(scratch, job, calls)
-        key = _first_key(run, legs)
+        key = _first_key(run, legs, suspects)
         if key is None:
             return None
         rows = records(run, f"FROM {legs} WHERE comm_key = $comm_key AND seq = $seq", key)
@@ -83,6 +87,17 @@ def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
         names[0]["comm"], names[0]["comm_id"], key["seq"], next(iter(variants)).kind
     )
     return Mismatch(call, variants, all(row["ok"] for row in rows))
+
+
+def _suspects(scratch: Scratch, calls: str) -> str:
+    """This pass is over every call, so it only asks whether anything differs, or is still open."""
+    return scratch.table(
+        f"""SELECT comm_key, seq
+            FROM (SELECT comm_key, seq, hash(kind, bytes, dtype_key, peer) AS shape FROM {calls}
+                  WHERE flow < {SEND})
+            GROUP BY comm_key, seq HAVING min(shape) <> max(shape)
+            UNION ALL SELECT hash(comm_id), seq FROM model.pending WHERE what = 'call'"""
+    )
 
 
 def _legs(scratch: Scratch, job: Job, calls: str) -> str:
@@ -138,17 +153,13 @@ def _kind_type(run: Run, calls: str) -> str:
     return str(records(run, f"DESCRIBE SELECT kind FROM {calls}")[0]["column_type"])
 
 
-def _first_key(run: Run, legs: str) -> Row | None:
+def _first_key(run: Run, legs: str, suspects: str) -> Row | None:
     def differ(column: str) -> str:
         return f"(min({column}) <> max({column}) AND count({column}) = count(*))"
 
-    # The first pass is over every call, so it only asks whether anything differs at all.
     rows = records(
         run,
-        f"""WITH suspects AS (
-                SELECT comm_key, seq FROM {legs} GROUP BY comm_key, seq
-                HAVING min(hash(kind, size, root, type)) <> max(hash(kind, size, root, type)))
-            SELECT comm_key, seq FROM {legs} SEMI JOIN suspects USING (comm_key, seq)
+        f"""SELECT comm_key, seq FROM {legs} SEMI JOIN {suspects} USING (comm_key, seq)
             GROUP BY comm_key, seq
             HAVING count(DISTINCT (source_key, rank)) = count(*)  -- Else an id was used twice.
                AND count(*) <= coalesce(max(comm_size), count(*))

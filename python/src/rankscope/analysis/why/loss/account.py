@@ -120,7 +120,7 @@ def _judged_steps(digest: Digest, *, early_recompiles: bool) -> tuple[int, int]:
     wall = digest.steps.wall
     if digest.found_by == "time" or wall.size <= thresholds.EPISODE_STEPS:
         return 0, wall.size
-    stop = wall.size - int(np.sum(digest.shapes() == digest.shapes()[-1]) == 1)
+    stop = wall.size - int(np.sum(digest.shapes == digest.shapes[-1]) == 1)
     limit = int(min(thresholds.WARM_UP_STEPS, np.ceil(thresholds.WARM_UP_SHARE * wall.size)))
     slow = wall[: limit + 1] >= thresholds.WARM_UP_FACTOR * np.median(wall[limit : 5 * limit])
     if early_recompiles or slow.all():  # What lasts longer is an episode.

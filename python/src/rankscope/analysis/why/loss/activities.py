@@ -134,7 +134,11 @@ class Activities:
         members, scratch = self._digest.team.members, self._matching.scratch
         keys = pa.array([members[row].key for row in new], pa.uint64())
         chosen = scratch.rows(pa.table({"party": keys, "row": new}))
-        timed = scratch.table(f"FROM ({self._rows()}) JOIN {chosen} USING (party)")
+        timed = scratch.table(
+            " UNION ALL ".join(
+                f"FROM ({part}) JOIN {chosen} USING (party)" for part in self._parts()
+            )
+        )
         names = scratch.table(
             f"""SELECT (row_number() OVER () - 1)::INTEGER AS number, * FROM (
                     SELECT row, what, name, max(depth) AS depth,
@@ -162,7 +166,7 @@ class Activities:
                 spent += np.diff(_summed(own(starts), own(ends), own(cuts_ns)))
             self._spent[row][Key(named["what"], named["name"], named["depth"])] = spent
 
-    def _rows(self) -> str:
+    def _parts(self) -> list[str]:
         """What has no start, such as a wait's total, is spread over all steps."""
         before = "0" if self._matching.run.since_ns is None else "min(total_ns)"
         parts = [
@@ -178,7 +182,7 @@ class Activities:
             parts += [
                 f"SELECT party, 'span', name, depth, start_ns, duration_ns FROM {self._spans}"
             ]
-        return " UNION ALL ".join(parts)
+        return parts
 
 
 def recompiles_differ(matching: Matching) -> bool:

@@ -12,6 +12,7 @@ Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int64]
 Flags = npt.NDArray[np.bool_]
 
+_SAMPLE = 1024
 _BLOCKS, _FEWEST_BLOCKS, _SHORTEST_BLOCK = 24, 16, 4
 # The median size of a standard normal value, and the lower quartile of a difference of two.
 _NORMAL_MEDIAN, _DIFFERENCE_QUARTILE = 0.6745, 0.45
@@ -19,6 +20,8 @@ _NORMAL_MEDIAN, _DIFFERENCE_QUARTILE = 0.6745, 0.45
 
 def lower_median(values: Floats) -> Floats:
     """Over the first axis, ignoring NaN. With half of the ranks slow, it is a fast one's value."""
+    if not np.isnan(values.sum()):
+        return np.asarray(np.sort(values, axis=0)[(len(values) - 1) // 2])
     middle = np.maximum(np.sum(~np.isnan(values), axis=0, keepdims=True) - 1, 0) // 2
     return np.asarray(np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0])
 
@@ -57,7 +60,8 @@ def variation(values: Floats) -> Floats:
 
 def quiet_variation(values: Floats) -> float:
     """The standard deviation of normal noise among values of which up to half are outliers."""
-    return float(np.quantile(np.abs(np.diff(values, axis=-1)), 0.25)) / _DIFFERENCE_QUARTILE
+    changes = np.diff(values[..., :_SAMPLE], axis=-1)
+    return float(np.quantile(np.abs(changes), 0.25)) / _DIFFERENCE_QUARTILE
 
 
 def runs(flags: Flags) -> list[tuple[int, int]]:
@@ -67,22 +71,29 @@ def runs(flags: Flags) -> list[tuple[int, int]]:
 
 
 def by_key(table: pa.Table) -> Iterator[tuple[int, list[Ints]]]:
-    """The other columns for each value of the first, a small number, ordered by the second."""
+    """The other columns for each value of the first, a small number, ordered by the second.
+
+    DuckDB's sort would cost more than all the rest of `why`.
+    """
     key, *columns = (column.to_numpy() for column in table.columns)
-    # Narrow keys get numpy's radix sort. DuckDB's sort would cost more than all the rest of `why`.
+    # Narrow keys get numpy's radix sort.
     order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
     for value, rows in enumerate(np.split(order, np.cumsum(np.bincount(key))[:-1])):
         if rows.size:
-            ordered = rows[np.argsort(columns[0][rows], kind="stable")]
-            yield value, [column[ordered] for column in columns]
+            first = columns[0].take(rows)
+            in_order = np.argsort(first, kind="stable")
+            ordered = rows.take(in_order)
+            yield value, [first.take(in_order), *(column.take(ordered) for column in columns[1:])]
 
 
 class Cover:
     """The time that some intervals cover, each moment counted once."""
 
     def __init__(self, starts: Ints, ends: Ints) -> None:
-        order = np.argsort(starts, kind="stable")
-        starts, ends = starts[order], np.maximum.accumulate(ends[order])
+        if (starts[1:] < starts[:-1]).any():
+            order = np.argsort(starts, kind="stable")
+            starts, ends = starts[order], ends[order]
+        ends = np.maximum.accumulate(ends)
         apart = np.flatnonzero(starts[1:] > ends[:-1])
         self.starts = np.concatenate([starts[:1], starts[apart + 1]])
         self.ends = np.concatenate([ends[apart], ends[-1:]])

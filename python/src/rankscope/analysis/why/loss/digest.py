@@ -7,14 +7,17 @@ by stacking. No pattern reads a row.
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
 from rankscope.analysis.why.loss import thresholds
-from rankscope.analysis.why.loss.arrays import Flags, Floats, Ints
+from rankscope.analysis.why.loss.arrays import Flags, Floats, Ints, lower_median
 from rankscope.analysis.why.loss.cuts import Calls, Cuts, FoundBy, by_step, sends_a_step
 from rankscope.analysis.why.loss.teams import Team
 from rankscope.analysis.why.loss.timeline import Timeline
+
+_ALIGNING_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Digest:
             cuts_ns=None if self.cuts_ns is None else self.cuts_ns[:, first : stop + 1],
         )
 
+    @cached_property
     def shapes(self) -> Ints:
         """A number for each step, equal for those that do the same. 0 is the commonest."""
         logs = np.log(self.steps.bytes + 1)
@@ -70,18 +74,19 @@ class Digest:
         sizes = np.zeros(logs.size, np.int64)
         sizes[order[1:]] = np.cumsum(np.diff(logs[order]) > np.log(thresholds.OTHER_SIZE))
         # Sizes that grow little by little are still told apart once they have doubled.
-        keys = [sizes, np.round((logs - np.median(logs)) / np.log(2))]
-        keys += [self.steps.calls] * (self.found_by == "repeats")
-        _, which, counts = np.unique(keys, axis=1, return_inverse=True, return_counts=True)
-        return np.asarray(np.argsort(np.argsort(-counts, kind="stable"))[which.ravel()])
+        doublings = np.round((logs - np.median(logs)) / np.log(2))
+        calls = self.steps.calls * (self.found_by == "repeats")
+        combined = (calls * 256 + doublings) * 256 + sizes  # Neither of the last two reaches 256.
+        _, which, counts = np.unique(combined, return_inverse=True, return_counts=True)
+        return np.asarray(np.argsort(np.argsort(-counts, kind="stable"))[which])
 
 
 def sum_rank(timeline: Timeline, ends_ns: Ints, known: Flags) -> Sums:
-    own = np.diff(timeline.own(ends_ns)).astype(np.float64)
+    own = timeline.own(ends_ns)
     return Sums(
-        own=np.where(known[1:] & known[:-1], own, np.nan),
-        timed=np.diff(timeline.own_within(timeline.spans, ends_ns)).astype(np.float64),
-        expected=np.diff(timeline.own_within(timeline.expected, ends_ns)).astype(np.float64),
+        own=np.where(known[1:] & known[:-1], np.diff(own), np.nan),
+        timed=np.diff(timeline.own_within(timeline.spans, own)).astype(np.float64),
+        expected=np.diff(timeline.own_within(timeline.expected, own)).astype(np.float64),
         gapped=np.diff(timeline.gaps.until(ends_ns)) > 0,
     )
 
@@ -126,6 +131,7 @@ def _front(cuts: Cuts, lead: int) -> Ints:
     """
     origin_ns = cuts.ends_ns[lead, 0]
     ends = np.where(cuts.known, (cuts.ends_ns - origin_ns).astype(np.float64), np.nan)
-    ends -= np.nan_to_num(np.nanmedian(ends - ends[lead], axis=1, keepdims=True))
+    sample = slice(None, None, ends.shape[1] // _ALIGNING_STEPS + 1)
+    ends -= np.nan_to_num(lower_median((ends[:, sample] - ends[lead, sample]).T))[:, None]
     front = np.fmax.accumulate(np.nan_to_num(np.fmax.reduce(ends, axis=0), nan=-np.inf))
     return np.asarray(origin_ns + np.maximum(front, np.nanmin(ends)).astype(np.int64))

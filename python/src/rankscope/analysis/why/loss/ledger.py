@@ -55,7 +55,7 @@ class Ledger:
     def __init__(self, digest: Digest, crowding: float) -> None:
         self.digest, self.team, self.crowding = digest, digest.team, crowding
         self.wall = digest.steps.wall.copy()
-        self.shapes = digest.shapes()
+        self.shapes = digest.shapes
         self.kinds = _rows_of(self.team.kinds)
         self.stages = _rows_of([member.stage for member in self.team.members])
         self.work, self.untimed = _without_untimed_waits(digest)

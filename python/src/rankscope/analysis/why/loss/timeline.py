@@ -44,14 +44,15 @@ class Timeline:
 
     def own(self, times: Ints) -> Ints:
         """Up to each of `times`, from an arbitrary start."""
-        waits = self.waits | self.beside if self.beside.starts.size else self.waits
-        return times - waits.until(times) + self.beside.until(times)
+        if not self.beside.starts.size:
+            return times - self.waits.until(times)
+        return times - (self.waits | self.beside).until(times) + self.beside.until(times)
 
-    def own_within(self, spans: Cover, times: Ints) -> Ints:
-        """The same, counting only what `spans` cover."""
+    def own_within(self, spans: Cover, own: Ints) -> Ints:
+        """For each result of `own`, the part of it that `spans` cover."""
         if not spans.starts.size:
-            return np.zeros_like(times)
-        return Cover(self.own(spans.starts), self.own(spans.ends)).until(self.own(times))
+            return np.zeros_like(own)
+        return Cover(self.own(spans.starts), self.own(spans.ends)).until(own)
 
 
 def load_timelines(matching: Matching, members: list[Member]) -> dict[int, Timeline]:

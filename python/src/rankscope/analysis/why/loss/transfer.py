@@ -68,7 +68,9 @@ def slower_than_before(
     edges = digest.cuts_ns[:, [0, max(1, np.flatnonzero(lost)[0]), start, stop]]
     windows = {f"edge{place}": edges[:, place] for place in range(4)}
     windows["party"] = pa.array([member.key for member in digest.team.members], pa.uint64())
-    windows["offset_ns"] = [shifts[m.party.source or ""].offset_ns for m in digest.team.members]
+    windows["offset_ns"] = np.array(
+        [shifts[m.party.source or ""].offset_ns for m in digest.team.members]
+    )
     rows = records(
         matching.run,
         f"""WITH call AS (

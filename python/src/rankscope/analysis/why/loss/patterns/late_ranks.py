@@ -52,7 +52,9 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
     else:
         episodes = _episodes(score, noise, least, thresholds.LEAST_SLOWING * usual.mean(axis=1))
         steady = is_late & ~np.isin(np.arange(len(extra)), list(episodes))
-    found = _take_steady(ledger, usual, np.where(steady, score @ scale, 0), minimum_ns)
+    found = _take_steady(
+        ledger, usual, np.where(steady, (score * scale).sum(axis=1), 0), minimum_ns
+    )
     return found + _take_episodes(ledger, usual, episodes)
 
 
