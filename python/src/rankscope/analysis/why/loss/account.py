@@ -97,7 +97,8 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
     found += stages.take(ledger)
     serial_ns = {} if in_steps else _serial(ledger)
     found += slowing.take_drift(ledger) if in_steps else []
-    found = _merged(found + slow_calls.take(ledger, study))
+    found += slow_calls.take(ledger, study)
+    found = _merged(found + (jitter.take_within_steps(ledger) if in_steps else []))
 
     least_ns = min(thresholds.LEAST_SHARE * wall_ns, minimum_ns * ledger.wall.sum() / wall_ns / 2)
     found = sorted((loss for loss in found if loss.ns >= least_ns), key=lambda loss: -loss.ns)

@@ -170,7 +170,10 @@ class _Words:
 
     def rotating(self) -> str:
         lost = self._found.lost
-        extra = np.max(list(self._found.extra.values()) or [lost], axis=0)
+        extra = np.max(list(self._found.extra.values()) or [0 * lost], axis=0)
+        if extra.sum() < lost.sum() / 2:
+            each = format_ns(float(np.mean(lost[lost > 0])))
+            return f"ranks are late in turn for the calls within a step, by {each} in all"
         amount = format_ns(float(np.mean(extra[extra > 0])))
         often = np.mean(lost > 0)
         when = "each step" if often > 0.75 else f"in {often:.0%} of the steps"

@@ -60,6 +60,8 @@ LEAST_SLOWING = 0.1
 SLOWER_THAN_SIBLINGS = 2.0
 # and it takes three of them to say which is usual.
 LEAST_SIBLINGS = 3
+# A ring or a tree lets its last member go up to this share of the transfer after its first.
+LEAVING_LATER = 0.5
 # Tasks differ, so a worker is slow only from this many times the others' time for one.
 SLOWER_WORKER = 1.25
 

@@ -39,6 +39,24 @@ def take_rotating(ledger: Ledger) -> list[Found]:
     return [Found("rotating", ledger.mend(work), [], largest_rows(extra))] if extra.any() else []
 
 
+def take_within_steps(ledger: Ledger) -> list[Found]:
+    """Where all calls synchronise, a step is its most work and its transfers, unless ranks with as
+    much work are late for its calls in turn."""
+    digest, everyone = ledger.digest, np.arange(len(ledger.work))
+    seats = [seat for member in digest.team.members for seat in member.seats if seat.regular]
+    calls = float(np.median(digest.steps.calls))
+    if calls < 2 or digest.hides_work or not all(seat.synchronising for seat in seats):
+        return []
+    # Members do not leave a call at quite the same time.
+    transfer = (1 + thresholds.LEAVING_LATER) * digest.steps.transfer
+    waited = np.maximum(ledger.wall - ledger.critical(ledger.work) - transfer, 0)
+    floor_ns = thresholds.JITTER_FLOOR_NS + ledger.crowding * thresholds.CROWDED_FLOOR_NS
+    if np.median(waited) < _reach(everyone) * ledger.ordinary(everyone) + calls * floor_ns:
+        return []
+    ledger.wall -= waited
+    return [Found("rotating", waited)]
+
+
 def _evened(ledger: Ledger, rows: Ints) -> Floats:
     """One rank's stop can be mended. Work that is unevenly dealt can only be spread."""
     work, ordinary = ledger.work[rows], ledger.ordinary(rows)

@@ -58,14 +58,11 @@ def _best_so_far(values: Floats, window: int, error: float) -> Floats:
     """A level counts only if it lasted. A simulation's first steps may be its easiest, so the start
     is found from the steps after them, and the trend of the rest."""
     settled = int(min(thresholds.WARM_UP_SHARE * values.size, thresholds.SETTLING_STEPS))
-    early_ns, next_ns, late_ns = (
-        min(np.median(part), part.mean())
-        for first in (settled, min(settled + window, values.size - window), values.size - window)
-        for part in [values[first : first + window]]
-    )
-    slopes = (next_ns - early_ns) / window, (late_ns - early_ns) / (values.size - settled - window)
+    early = values[settled : settled + window]
+    early_ns = min(np.median(early), early.mean())
+    slope = max(0, np.median(values[-window:]) - early_ns) / (values.size - settled - window)
     means = rolling_mean(values, 2 * window + 1)
-    start_ns = early_ns - max(0, min(slopes)) * (settled + window // 2)
+    start_ns = early_ns - slope * (settled + window // 2)
     means[: settled + 1] = max(start_ns, np.sort(values[:window])[: window // 2 + 1].mean())
     best = np.minimum.accumulate(means)
     # The least of many like means is a low one.

@@ -1,0 +1,292 @@
+"""Each pattern of lost time, held against a twin of the job that lacks the fault."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from rankscope.analysis.why.loss.step_times import StepTimes
+from rankscope.model.steps import find_repeats, numbered_steps
+from support.runs import source_of, write_run
+from support.simulated_job import Job, simulate
+from why.why_scenes import MS, SECOND, START, Mpi, findings, judge, ranks
+
+STEPS = 120
+WORK_MS = {"load": 5, "compute": 40}
+
+
+class Training:
+    """Each step is 5 ms of `load`, 40 ms of `compute` and an all-reduce, with 2% jitter.
+
+    `faults` give the milliseconds that a rank adds to a span in a step. That of `transfer` is the
+    call's. With `untimed`, ranks wait for the last one before they make their call.
+    """
+
+    def __init__(self, size=4, numbered=True, untimed=(), **faults):
+        noise, self.calls, self.spans, now = random.Random(1), [], [], START
+        for step in range(STEPS):
+            ready = []
+            for rank in range(size):
+                at = now
+                for name in WORK_MS | faults:
+                    ms = WORK_MS[name] * noise.gauss(1, 0.02) if name in WORK_MS else 0
+                    ms += faults[name](rank, step) if name in faults and name != "transfer" else 0
+                    if ms:
+                        times = {"start_ns": at, "duration_ns": round(ms * MS)}
+                        self.spans.append({"rank": rank, "name": name, "depth": 0, **times})
+                        at += times["duration_ns"]
+                ready.append(at)
+            now = max(ready) + round((2 + faults.get("transfer", lambda *_: 0)(0, step)) * MS)
+            for rank in range(size):
+                start = max(ready) if rank in untimed else ready[rank]
+                seat = {"rank": rank, "comm": "world", "comm_id": "1", "comm_rank": rank}
+                call = {"comm_size": size, "seq": step + 1, "kind": "all_reduce", "bytes": 1 << 20}
+                times = {"start_ns": start, "duration_ns": now - start}
+                self.calls.append(seat | call | times | {"step": step if numbered else None})
+        self.wall_ns = now - START
+
+    def tables(self):
+        return {"collectives": self.calls, "spans": self.spans}
+
+    def true_share(self, size=4):
+        return 1 - Training(size).wall_ns / self.wall_ns
+
+
+@pytest.fixture
+def why(tmp_path):
+    def run(tables, **options):
+        return judge(write_run(tmp_path / str(len(list(tmp_path.iterdir()))), **tables), **options)
+
+    return run
+
+
+def in_turn(seed, size=4):
+    order = random.Random(seed).choices(range(size), k=STEPS)
+    return lambda rank, step: 40 * (rank == order[step])
+
+
+EVERYONE = [0, 1, 2, 3]
+FAULTS = {
+    "steady_rank": ("load", lambda r, s: 25 * (r == 2), [2], [2]),
+    "steady_rank in every other step": ("load", lambda r, s: 40 * (r == 2 and s % 2), [2], [2]),
+    "episode": ("compute", lambda r, s: 45 * (r == 1 and 40 <= s < 80), [1], [1]),
+    "episode at the start": ("compute", lambda r, s: 45 * (r == 1 and s < 40), [1], [1]),
+    "pauses": ("save", lambda r, s: 450 * (r == 0 and s % 50 == 49), [0], [0]),
+    "pauses of all": ("save", lambda r, s: 450 * (s % 50 == 49), EVERYONE, []),
+    "pauses, a hang that ended": ("load", lambda r, s: 5600 * (r == 3 and s == 60), [3], [3]),
+    "rotating": ("gc", in_turn(1), [], []),
+    "rotating round the ranks": ("gc", lambda r, s: 40 * (r == s % 4), [], []),
+    "rotating now and then": ("gc", lambda r, s: 90 * (s % 24 == 6 * r), [], []),
+    "drift": ("compute", lambda r, s: 28 * s / STEPS, [], []),
+    "slow_transfer": ("transfer", lambda r, s: 40 * (s >= 50), EVERYONE, []),
+}
+
+
+@pytest.mark.parametrize("numbered", [True, False], ids=["step", "repeats"])
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_with_its_ranks_span_and_cost(why, name, numbered):
+    span, fault, who, culprits = FAULTS[name]
+    job = Training(numbered=numbered, **{span: fault})
+    verdict = why(job.tables())
+    [loss] = verdict.losses
+    pattern = name.replace(",", "").split()[0]
+    assert (verdict.verdict, loss.pattern, loss.ranks) == ("slow", pattern, who)
+    assert (loss.span, ranks(verdict.culprits)) == (None if span == "transfer" else span, culprits)
+    assert verdict.lost.share == pytest.approx(job.true_share(), abs=0.02)
+    assert verdict.reason.startswith(f"The job lost {verdict.lost.share:.0%} (")
+
+
+def test_two_ranks_that_take_turns(why):
+    job = Training(2, gc=lambda rank, step: 40 * (rank == step % 2))
+    [loss] = why(job.tables()).losses
+    assert (loss.pattern, loss.span) == ("rotating", "gc")
+    assert loss.share == pytest.approx(job.true_share(2), abs=0.02)
+
+
+def test_an_episode_has_its_times(why):
+    job = Training(compute=FAULTS["episode"][1])
+    [loss] = why(job.tables()).losses
+    ends = [call["start_ns"] + call["duration_ns"] for call in job.calls[::4]]
+    assert (loss.from_ns, loss.to_ns) == (ends[39], ends[79])
+
+
+def test_several_losses_add_up_with_the_largest_first(why):
+    job = Training(load=FAULTS["steady_rank"][1], save=lambda r, s: 600 * (r == 0 and s % 40 == 30))
+    verdict = why(job.tables())
+    assert [(x.pattern, x.ranks, x.span) for x in verdict.losses] == [
+        ("steady_rank", [2], "load"),
+        ("pauses", [0], "save"),
+    ]
+    assert sum(loss.ns for loss in verdict.losses) == pytest.approx(verdict.lost.ns)
+    assert verdict.lost.share == pytest.approx(job.true_share(), abs=0.02)
+    assert "`load`" in verdict.reason and "`save`" in verdict.reason
+    steps = StepTimes.in_verdict(verdict)
+    assert steps.wall_ns - sum(steps.mended_ns) == pytest.approx(verdict.lost.ns, rel=1e-3)
+
+
+def test_a_healthy_job_shows_what_it_lost(why):
+    assert why(Training().tables()).lost.share == 0
+    verdict = why(Training(load=lambda rank, _: 4 * (rank == 2)).tables())
+    assert (verdict.verdict, verdict.culprits, verdict.losses[0].ranks) == ("healthy", [], [2])
+    assert verdict.lost.share == pytest.approx(0.07, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["pauses", "pauses of all", "steady_rank", "rotating"])
+def test_an_expected_span_is_listed_and_no_fault(why, name):
+    span, fault, *_ = FAULTS[name]
+    job = Training(**{span: fault})
+    verdict = why(job.tables(), expect=[span])
+    assert (verdict.verdict, verdict.culprits, verdict.lost.ns) == ("healthy", [], 0)
+    [loss] = verdict.losses
+    assert (loss.pattern, loss.span, loss.expected) == (name.split()[0], span, True)
+    assert loss.share == pytest.approx(job.true_share(), abs=0.02)
+
+
+def test_an_expected_span_hides_no_fault_and_a_wrong_name_is_said(tmp_path, cli):
+    job = Training(load=FAULTS["steady_rank"][1], save=FAULTS["pauses"][1])
+    run = write_run(tmp_path, **job.tables())
+    flags = "--json", "--expect", "save", "--expect", "it's"
+    answer = json.loads(cli("why", run, *flags)[1])
+    assert [party["rank"] for party in answer["culprits"]] == [2]
+    assert [(x["span"], x["expected"]) for x in answer["losses"]] == [
+        ("load", False),
+        ("save", True),
+    ]
+    assert "--expect has no effect for `it's`" in answer["evidence"][-1]["text"]
+    assert json.loads(cli("report", run, *flags)[1])["why"]["losses"] == answer["losses"]
+    assert cli("why", run)[1].startswith("slow: the job lost ")
+
+
+@pytest.mark.parametrize("untimed", [[0], [0, 1, 3]], ids=["one", "all"])
+def test_an_untimed_wait_is_not_work(why, untimed):
+    job = Training(untimed=untimed, load=FAULTS["steady_rank"][1])
+    verdict = why(job.tables())
+    assert (ranks(verdict.culprits), findings(verdict, "untimed_wait")[0].ranks) == ([2], untimed)
+    assert verdict.lost.share == pytest.approx(job.true_share(), abs=0.02)
+
+
+@pytest.mark.parametrize("timed", [[0], [0, 1, 3]])
+def test_a_rank_with_no_spans_can_still_be_late(why, timed):
+    tables = Training(load=FAULTS["steady_rank"][1]).tables()
+    tables["spans"] = [span for span in tables["spans"] if span["rank"] in timed]
+    verdict = why(tables)
+    assert (ranks(verdict.culprits), verdict.losses[0].span) == ([2], None)
+
+
+def test_work_beside_a_waiting_call_is_work(why):
+    """As on a GPU: the call starts half-way through `compute`, and the step ends with both."""
+    calls, spans, now = [], [], START
+    for step in range(40):
+        work = [60 * MS if rank == 2 else 40 * MS for rank in range(4)]
+        end = now + 62 * MS
+        for rank, ns in enumerate(work):
+            gpu = {"rank": rank, "timer": "cuda_event"}
+            spans.append(gpu | {"name": "compute", "start_ns": now, "duration_ns": ns})
+            seat = {"comm_id": "1", "comm_rank": rank, "comm_size": 4, "kind": "all_reduce"}
+            first_end = now + 31 * MS
+            for seq, start, stop in (
+                (2 * step + 1, now + ns // 2, first_end),
+                (2 * step + 2, max(first_end, now + ns * 3 // 4), end),
+            ):
+                times = {"start_ns": start, "duration_ns": stop - start}
+                calls.append(gpu | seat | times | {"seq": seq, "step": step})
+        now = end
+    verdict = why({"collectives": calls, "spans": spans})
+    assert ranks(verdict.culprits) == [2]
+    assert verdict.lost.share == pytest.approx(20 / 62, abs=0.02)
+
+
+@pytest.mark.parametrize(("data", "heavy"), [(2, [6, 7]), (1, [3])])
+def test_a_heavy_stage_costs_what_spreading_it_would_win(why, data, heavy):
+    def pipeline(*work):
+        layout = {"tensor": 1, "pipeline": 4, "data": data, "jitter": 0.01, "dropped": 0}
+        return simulate(Job(**layout, microbatches=8, stage_work=work, offset_ns=0))[0]
+
+    def wall_ns(tables):
+        return np.ptp(tables["collectives"]["start_ns"].to_numpy())
+
+    uneven = pipeline(1, 1, 1, 2)
+    verdict = why(uneven)
+    first = verdict.losses[0]
+    assert (first.pattern, first.ranks, verdict.culprits) == ("uneven_stages", heavy, [])
+    assert first.share == pytest.approx(
+        1 - wall_ns(pipeline(*[1.25] * 4)) / wall_ns(uneven), abs=0.05
+    )
+
+
+def test_a_fast_start_is_no_drift(why):
+    assert why(Training(compute=lambda _, step: 30 * (step > 8)).tables()).losses == []
+
+
+@pytest.mark.parametrize(("wait_share", "verdict"), [(0, "slow"), (0.5, "healthy")])
+def test_a_crowded_host_explains_small_differences(why, wait_share, verdict):
+    noise = random.Random(2)
+    job = Training(compute=lambda *_: noise.uniform(0, 50))
+    cpu = [
+        {"source": source_of(rank), "time_ns": START + second * SECOND, "major_faults": 0}
+        | {"cpu_ns": second * SECOND // 2, "cpu_wait_ns": round(second * SECOND * wait_share)}
+        for rank in range(4)
+        for second in range(10)
+    ]
+    found = why(job.tables() | {"cpu": cpu})
+    assert (found.verdict, found.culprits) == (verdict, [])
+    assert ("waited for a CPU 50% of the time" in found.reason) == bool(wait_share)
+
+
+def test_ranks_that_take_turns_within_a_step(why):
+    """Over a step their work is equal, as where tokens go to other experts in each layer."""
+    job = Mpi(4)
+    for step in range(30):
+        for layer in range(4):
+            job.now = [now + (20 if rank == layer else 10) for rank, now in enumerate(job.now)]
+            job.meet("all_to_all")
+        for row in job.rows[-16:]:
+            row["step"] = step
+    [loss] = why(job.tables()).losses
+    assert (loss.pattern, loss.share) == ("rotating", pytest.approx(30 / 80, abs=0.01))
+
+
+@pytest.mark.parametrize("calls", [3, 30])
+def test_like_calls_after_one_long_stretch_of_work_are_one_step(why, calls):
+    job = Mpi(4)
+    for _ in range(20):
+        job.now = [now + (80 if rank == 1 else 50) for rank, now in enumerate(job.now)]
+        for _ in range(calls):
+            job.now = [now + 0.05 for now in job.now]
+            job.meet("all_reduce")
+    verdict = why(job.tables())
+    assert [(loss.pattern, loss.ranks) for loss in verdict.losses] == [("steady_rank", [1])]
+    assert StepTimes.in_verdict(verdict).steps in (18, 19)
+
+
+def test_a_long_step_that_makes_other_calls_is_other_work(why):
+    job = Mpi(4)
+    for step in range(200):
+        job.now = [now + (60 if step % 20 == 19 else 10) for now in job.now]
+        job.meet("all_to_all" if step % 20 == 19 else "all_reduce")
+    assert why(job.tables()).verdict == "healthy"
+
+
+def test_without_repeats_a_stop_is_not_told_from_a_serial_phase(why):
+    job, noise = Mpi(4), random.Random(3)
+    for call in range(300):
+        job.now = [now + 10 + 2000 * (rank == 1 and call == 99) for rank, now in enumerate(job.now)]
+        job.meet(noise.choice(["all_reduce", "all_gather", "all_to_all", "reduce_scatter"]))
+    verdict = why(job.tables())
+    assert (verdict.verdict, verdict.culprits) == ("inconclusive", [])
+    assert verdict.reason.startswith("Rank 1 now and then worked while the others waited")
+
+
+def test_steps_are_numbered_through_a_count_that_starts_again():
+    keys, ends = numbered_steps(np.array([0, 0, 1, 2, 1, 2, 0, 1]), np.arange(8))
+    assert (np.all(np.diff(keys) > 0), ends.tolist()) == (True, [1, 2, 5, 6, 7])
+
+
+def test_repeats_survive_a_call_that_is_added_now_and_then():
+    symbols = np.array([call for n in range(40) for call in [1, 2, 2, 3] + [9] * (n % 10 == 5)])
+    repeats = find_repeats([symbols], np.arange(symbols.size), symbols == 3)
+    assert (repeats.period, repeats.last_calls.tolist()) == (
+        4,
+        np.flatnonzero(symbols == 3).tolist(),
+    )
