@@ -1,4 +1,4 @@
-"""A seeded part of the simulation whose figures are in docs/diagnosis.md."""
+"""A seeded part of the simulation whose figures are in docs/slow-jobs.md."""
 
 import pytest
 

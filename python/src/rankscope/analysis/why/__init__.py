@@ -1,4 +1,4 @@
-"""Who made the others wait, or where the job hangs. docs/diagnosis.md has the method."""
+"""Who made the others wait, or where the job hangs. docs/diagnosis.md has the verdicts."""
 
 from rankscope.analysis.why.diagnosis import diagnose, find_stall, find_trouble
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness

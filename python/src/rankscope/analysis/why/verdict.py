@@ -29,7 +29,7 @@ class BlockingCall:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One finding, as a sentence and as values. docs/diagnosis.md lists the findings."""
+    """One finding, as a sentence and as values. The manual lists the findings."""
 
     finding: str
     text: str

@@ -188,7 +188,7 @@ class Cutter:
         for member in team.members:
             theirs, timeline = self._shifts[member.party.source or ""], self._timelines[member.who]
             ahead_ns = theirs.offset_ns - ours.offset_ns
-            if not (theirs is ours or comparable(ours, theirs)):
+            if not comparable(ours, theirs):
                 ahead_ns = timeline.last_ns - self._timelines[lead.who].last_ns
             ends_ns.append(lead_ns + ahead_ns)
             waits = timeline.waits
@@ -201,7 +201,7 @@ class Cutter:
 
 def comparable(one: Shift, other: Shift) -> bool:
     measured = one.bound_ns is not None and other.bound_ns is not None
-    return measured or (one.clock is not None and one.clock == other.clock)
+    return one is other or measured or (one.clock is not None and one.clock == other.clock)
 
 
 def _by_key(found_by: FoundBy, steps: list[tuple[Ints, Ints]]) -> Cuts | None:

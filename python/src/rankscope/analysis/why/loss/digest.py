@@ -13,9 +13,10 @@ import numpy as np
 
 from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.arrays import Flags, Floats, Ints, lower_median
-from rankscope.analysis.why.loss.cuts import Calls, Cuts, FoundBy, by_step, sends_a_step
+from rankscope.analysis.why.loss.cuts import Calls, Cuts, FoundBy, by_step, comparable, sends_a_step
 from rankscope.analysis.why.loss.teams import Team
 from rankscope.analysis.why.loss.timeline import Timeline
+from rankscope.model.alignment import Shift
 
 _ALIGNING_STEPS = 256
 
@@ -96,9 +97,8 @@ def merge(ranks: list[Sums]) -> Sums:
 
 
 def digest_team(
-    team: Team, cuts: Cuts, timelines: dict[int, Timeline], lead: Calls, offset_ns: int
+    team: Team, cuts: Cuts, timelines: dict[int, Timeline], lead: Calls, shifts: dict[str, Shift]
 ) -> Digest:
-    """`offset_ns` is the lead's clock less the collector's."""
     sums = merge(
         [
             sum_rank(timelines[member.who], ends_ns, known)
@@ -107,7 +107,8 @@ def digest_team(
     )
     row = team.members.index(team.lead)
     lead_ns = cuts.ends_ns[row]
-    front_ns = _front(cuts, row)
+    clocks = [shifts[member.party.source or ""] for member in team.members]
+    front_ns, offset_ns = _front(cuts, row, clocks), clocks[row].offset_ns
     blocked = np.where(np.isnan(sums.own), np.inf, np.diff(cuts.ends_ns) - sums.own)
     steps = Steps(
         wall=np.diff(front_ns).astype(np.float64),
@@ -123,15 +124,18 @@ def digest_team(
     return Digest(team, cuts.found_by, sums, steps, cuts.ends_ns, items, True, hides_work)
 
 
-def _front(cuts: Cuts, lead: int) -> Ints:
+def _front(cuts: Cuts, lead: int, clocks: list[Shift]) -> Ints:
     """When the last member ended each step, on the lead's clock.
 
     Along a chain of sends a delay reaches ranks in different steps. This shows it once, in the
-    step of the rank that caused it.
+    step of the rank that caused it. Ranks whose clocks cannot be compared are taken to be in step.
     """
     origin_ns = cuts.ends_ns[lead, 0]
     ends = np.where(cuts.known, (cuts.ends_ns - origin_ns).astype(np.float64), np.nan)
     sample = slice(None, None, ends.shape[1] // _ALIGNING_STEPS + 1)
-    ends -= np.nan_to_num(lower_median((ends[:, sample] - ends[lead, sample]).T))[:, None]
+    ahead = np.nan_to_num(lower_median((ends[:, sample] - ends[lead, sample]).T))
+    if all(comparable(clock, clocks[lead]) for clock in clocks):
+        ahead = np.array([clock.offset_ns - clocks[lead].offset_ns for clock in clocks], np.float64)
+    ends -= ahead[:, None]
     front = np.fmax.accumulate(np.nan_to_num(np.fmax.reduce(ends, axis=0), nan=-np.inf))
     return np.asarray(origin_ns + np.maximum(front, np.nanmin(ends)).astype(np.int64))

@@ -86,7 +86,7 @@ class Study:
                 cutter.cut(team, lead),
                 self.timelines,
                 lead,
-                moved[team.lead.party.source or ""].offset_ns,
+                moved,
             )
             for team in teams
             if (lead := leads.get(team.lead.who))
