@@ -236,6 +236,14 @@ def test_a_few_dropped_long_waits_accuse_no_one(why):
     assert ranks(why({"collectives": kept}).culprits) == [2]
 
 
+def test_a_dropped_last_call_is_no_work(why):
+    tables = simulated(tensor=2, pipeline=4, data=2, steps=10, microbatches=1, dropped=0)
+    rows = tables["collectives"].to_pylist()
+    rows.remove([row for row in rows if (row["rank"], row["kind"]) == (0, "recv")][-1])
+    tables["sources"][0]["dropped"] = {"ring_full": 1}
+    assert why(tables | {"collectives": rows}).losses == []
+
+
 def test_ranks_that_kept_different_windows(why):
     rows = lockstep(steps=60)["collectives"]
     kept = [row for row in rows if 3 * row["rank"] < row["seq"] < 60 - 2 * row["rank"]]

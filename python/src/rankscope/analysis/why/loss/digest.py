@@ -19,6 +19,7 @@ from rankscope.analysis.why.loss.timeline import Timeline
 from rankscope.model.alignment import Shift
 
 _ALIGNING_STEPS = 256
+_LAST_STEPS = 2  # Two rows in a row of one channel are seldom dropped, and three hardly ever.
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,14 @@ class Digest:
 
 def sum_rank(timeline: Timeline, ends_ns: Ints, known: Flags) -> Sums:
     own = timeline.own(ends_ns)
+    gapped = np.diff(timeline.gaps.until(ends_ns)) > 0
+    if timeline.dropped:  # A channel's first or last calls leave no gap in `seq`.
+        gapped[:1] = gapped[-_LAST_STEPS:] = True
     return Sums(
         own=np.where(known[1:] & known[:-1], np.diff(own), np.nan),
         timed=np.diff(timeline.own_within(timeline.spans, own)).astype(np.float64),
         expected=np.diff(timeline.own_within(timeline.expected, own)).astype(np.float64),
-        gapped=np.diff(timeline.gaps.until(ends_ns)) > 0,
+        gapped=gapped,
     )
 
 

@@ -37,6 +37,7 @@ class Timeline:
     sends_ns: Ints | None  # When a worker began each.
     on_gpu: bool
     overlaps: bool  # Whether its calls run beside each other.
+    dropped: bool = False  # Whether its process dropped any row.
     gaps: Cover = NOTHING  # Where a call's row is missing.
     spans: Cover = NOTHING
     beside: Cover = NOTHING  # The spans that work on while a call runs.
@@ -73,6 +74,10 @@ def load_timelines(matching: Matching, members: list[Member]) -> dict[int, Timel
         )
         for who, columns in by_key(table):
             timelines[who] = _timeline(*columns, is_worker=who in workers)
+    for member in members:
+        process = matching.job.process(member.party)
+        if process and process.dropped and member.who in timelines:
+            timelines[member.who].dropped = True
     for who, (starts, ends) in _gaps(matching, [member for member in members if member.missing]):
         timelines[who].gaps = Cover(starts, ends)
     return timelines

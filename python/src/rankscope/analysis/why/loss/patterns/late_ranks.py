@@ -18,6 +18,7 @@ from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
 # Ranks with at least this part of the worst one's extra work are one loss with it.
 _AS_LATE = 0.5
+_WORST = 0.05
 # Stretches are looked for on every rank and at every place, so chance has many more tries.
 _STRETCH_SIGNIFICANCE = thresholds.SIGNIFICANCE + 1.5
 # Outside an episode, a rank has less than this part of the extra work that it has within.
@@ -46,7 +47,11 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
         score[rows] -= np.maximum(lower_median(np.mean(shares - lower_median(shares), axis=1)), 0)
 
     errors = thresholds.SIGNIFICANCE + np.log10(len(extra)) / 2
-    is_late = score.mean(axis=1) >= np.maximum(errors * noise / np.sqrt(scale.size / 2), least)
+    # Without its few worst steps, which make no rank late throughout.
+    mostly = np.sort(score, axis=1)[:, : scale.size - int(np.ceil(_WORST * scale.size))].mean(
+        axis=1
+    )
+    is_late = mostly >= np.maximum(errors * noise / np.sqrt(scale.size / 2), least)
     if in_slices:
         steady, episodes = is_late & _recurs(score, least), {}
     else:
