@@ -199,6 +199,12 @@ void rankscope_torch_wait(Ticket ticket, std::int32_t wait) {
   });
 }
 
+bool rankscope_torch_is_open(Ticket ticket) {
+  bool open = false;
+  WithOpenCall(ticket, [&](Slot&) { open = true; });
+  return open;
+}
+
 /// Ends the call. False if it had ended.
 bool rankscope_torch_end(Ticket ticket, std::int32_t status, std::int32_t peer) {
   bool was_open = false;

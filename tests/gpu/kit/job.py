@@ -145,8 +145,6 @@ def main(scene, backend, folder, meeting):
         print("the ranks have met")
     getattr(job, scene)()
     print("the scene is over")
-    if not job.on_gpu:
-        dist.barrier()  # The last call before an exit can end as `unfinished`: let it be this one.
     if size > 1:
         dist.destroy_process_group()
 

@@ -48,6 +48,15 @@ def test_calls_may_complete_while_python_is_finalising(ranks, out):
     )
 
 
+def test_a_call_whose_future_was_awaited_just_before_the_exit_has_ended(ranks, out):
+    collector, first, second = ranks("future")
+    assert first.read_line() == "issued", first.stderr
+    second.finish()
+    first.finish()
+    collector.stop()
+    assert query(out, "SELECT status FROM collectives WHERE kind = 'all_reduce'") == [("ok",)]
+
+
 def test_a_forked_rank_that_imports_pytorch_itself_says_goodbye(build_dir, out):
     command = ["--capture", "torch", "--out", out, "--", PYTHON, JOBS / "late_import.py"]
     done = rankscope("run", *command, env=job_environment(build_dir))

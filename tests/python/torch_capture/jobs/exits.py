@@ -1,6 +1,6 @@
-"""One of two ranks of a job that ends badly.
+"""One of two ranks of a job that ends badly, or in a hurry.
 
-exits.py RANK STORE timeout|open_calls
+exits.py RANK STORE timeout|open_calls|future
 """
 
 import atexit
@@ -38,6 +38,16 @@ if ending == "timeout":
     last_of_all.append(lambda: print(f"hooked at first: {first}, at exit: {hooked(own)}"))
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
     model(torch.ones(2)).sum().backward()
+elif ending == "future":
+    if rank == 0:
+        future = dist.all_reduce(torch.ones(2), async_op=True).get_future()
+        # It keeps Gloo's thread between the future and the call's end, as a busy machine can.
+        future.add_done_callback(lambda _: time.sleep(0.2))
+        print("issued", flush=True)
+        future.wait()
+    else:
+        sys.stdin.read()
+        dist.all_reduce(torch.ones(2))
 elif rank == 0:
     child = os.fork()
     if child == 0:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -28,6 +29,9 @@ SIZED_BY = {
     c.RECV: (OUTPUTS, False),
 }
 SIZED_BY_DEFAULT = (INPUTS, False)
+
+_MOST_OPEN = 2048  # As in the library.
+_LAST_ENDS_S = 1.0
 
 
 class Begun(NamedTuple):
@@ -55,6 +59,7 @@ class Calls:
         self.proven: set[int] = set()
         self._buckets: list[int] = []  # DDP's calls in this backward pass.
         self._backward = NONE
+        self._by_future: deque[int] = deque(maxlen=_MOST_OPEN)  # May be awaited that way.
         c10d = torch.distributed.distributed_c10d
         self._api, self._engine = vars(c10d), vars(torch.autograd.graph)
         self._start = functools.lru_cache(maxsize=1024)(self._describe)
@@ -103,6 +108,8 @@ class Calls:
         if wait == POSTED and caller is self._engine:
             self._awaited_after_backward(ticket)
             wait = UNSEEN
+        if wait == UNSEEN:
+            self._by_future.append(ticket)
         return Begun(ticket, kind, peer, wait, start)
 
     def issued(self, begun: Begun, pieces: int, work: Callable[[], Any]) -> None:
@@ -169,6 +176,7 @@ class Calls:
     def _future_taken(self, work: Any) -> None:
         if (begun := self._release(work)) and begun.wait == POSTED:
             del self._held[weakref.ref(work)]
+            self._by_future.append(begun.ticket)
             self._awaited_after_backward(begun.ticket)  # As from a DDP communication hook.
 
     def _awaited_after_backward(self, ticket: int) -> None:
@@ -194,3 +202,8 @@ class Calls:
             self._mark_buckets(POSTED)
             if outermost:
                 self._buckets.clear()
+
+    def await_last_ends(self) -> None:
+        """Gloo completes a call's future before it tells the library. So a thread that waited for
+        the future, as DDP does, can reach the exit first."""
+        self.native.await_ends(list(self._by_future), _LAST_ENDS_S)

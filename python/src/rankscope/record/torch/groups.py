@@ -149,6 +149,8 @@ class Groups:
         if self._kernels:
             self._kernels.remove()
             self._kernels = None
+        if self.calls:
+            self.calls.await_last_ends()
 
     def after_fork(self) -> None:
         """The child has no use of its parent's groups, whose threads it lacks."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import time
+from collections.abc import Iterable
 from ctypes import c_bool, c_int32, c_uint64, c_void_p
 from pathlib import Path
 
@@ -38,7 +40,7 @@ class Native:
         package = Path(torch.__file__).parent
         check_layout((package / "include/ATen/record_function.h").read_text(encoding="utf-8"))
         libtorch = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
-        ours = load_capture(beside)
+        ours = self._ours = load_capture(beside)
         if not declare(ours, "torch_bind", c_bool, c_void_p)(libtorch._handle):
             raise LookupError("libtorch_cpu.so does not export RecordFunction's callbacks")
         # These run for every call, and are quicker with no conversion of their arguments.
@@ -55,3 +57,10 @@ class Native:
         )
         if not self.issued(1):
             raise LookupError("RecordFunction did not call back")
+
+    def await_ends(self, tickets: Iterable[int], limit_s: float) -> None:
+        is_open = declare(self._ours, "torch_is_open", c_bool, c_uint64)
+        deadline = time.monotonic() + limit_s
+        for ticket in tickets:
+            while is_open(ticket) and time.monotonic() < deadline:
+                time.sleep(0.001)
