@@ -21,7 +21,12 @@ constexpr std::int64_t kStragglersNs = 100 * kMillisecondNs;
 // back until the communicator is seen to live on.
 constexpr std::int64_t kMayBeAbortedNs = 100 * kMillisecondNs;
 constexpr std::int64_t kAlwaysUnusualNs = 5 * kSecondNs;
-constexpr std::int64_t kAbortTakesNs = 2 * kSecondNs;
+
+/// NCCL tells of an abort only after it has closed every connection, which is slow in a large job.
+/// Such a job has a long timeout, and a row that took minutes can afford to come late.
+std::int64_t AbortTakesNs(std::int64_t call_ns) {
+  return std::clamp(call_ns / 10, 2 * kSecondNs, 60 * kSecondNs);
+}
 
 bool IsMessage(std::int32_t kind) { return kind == RANKSCOPE_SEND || kind == RANKSCOPE_RECV; }
 
@@ -221,6 +226,11 @@ void Member::LivesOn(const Call& later) {
 }
 
 void Member::Release(std::int32_t status) {
+  if (status == RANKSCOPE_NONE && !in_doubt_.empty()) {
+    rankscope_note("NCCL's last calls",
+                   "a long call ended just before its communicator or process did, perhaps by an "
+                   "abort: its status is empty");
+  }
   for (Call& call : in_doubt_) Publish(call, status);
   in_doubt_.clear();
 }
@@ -245,8 +255,9 @@ void Member::Settle(std::int64_t now_ns) {
     ended_lately_ = {ended_lately_[1], kernel_ended_};
     looked_ns_ = now_ns;
   }
-  if (!in_doubt_.empty() && now_ns - in_doubt_.front().heard_ns > kAbortTakesNs) {
-    Release(RANKSCOPE_OK);
+  if (!in_doubt_.empty()) {
+    const Call& first = in_doubt_.front();
+    if (now_ns - first.heard_ns > AbortTakesNs(first.row.duration_ns)) Release(RANKSCOPE_OK);
   }
   for (; !launched_.empty(); launched_.PopFront()) {
     Call& call = launched_.front();
@@ -306,11 +317,6 @@ void Member::Finalize() {
     return (!call.over && call.began > call.ended) || call.on_network > 0;
   };
   const bool cut = std::any_of(launched_.begin(), launched_.end(), cut_short);
-  if (!cut && !in_doubt_.empty()) {
-    rankscope_note("NCCL's last calls",
-                   "a long call ended just before its communicator did, perhaps by an abort: its "
-                   "status is empty");
-  }
   Release(cut ? RANKSCOPE_ABORTED : RANKSCOPE_NONE);
   if (cut) Abort();
   EndAll(aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_UNFINISHED);
@@ -319,7 +325,7 @@ void Member::Finalize() {
 
 void Member::Stop() {
   EndAllQuiet();
-  Release(RANKSCOPE_OK);
+  Release(RANKSCOPE_NONE);  // A program that an abort has woken may exit before the abort returns.
   EndAll(aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_UNFINISHED);
 }
 
@@ -360,12 +366,16 @@ void Member::Name(std::uint32_t number, const Names& names) {
   names_ = number;
   device_ = names.device;
   const bool listed = !names.members.empty();
-  if (listed) world_rank_ = names.members[rank_];
+  if (listed) {
+    world_rank_ = names.members[rank_];
+    guessed_ = false;
+  }
   rankscope_comm_rename(comm_, names.label.c_str(), listed ? names.members.data() : nullptr,
                         RANKSCOPE_NONE);
 }
 
-void Member::SetWorldRank(std::int32_t rank) {
+void Member::SetWorldRank(std::int32_t rank, bool guessed) {
+  guessed_ = guessed;
   world_rank_ = rank;
   rankscope_comm_rename(comm_, nullptr, nullptr, rank);
 }

@@ -52,7 +52,8 @@ class Member {
 
   /// Does nothing if it has names already, or these are of another rank or size.
   void Name(std::uint32_t number, const Names& names);
-  void SetWorldRank(std::int32_t rank);
+  /// `guessed` if this communicator is only taken for the world, as the largest so far.
+  void SetWorldRank(std::int32_t rank, bool guessed = false);
   void Abort();
 
   /// Publishes what is over by now.
@@ -75,6 +76,9 @@ class Member {
   int size() const { return size_; }
   std::uint32_t names() const { return names_; }
   std::int32_t world_rank() const { return world_rank_; }
+  bool knows_world_rank(int world_size) const {
+    return world_rank_ >= 0 && (!guessed_ || size_ >= world_size);
+  }
   bool awaits_gpu() const { return !settings_.light && !launched_.empty(); }
 
  private:
@@ -120,6 +124,7 @@ class Member {
   rankscope_comm* const comm_;
   std::uint32_t names_ = 0;
   std::int32_t world_rank_ = RANKSCOPE_NONE;
+  bool guessed_ = false;
   std::string device_;
   bool aborted_ = false;
 

@@ -51,6 +51,8 @@ Tracker* Tracker::Create(const Settings& settings) noexcept {
   void* zeros =
       mmap(nullptr, sizeof(EventQueue), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (zeros == MAP_FAILED) return nullptr;
+  // A child has its own. Were this one shared, NCCL's threads would copy each page after a fork.
+  madvise(zeros, sizeof(EventQueue), MADV_DONTFORK);
   return new (std::nothrow) Tracker(settings, *static_cast<EventQueue*>(zeros));
 }
 
@@ -90,9 +92,9 @@ std::optional<std::uint32_t> Tracker::Join(const char* label, std::uint64_t id, 
   for (auto& [other_seat, other] : members_) {
     // No launcher knows the ranks of a process with several GPUs. Its largest communicator does.
     if (other->id() != id || other->rank() == rank || size < world_size_) continue;
-    world_size_ = size;
+    if (std::exchange(world_size_, size) < size) rank_by_stream_.clear();
     for (Member* sibling : {other.get(), member.get()}) {
-      if (sibling->world_rank() < 0) sibling->SetWorldRank(sibling->rank());
+      if (sibling->world_rank() < 0) sibling->SetWorldRank(sibling->rank(), /*guessed=*/true);
     }
   }
   members_[index] = std::move(member);
@@ -223,7 +225,7 @@ void Tracker::TellGpusApart(Member& member, const Issued& issued) {
     member.SetWorldRank(issued.rank);
   }
   if (world_size_ == 0 || issued.stream <= kLastDefaultStream) return;
-  if (member.world_rank() >= 0) {
+  if (member.knows_world_rank(world_size_)) {
     rank_by_stream_[issued.stream] = member.world_rank();
     Trim(rank_by_stream_);
   } else if (const auto found = rank_by_stream_.find(issued.stream);

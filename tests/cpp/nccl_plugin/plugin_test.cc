@@ -196,6 +196,20 @@ TEST_F(NcclPlugin, ALongCallIsASuccessOnlyIfItsCommunicatorLivesOn) {
   EXPECT_EQ(rows[2].Text("status"), std::nullopt);
 }
 
+TEST_F(NcclPlugin, ACallIsNoSuccessBecauseItsAbortIsSlow) {
+  Run(Launch(Issue()), 600'000 * kMs);
+  std::this_thread::sleep_for(std::chrono::milliseconds(2200));
+  plugin.Finalize(comm);
+  EXPECT_EQ(Calls().at(0).Text("status"), std::nullopt);
+}
+
+TEST_F(NcclPlugin, ACallIsNoSuccessBecauseTheProgramExitsDuringItsAbort) {
+  Run(Launch(Issue()), 600'000 * kMs);
+  Find<decltype(rankscope_nccl_leave)>("rankscope_nccl_leave")();
+  recording.recorder.Stop();
+  EXPECT_EQ(recording.sink->Rows("collectives").at(0).Text("status"), std::nullopt);
+}
+
 TEST_F(NcclPlugin, TakesNamesAndAbortsFromTheLayerAbove) {
   const std::int32_t members[] = {3, 7, 11, 15};
   const auto describe = Find<decltype(rankscope_nccl_describe)>("rankscope_nccl_describe");
@@ -328,6 +342,22 @@ TEST_F(NcclPlugin, AFloodLeavesTheNumbersRightAndNothingOpen) {
   ASSERT_EQ(Calls().size(), 1);
   EXPECT_EQ(Calls()[0].Int("seq"), kCalls + 1);
   EXPECT_TRUE(recording.Rows("pending").empty());
+}
+
+TEST_F(NcclPlugin, ALargerCommunicatorCorrectsTheRanksThatWereTakenFromASmallerOne) {
+  void* const host[] = {plugin.Init(200, &mask, "host", 2, 0),
+                        plugin.Init(200, &mask, "host", 2, 1)};
+  void* const world[] = {plugin.Init(201, &mask, "world", 8, 4),
+                         plugin.Init(201, &mask, "world", 8, 5)};
+  for (void* member : {world[1], host[1], world[1]}) {
+    void* issued = plugin.Start(member, Descriptor::CollApi(nullptr, "AllReduce", 8, "ncclInt8", 0,
+                                                            reinterpret_cast<void*>(0x90), false));
+    Run(plugin.Start(member, Descriptor::Coll(issued, "AllReduce", 8, "ncclInt8", 0, 2)));
+  }
+  const Rows rows = Calls();
+  EXPECT_EQ(rows.size(), 3);
+  for (const MemorySink::Row& row : rows) EXPECT_EQ(row.Int("rank"), 5);
+  for (void* member : {host[0], host[1], world[0], world[1]}) plugin.Finalize(member);
 }
 
 #ifdef COUNTS_ALLOCATIONS

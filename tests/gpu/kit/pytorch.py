@@ -103,7 +103,9 @@ class PyTorch:
 
     def _calls(self, recorded: Recorded, rank: int) -> list[Row]:
         timer = {"timer": "kernel"} if self._on_gpu else {}
-        return recorded.rows("collectives", rank=rank, kind="all_reduce", status="ok", **timer)
+        rows = recorded.rows("collectives", rank=rank, kind="all_reduce", **timer)
+        # A last call that is unusually long has no status, and its times are as good as any.
+        return [row for row in rows if row["status"] in ("ok", None) and row["duration_ns"]]
 
     def _keep_step_time(self, part: Part, mode: str, folder: Path) -> None:
         median = statistics.median(json.loads((folder / "steps-0.json").read_text()))
