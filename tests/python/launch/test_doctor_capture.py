@@ -77,6 +77,18 @@ def test_other_launchers(working, tmp_path, monkeypatch, launcher, state, detail
     assert check.state == state and detail in check.detail and check.advice
 
 
+def test_the_nccl_plugin_is_loaded(working, build_dir, monkeypatch):
+    name = "libnccl-profiler-rankscope.so"
+    folder = working(files=[name])
+    check = findings()["nccl"]
+    assert check.state == "warning" and "too short" in check.detail
+    shutil.copy(build_dir / "lib" / name, folder)
+    assert findings()["nccl"].state == "ok"
+    monkeypatch.setenv("NCCL_PROFILER_PLUGIN", "inspector")
+    check = findings()["nccl"]
+    assert check.state == "warning" and "inspector has taken it" in check.detail
+
+
 def test_pytorch_is_looked_for_in_the_python_on_the_path(working, tmp_path, monkeypatch):
     working()
     venv.create(tmp_path / "venv", symlinks=True)
