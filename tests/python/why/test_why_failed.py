@@ -163,6 +163,7 @@ def test_ctrl_c_takes_hung_ranks_out_of_their_scopes(tmp_path, last_done, expect
     interrupted = {"state": "closed", "notes": {"exception": "KeyboardInterrupt"}}
     job = Ends((interrupted, 100), (interrupted, 120))
     for rank in (0, 1):
+        job.row("spans", rank, -62_000, -61_500, name="train", step=8, depth=0, status="ok")
         job.row("spans", rank, -61_000, 0, name="save", step=9, depth=0, status="threw")
         job.row("spans", rank, -60_500, last_done, name="shard", step=9, depth=1, status="ok")
     verdict = job.verdict(tmp_path)
@@ -216,6 +217,20 @@ def test_what_run_saw_of_the_job(tmp_path):
     assert verdict.reason == "The job was ended by SIGINT, so no rank is to blame."
     verdict = job.verdict(tmp_path / "ended_by_its_script", [(INTERRUPTED, "SIGTERM", 30)])
     assert ranks(verdict.culprits) == [0]
+
+
+@pytest.mark.parametrize("how", [SILENT, TERM], ids=["no_black_box", "cancelled"])
+@pytest.mark.parametrize("age", [8, 0.5])
+def test_a_hang_that_is_ended_just_under_the_limit(tmp_path, how, age):
+    job = Ends(*[(how, 0)] * 3)
+    job.open(1, "scope", "load", age=age)
+    job.call([0, 2], age=age)
+    for source in job.sources.values():
+        source["progress_ns"] = NOW - int(age * SECOND)
+    verdict = job.verdict(tmp_path, [(ENDED_BADLY, "status 143", 900)])
+    assert (verdict.verdict, verdict.culprits) == ("failed", [])
+    assert [found.ranks for found in findings(verdict, "last_wait")] == [[1]] * (age > 2)
+    assert ("Rank 1 has been in scope `load` for 8" in verdict.reason) == (age > 2)
 
 
 def test_a_slow_job_that_is_cancelled_stays_slow(tmp_path):

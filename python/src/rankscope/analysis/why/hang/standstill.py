@@ -8,10 +8,15 @@ from collections import defaultdict
 from rankscope.analysis.why.hang.activity import load_activity
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.model.job import Job, Process
+from rankscope.model.query import records
 from rankscope.store.run import Run
 
 # So many collectives are a loop, and no mere start-up, where the job does not number its steps.
 _STEPPING_CALLS = 5
+# How far before a job stopped its rows are read, to learn what is usual for it.
+_HISTORY_NS = 300_000_000_000
+# A scope may take this many times as long as it has before.
+_LEEWAY = 2
 # A server cannot be told from a job that hangs by its times, so its scope's name is asked too.
 _SERVING = {"idle", "serve", "server", "serving", "listen", "accept", "request", "requests", "work"}
 _WAITING = {"wait", "waiting", "await", "poll", "queue", "dequeue", "recv", "receive", "sleep"}
@@ -96,7 +101,36 @@ def stopped_steps(run: Run, job: Job, pending: Pending, limit_ns: float) -> list
         found = activity[source]
         if found.made_calls or found.beside() or (found.last_step or 0) > (top.step or 0):
             return []
-    return stopped
+    return stopped if stopped and _is_unusual(run, stopped) else []
+
+
+def _is_unusual(run: Run, stopped: list[Open]) -> bool:
+    """Whether the job is past its start-up, and these scopes have outlasted their earlier runs."""
+    with run.since(min(scope.since_ns or 0 for scope in stopped) - _HISTORY_NS) as tail:
+        rows = records(
+            tail,
+            """SELECT source, name, is_call, count(*) AS count, max(duration_ns, 2) AS longest_ns,
+                      min(step) AS first_step, max(step) AS last_step
+               FROM (SELECT source, name, false AS is_call, duration_ns, step, status
+                     FROM model.spans
+                     UNION ALL
+                     SELECT source, kind, true, duration_ns, step, status FROM model.calls)
+               WHERE status = 'ok' OR (is_call AND status IS NULL) GROUP BY ALL""",
+        )
+    sources = {scope.party.source for scope in stopped}
+    rows = [row for row in rows if row["source"] in sources]
+    steps = {row[end] for row in rows for end in ("first_step", "last_step")} - {None}
+    # A start-up may well hand out its settings or weights in many broadcasts.
+    loops = any(row["count"] >= _STEPPING_CALLS and row["name"] != "broadcast" for row in rows)
+    if not any(steps - {scope.step} if scope.step else loops for scope in stopped):
+        return False
+    usual_ns: dict[str | None, int] = defaultdict(int)
+    for row in rows:
+        if not row["is_call"] and row["longest_ns"]:
+            # One long run among several, such as the first with its compiles, is no measure.
+            longest_ns = row["longest_ns"][-1 if row["count"] > 2 else 0]
+            usual_ns[row["name"]] = max(usual_ns[row["name"]], longest_ns)
+    return all((scope.age_ns or 0) >= _LEEWAY * usual_ns[scope.name] for scope in stopped)
 
 
 def _innermost(process: Process, pending: Pending, limit_ns: float) -> Open | None:
