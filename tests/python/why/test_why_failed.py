@@ -120,6 +120,23 @@ def test_a_helper_that_is_killed_is_no_failure(tmp_path):
     assert job.verdict(tmp_path).verdict != "failed"
 
 
+@pytest.mark.parametrize(
+    ("parent", "child_ms", "notes", "failed"),
+    [
+        pytest.param(DONE, -400, [], False, id="its_parent_works_on"),
+        pytest.param(DONE, 400, [], True, id="nothing_follows"),
+        pytest.param(ERROR, -400, [], True, id="its_parent_fails_too"),
+        pytest.param(DONE, -400, [(ENDED_BADLY, "status 1", 900)], True, id="the_job_says_so"),
+    ],
+)
+def test_a_child_that_exits_with_an_error(tmp_path, parent, child_ms, notes, failed):
+    job = Ends((parent, 500), (ERROR, child_ms))
+    job.members = {}
+    for number, source in job.sources.items():
+        source |= {"ranks": [], "started_ns": NOW - (2 - number) * SECOND}
+    assert (job.verdict(tmp_path, notes).verdict == "failed") == failed
+
+
 @pytest.mark.parametrize("how", [ERROR, TERM], ids=["exits", "is_ended_meanwhile"])
 def test_a_rank_that_raised_is_gone_only_after_its_peers(tmp_path, how):
     job = Ends((ERROR, 100), (how, 900), (ERROR, 120), (TERM, 200))

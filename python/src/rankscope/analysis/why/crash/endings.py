@@ -10,6 +10,7 @@ from typing import Literal
 from rankscope.analysis.why.hang.pending import Open
 from rankscope.model.alignment import shifts
 from rankscope.model.job import LEFT_EARLY_NS, Job, Process
+from rankscope.store.job_notes import ENDED_BADLY
 from rankscope.store.run import Run
 
 Manner = Literal[
@@ -107,7 +108,7 @@ def members(run: Run, job: Job) -> list[Process]:
     """The processes whose end can be the job's. A parent may kill the workers that it started."""
     seated = {m.party.source for comm in job.communicators.values() for m in comm.members.values()}
     ranked = {(p.host, p.role) for p in job.processes.values() if p.ranks}
-    seen, found = set(), []
+    seen, found, children = set(), [], []
     for process in job.processes.values():  # The oldest first.
         place = (process.host, process.role, *process.ranks)
         is_child = process.source not in seated and (place in seen or place in ranked)
@@ -116,9 +117,24 @@ def members(run: Run, job: Job) -> list[Process]:
             continue
         if process.source in run.identities.helpers:
             continue
-        if not is_child or manner_of(process) in BY_ITSELF:
+        if not is_child:
             found.append(process)
-    return found
+        elif manner_of(process) in BY_ITSELF:
+            children.append(process)
+    if children and ENDED_BADLY not in run.status().notes:
+        children = [child for child in children if not _was_handled(child, found)]
+    return found + children
+
+
+def _was_handled(child: Process, elders: list[Process]) -> bool:
+    """Whether it gave an error and its parent worked on, as when a tuner tries a bad kernel."""
+    kin = [elder for elder in elders if (elder.host, elder.role) == (child.host, child.role)]
+    ended_ns = child.ended_ns or child.heartbeat_ns or 0
+    return (
+        manner_of(child) == "error"
+        and all(manner_of(elder) in ("running", "clean") for elder in elders)
+        and any((elder.progress_ns or 0) > ended_ns for elder in kin)
+    )
 
 
 def load_endings(run: Run, processes: list[Process]) -> list[Ending]:
