@@ -75,11 +75,13 @@ FAULTS = {
     "pauses": ("save", lambda r, s: 450 * (r == 0 and s % 50 == 49), [0], [0]),
     "pauses of all": ("save", lambda r, s: 450 * (s % 50 == 49), EVERYONE, []),
     "pauses, a hang that ended": ("load", lambda r, s: 5600 * (r == 3 and s == 60), [3], [3]),
+    "steady_rank that gets worse": ("compute", lambda r, s: 0.6 * s * (r == 1), [1], [1]),
     "rotating": ("gc", in_turn(1), [], []),
     "rotating round the ranks": ("gc", lambda r, s: 40 * (r == s % 4), [], []),
     "rotating now and then": ("gc", lambda r, s: 90 * (s % 24 == 6 * r), [], []),
     "drift": ("compute", lambda r, s: 28 * s / STEPS, [], []),
     "slow_transfer": ("transfer", lambda r, s: 40 * (s >= 50), EVERYONE, []),
+    "slow_transfer now and then": ("transfer", lambda r, s: 90 * (s % 7 in (1, 5)), EVERYONE, []),
 }
 
 
@@ -102,6 +104,89 @@ def test_two_ranks_that_take_turns(why):
     [loss] = why(job.tables()).losses
     assert (loss.pattern, loss.span) == ("rotating", "gc")
     assert loss.share == pytest.approx(job.true_share(2), abs=0.02)
+
+
+@pytest.mark.parametrize(("every", "ms"), [(1, 40), (15, 200)])
+def test_ranks_that_chance_hits_more_often_are_not_blamed(why, every, ms):
+    turn = in_turn(3, size=48)
+    job = Training(48, gc=lambda rank, step: ms * bool(turn(rank, step) and step % every == 0))
+    verdict = why(job.tables())
+    assert ([(x.pattern, x.span) for x in verdict.losses], verdict.culprits) == (
+        [("rotating", "gc")],
+        [],
+    )
+    assert verdict.lost.share == pytest.approx(job.true_share(48), abs=0.03)
+
+
+def test_uneven_batches_cost_what_equal_ones_would_win(why):
+    noise = random.Random(4)
+    job = Training(8, compute=lambda *_: noise.uniform(0, 80))
+    [loss] = why(job.tables()).losses
+    share = 1 - Training(8, compute=lambda *_: 40).wall_ns / job.wall_ns
+    assert (loss.pattern, loss.share) == ("rotating", pytest.approx(share, abs=0.04))
+
+
+def test_a_rhythm_that_was_always_there_is_no_drift(why):
+    job = Mpi(4)
+    for step in range(600):
+        job.now = [now + 2 + 8 * (step % 10 == 9) for now in job.now]
+        job.meet("all_reduce")
+        for row in job.rows[-4:]:
+            row["step"] = step
+    assert why(job.tables()).losses == []
+
+
+def test_a_checkpoint_between_a_gather_and_a_barrier(why):
+    """The span of the gather ends where the next call begins, which is not in the middle of one."""
+    job, spans = Mpi(4), []
+    for step in range(60):
+        job.now = [now + 40 for now in job.now]
+        job.meet("all_reduce")
+        if step % 20 == 15:
+            job.meet("all_gather", transfer=100)
+            gathers = job.rows[-4:]
+            job.now[0] += 600
+            job.meet("barrier")
+            for row in gathers + job.rows[-4:]:
+                times = {key: row[key] for key in ("rank", "start_ns", "duration_ns")}
+                spans.append(times | {"name": "save", "depth": 0})
+    [loss] = why(job.tables() | {"spans": spans}).losses
+    assert (loss.pattern, loss.ranks) == ("pauses", [0])
+
+
+def test_an_expected_span_may_hold_nothing_but_a_call(why):
+    tables = Training(transfer=lambda _, step: 900 * (step % 30 == 20)).tables()
+    tables["spans"] += [
+        {key: call[key] for key in ("rank", "start_ns", "duration_ns")} | {"name": "gather"}
+        for call in tables["collectives"]
+        if call["step"] % 30 == 20
+    ]
+    verdict = why(tables, expect=["gather"])
+    assert (verdict.verdict, [loss.expected for loss in verdict.losses]) == ("healthy", [True])
+
+
+@pytest.mark.parametrize(
+    ("faults", "words"),
+    [
+        (
+            {"load": lambda r, s: 30 * (r == 1), "compute": lambda r, s: 25 * (r == 3)},
+            "more than their peers in `load` or `compute` each step",
+        ),
+        ({"save": lambda r, s: 150 * (r == 0 and s % 3 == 2)}, "in `save` a step, on average"),
+        ({"compute": lambda r, s: 45 * (40 <= s < 80)}, "for 40 steps every rank was slower"),
+        ({"load": lambda r, s: 6000 * (s == 1)}, "first steps took 6.05 s, and count as warm-up"),
+    ],
+)
+def test_the_headline_says_no_more_than_happened(why, faults, words):
+    assert words in why(Training(**faults).tables()).reason
+
+
+def test_spans_with_no_name_and_steps_with_no_time(why):
+    tables = Training(load=FAULTS["steady_rank"][1]).tables()
+    tables["spans"] = [span | {"name": None} for span in tables["spans"]]
+    assert why(tables).reason.endswith("longer than its peers each step.")
+    calls = [call | {"start_ns": START, "duration_ns": 0} for call in tables["collectives"]]
+    assert why({"collectives": calls}).verdict == "inconclusive"
 
 
 def test_an_episode_has_its_times(why):

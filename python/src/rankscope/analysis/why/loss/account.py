@@ -35,6 +35,7 @@ class Explained:
     peers: list[int]
     activities: list[Activity]
     recompiles: Recompiles | None
+    spans_by_rank: list[str]  # Ranks that are late together may each be so in another.
 
 
 @dataclass(frozen=True)
@@ -196,4 +197,9 @@ def _explain(found: Found, ledger: Ledger, activities: Activities) -> Explained:
     peers = _peers(found, ledger)
     longer = activities.explain(found.extra, peers, found.usual_steps) if found.extra else []
     again = any(activity.what == "recompile" for activity in longer)
-    return Explained(found, peers, longer, activities.recompiles(found.extra) if again else None)
+    names = []
+    if found.pattern in ("steady_rank", "episode") and len(found.extra) > 1 and len(longer) > 1:
+        each = (activities.explain({row: ns}, peers, None)[:1] for row, ns in found.extra.items())
+        names = list(dict.fromkeys(first.name for top in each for first in top if first.name))
+    recompiles = activities.recompiles(found.extra) if again else None
+    return Explained(found, peers, longer, recompiles, names)

@@ -94,7 +94,7 @@ class Cover:
             order = np.argsort(starts, kind="stable")
             starts, ends = starts[order], ends[order]
         ends = np.maximum.accumulate(ends)
-        apart = np.flatnonzero(starts[1:] > ends[:-1])
+        apart = np.flatnonzero(starts[1:] >= ends[:-1])
         self.starts = np.concatenate([starts[:1], starts[apart + 1]])
         self.ends = np.concatenate([ends[apart], ends[-1:]])
         self._covered = np.concatenate([[0], np.cumsum(self.ends - self.starts)])

@@ -56,6 +56,9 @@ class Digest:
     items: float = 0  # What a step passes through a pipeline.
     wall_known: bool = True
     hides_work: bool = False  # Whether work that no span times may go on while a rank is in a call.
+    meant_ns: Floats | None = (
+        None  # By step: the most of any rank in expected spans, calls and all.
+    )
 
     def between(self, first: int, stop: int) -> Digest:
         def cut(part: Sums | Steps) -> dict[str, Floats]:
@@ -66,6 +69,7 @@ class Digest:
             sums=Sums(**cut(self.sums)),  # type: ignore[arg-type]
             steps=Steps(**cut(self.steps)),  # type: ignore[arg-type]
             cuts_ns=None if self.cuts_ns is None else self.cuts_ns[:, first : stop + 1],
+            meant_ns=None if self.meant_ns is None else self.meant_ns[first:stop],
         )
 
     @cached_property
@@ -125,7 +129,9 @@ def digest_team(
     ours = [timelines[member.who] for member in team.members]
     hides_work = any(t.overlaps for t in ours) and not any(t.beside.starts.size for t in ours)
     items = sends_a_step(lead, lead_ns)
-    return Digest(team, cuts.found_by, sums, steps, cuts.ends_ns, items, True, hides_work)
+    meant = [np.diff(t.expected.until(ends)) for t, ends in zip(ours, cuts.ends_ns, strict=True)]
+    meant_ns = np.max(meant, axis=0).astype(np.float64)
+    return Digest(team, cuts.found_by, sums, steps, cuts.ends_ns, items, True, hides_work, meant_ns)
 
 
 def _front(cuts: Cuts, lead: int, clocks: list[Shift]) -> Ints:

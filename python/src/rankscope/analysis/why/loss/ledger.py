@@ -110,6 +110,12 @@ class Ledger:
         """A threshold for lasting differences, on this host."""
         return share + thresholds.CROWDED_EXTRA * self.crowding
 
+    def is_pause(self, usual: Floats, factor: float) -> Flags:
+        """The steps that take `factor` times their usual time, and more than this host explains."""
+        factor += thresholds.CROWDED_JITTER * self.crowding
+        least_ns = thresholds.LEAST_PAUSE_NS + thresholds.CROWDED_PAUSE_NS * self.crowding
+        return (self.wall >= factor * usual) & (self.wall - usual >= least_ns)
+
     def _other_stages(self, work: Floats) -> Floats:
         return np.asarray(sum(work[rows].max(axis=0) for rows in self.stages) - work.max(axis=0))
 

@@ -42,7 +42,7 @@ class Study:
             members = [member for team in teams for member in team.members]
             add_spans(matching, members, self.timelines, self.spans, settings.expected)
         digests = [*self._digests(teams), *(digest_log(matching, team) for team in logs)]
-        self.digests = [d for d in digests if d and d.steps.wall.size >= MIN_STEP_ENDS - 1]
+        self.digests = [d for d in digests if d and (d.steps.wall > 0).sum() >= MIN_STEP_ENDS - 1]
 
     @cached_property
     def recompiles_differ(self) -> bool:

@@ -12,7 +12,7 @@ from rankscope.analysis.why.causes.inquiry import Reading
 from rankscope.analysis.why.loss.account import Account, Explained
 from rankscope.analysis.why.loss.arrays import runs
 from rankscope.analysis.why.loss.study import Study
-from rankscope.analysis.why.loss.thresholds import CROWDED
+from rankscope.analysis.why.loss.thresholds import CROWDED, EPISODE_STEPS
 from rankscope.analysis.why.settings import MinLateness
 from rankscope.analysis.why.verdict import Loss, Pattern, ranks_of, sentence
 from rankscope.analysis.words import format_bytes, format_ns, join_words, plural
@@ -94,6 +94,9 @@ def healthy(account: Account, told: list[Told], minimum: MinLateness) -> str:
     words = f"the job's {ranks} lost {lost}; it would be slow from {minimum}"
     if account.crowding >= CROWDED:
         words += f". But {crowded(account)}"
+    warm_up_ns = account.warm_up.steps.wall.sum() if account.warm_up else 0
+    if warm_up_ns >= account.wall_ns / 2:
+        words += f". Its first steps took {format_ns(warm_up_ns)}, and count as warm-up"
     if meant := [item.loss for item in told if item.loss.expected]:
         words += f". Expected spans took {cost(account, sum(loss.ns for loss in meant))}"
     return sentence(words)
@@ -126,8 +129,11 @@ class _Words:
         if again and self._recompiling:
             reason = shorten(again.reason, _REASON_CHARACTERS, placeholder=" ...")
             return f" recompiling `{again.name}` ({reason})"
+        if len(names := self._explained.spans_by_rank) > 1:
+            return " in " + " or ".join(f"`{name}`" for name in names[:3])
         for first in self._explained.activities[:1]:
-            return f" in {'' if first.what == 'span' else first.what + ' '}`{first.name}`"
+            if first.name is not None:
+                return f" in {'' if first.what == 'span' else first.what + ' '}`{first.name}`"
         return ""
 
     def _longer(self, than: str) -> str:
@@ -141,6 +147,8 @@ class _Words:
             amount, each = format_ns(total_ns / np.mean(tasks)), " on each task"
         elif self._unit:
             amount, each = format_ns(total_ns / steps), " each step"
+            if 2 * np.count_nonzero(extra[0] > extra[0].sum() / steps / 4) <= steps:
+                each = " a step, on average"
         else:
             amount, each = format_ns(total_ns), ""
         if self._in:
@@ -184,6 +192,9 @@ class _Words:
         lost, wall = self._found.lost, self._account.digest.steps.wall
         worst = lost >= np.quantile(lost[lost > 0], 0.8)
         more = lost[worst].mean() / max((wall - lost)[worst].mean(), 1)
+        if not lost[-max(EPISODE_STEPS, lost.size // 8) :].any():
+            steps = plural(int(np.count_nonzero(lost)), "step")
+            return f"for {steps} every rank was slower{self._in}: they took up to {more:.0%} longer"
         return f"every rank has become slower{self._in}: steps take up to {more:.0%} longer"
 
     def slow_transfer(self) -> str:
@@ -196,6 +207,9 @@ class _Words:
         channels = self._found.data["channels"]
         if not channels:
             each = format_ns(self._found.ns / np.count_nonzero(self._found.lost))
+            if "now_and_then" in self._found.data:
+                often = np.mean(self._found.lost > 0)
+                return f"in {often:.0%} of the steps the calls between ranks take {each} longer"
             return f"the calls between ranks have become slower, by {each} a step"
         slow, seats = channels[0], self._study.matching.seats
         seat = next(seat for seat in seats if seat.channel == slow.channel)

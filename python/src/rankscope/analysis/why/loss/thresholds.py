@@ -46,6 +46,8 @@ PAUSE_FACTOR, PAUSE_QUANTILE = 1.5, 0.8
 LEAST_PAUSE_NS = 10e6
 # Pauses in more than this share of the steps, each time on another rank, are `rotating`.
 RARE = 0.08
+# So are rarer ones that come to this many ranks in turn: they are not those ranks' fault.
+TURNS = 5
 # An episode has at least this many steps. Fewer are pauses.
 EPISODE_STEPS = 5
 # A rank that is late in this share of the steps, or more, is late throughout.

@@ -64,7 +64,9 @@ def _evened(ledger: Ledger, rows: Ints) -> Floats:
         usual = rolling_median(work[0], thresholds.EPISODE_STEPS)
         alike = ledger.shapes == 0
         return np.where(alike & (work > usual + 3 * ordinary), usual, work)
-    jitter = min(ledger.jitter(rows), quiet_variation(work.min(axis=0)))
+    jitter = ledger.jitter(rows)
+    if rows.size <= 3:  # One stop in each step is much of their steps, and would pass for noise.
+        jitter = min(jitter, quiet_variation(work.min(axis=0)))
     if jitter > ordinary:
         return np.asarray(np.minimum(work, work.mean(axis=0) + ordinary / 2))
     usual = lower_median(work)

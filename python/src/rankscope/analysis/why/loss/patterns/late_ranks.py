@@ -37,12 +37,15 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
         ledger.least(thresholds.LEAST_EXTRA) * np.mean(usual / scale, axis=1),
     )
     least += 0 if in_slices else ledger.crowding * thresholds.CROWDED_FLOOR_NS / 2
-    noise = np.zeros(len(extra))
+    noise, of_others = np.zeros((2, len(extra)))
     for rows in ledger.kinds:
         peers = ledger.peers(int(rows[0]))
         shares = ledger.work[peers] / scale
         spread = variation(shares - shares.mean(axis=0)) * np.sqrt(peers.size / (peers.size - 1))
-        noise[rows] = lower_median(np.minimum(variation(shares), spread))
+        noises = np.minimum(variation(shares), spread)
+        noise[rows] = lower_median(noises)
+        squares = np.sum(noises**2) - noises[np.searchsorted(peers, rows)] ** 2
+        of_others[rows] = np.sqrt(np.maximum(squares, 0) / peers.size)
         # Under jitter a lower median is below the mean, and every rank seems a little late.
         score[rows] -= np.maximum(lower_median(np.mean(shares - lower_median(shares), axis=1)), 0)
 
@@ -56,7 +59,8 @@ def take(ledger: Ledger, minimum_ns: float) -> list[Found]:
         steady, episodes = is_late & _recurs(score, least), {}
     else:
         episodes = _episodes(score, noise, least, thresholds.LEAST_SLOWING * usual.mean(axis=1))
-        steady = is_late & ~np.isin(np.arange(len(extra)), list(episodes))
+        steady = is_late & _beyond_chance(score, errors * of_others / np.sqrt(scale.size / 2))
+        steady[list(episodes)] = False
     found = _take_steady(
         ledger, usual, np.where(steady, (score * scale).sum(axis=1), 0), minimum_ns
     )
@@ -88,6 +92,15 @@ def _recurs(score: Floats, least: Floats) -> Flags:
     return np.asarray((np.minimum(*halves) > 1) & (late.mean(axis=1) >= thresholds.LATE_SLICES))
 
 
+def _beyond_chance(score: Floats, by_chance: Floats) -> Flags:
+    """Where stops hit many ranks at random, a typical one is quiet, and some are hit more often.
+    So a rank that is late in few steps must stand out from all others, and not by a stop or two."""
+    mean, few = score.mean(axis=1), min(thresholds.EPISODE_STEPS // 2, score.shape[1] // 4)
+    rest = np.partition(score, -few - 1, axis=1)[:, : score.shape[1] - few]
+    stands_out = (mean >= by_chance) & (2 * rest.sum(axis=1) > score.sum(axis=1))
+    return np.asarray(stands_out | (np.mean(score > mean[:, None] / 2, axis=1) > 0.5))
+
+
 def _episodes(score: Floats, noise: Floats, least: Floats, lasting: Floats) -> dict[int, Flags]:
     """For each rank that is late only for some stretches, their steps."""
     steps = score.shape[1]
@@ -104,9 +117,11 @@ def _episodes(score: Floats, noise: Floats, least: Floats, lasting: Floats) -> d
         for start, stop in runs(smooth[row] >= level / 3):
             first, last = _best_stretch(score[row] - level / 3, start - window, stop + window)
             clear = _STRETCH_SIGNIFICANCE * noise[row] * np.sqrt(last - first)
-            mostly = np.mean(score[row, first:last] > level / 3) > 0.5 if last > first else False
-            if last - first >= thresholds.EPISODE_STEPS and mostly:
+            count = np.count_nonzero(score[row, first:last] > level / 3)
+            if count >= thresholds.EPISODE_STEPS and 2 * count > last - first:
                 late[first:last] |= score[row, first:last].sum() >= clear
+        for start, stop in runs(score[row] >= least[row] + lasting[row]):
+            late[start:stop] |= late[start:stop].any()  # It may have come on little by little.
         if late.any() and late.mean() < thresholds.THROUGHOUT:
             is_over = score[row, ~late].mean() < _RECOVERED * score[row, late].mean()
             if is_over and score[row, late].mean() >= least[row] + lasting[row]:

@@ -24,9 +24,7 @@ def take(ledger: Ledger, span_of_steps: SpanOfSteps) -> list[Found]:
     level = np.maximum(rolling_median(ledger.wall, _NEIGHBOURHOOD), 1)
     ratio = ledger.wall / level
     factor = thresholds.PAUSE_FACTOR * max(1, np.quantile(ratio, thresholds.PAUSE_QUANTILE))
-    factor += thresholds.CROWDED_JITTER * ledger.crowding
-    least_ns = thresholds.LEAST_PAUSE_NS + thresholds.CROWDED_PAUSE_NS * ledger.crowding
-    paused = (ratio >= factor) & (ledger.wall - level >= least_ns)
+    paused = ledger.is_pause(level, factor)
     if not paused.any():
         return []
     lost = np.where(paused, ledger.wall - level, 0)
@@ -38,7 +36,7 @@ def take(ledger: Ledger, span_of_steps: SpanOfSteps) -> list[Found]:
 
     # A step with other calls may just have more to do, unless some ranks kept the rest waiting.
     few = stopped.any(axis=0) & (2 * stopped.sum(axis=0) <= len(stopped))
-    paused &= few | (ratio >= factor * _size(ledger))
+    paused &= few | ledger.is_pause(level * _size(ledger), factor)
     ledger.work = np.where(paused, before, ledger.work)
     ledger.wall = np.where(paused, level, ledger.wall)
 
@@ -53,9 +51,10 @@ def take(ledger: Ledger, span_of_steps: SpanOfSteps) -> list[Found]:
 def _of_one_cause(lost: Floats, extra: Floats, usual_steps: Flags) -> list[Found]:
     totals, stops = extra.sum(axis=1), np.count_nonzero(extra, axis=0)
     major = totals > totals.max() / _MINOR
-    takes_turns = (
+    together = max(np.median(stops[lost > 0]), 1)
+    takes_turns = major.sum() >= thresholds.TURNS * together or (
         np.mean(lost > 0) > thresholds.RARE
-        and np.median(stops[lost > 0]) < major.sum()
+        and together < major.sum()
         and 2 * major.sum() > min(len(extra), 4)
         and np.count_nonzero(lost) > major.sum()
     )

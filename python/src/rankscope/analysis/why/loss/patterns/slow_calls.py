@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rankscope.analysis.why.loss import thresholds, transfer
-from rankscope.analysis.why.loss.arrays import Floats
+from rankscope.analysis.why.loss.arrays import Floats, runs
 from rankscope.analysis.why.loss.ledger import Found, Ledger
 from rankscope.analysis.why.loss.patterns.slowing import rise
 from rankscope.analysis.why.loss.study import Study
@@ -15,7 +15,9 @@ from rankscope.analysis.why.loss.transfer import SlowChannel
 
 
 def take(ledger: Ledger, study: Study) -> list[Found]:
-    found = _slower_than_before(ledger, study) if ledger.digest.found_by != "time" else []
+    found = []
+    if ledger.digest.found_by != "time":
+        found = _slower_than_before(ledger, study) or _now_and_then(ledger)
     if linked := _on_a_link(ledger, study, found):
         return linked
     known = {slow.channel for loss in found for slow in loss.data.get("channels", ())}
@@ -37,6 +39,22 @@ def _slower_than_before(ledger: Ledger, study: Study) -> list[Found]:
     if channels or digest.cuts_ns is None or not all(seat.synchronising for seat in seats):
         return [_on_channels(ledger, lost, channels)]
     return [Found("rotating", lost)]  # The calls are as fast as ever: ranks wait within a step.
+
+
+def _now_and_then(ledger: Ledger) -> list[Found]:
+    """Stops inside calls that are too frequent to stand out as pauses, as on a lossy network."""
+    steps = ledger.digest.steps
+    alike = (ledger.shapes == 0) & (steps.calls == np.median(steps.calls))
+    if alike.sum() < 2 * thresholds.EPISODE_STEPS:
+        return []
+    in_calls = np.minimum(steps.transfer, ledger.wall - ledger.critical(ledger.work))
+    longer = in_calls - np.quantile(in_calls[alike], 0.25)
+    stopped = alike & ledger.is_pause(ledger.wall - longer, thresholds.PAUSE_FACTOR)
+    if len(runs(stopped)) < thresholds.EPISODE_STEPS:
+        return []
+    lost = np.where(stopped, longer, 0)
+    ledger.wall -= lost
+    return [replace(_on_channels(ledger, lost, []), data={"channels": [], "now_and_then": True})]
 
 
 def _on_a_link(ledger: Ledger, study: Study, found: list[Found]) -> list[Found]:

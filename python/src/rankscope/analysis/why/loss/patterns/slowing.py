@@ -58,8 +58,7 @@ def _best_so_far(values: Floats, window: int, error: float) -> Floats:
     """A level counts only if it lasted. A simulation's first steps may be its easiest, so the start
     is found from the steps after them, and the trend of the rest."""
     settled = int(min(thresholds.WARM_UP_SHARE * values.size, thresholds.SETTLING_STEPS))
-    early = values[settled : settled + window]
-    early_ns = min(np.median(early), early.mean())
+    early_ns = values[settled : settled + window].mean()  # Its median would miss a rhythm.
     slope = max(0, np.median(values[-window:]) - early_ns) / (values.size - settled - window)
     means = rolling_mean(values, 2 * window + 1)
     start_ns = early_ns - slope * (settled + window // 2)
