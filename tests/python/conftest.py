@@ -6,6 +6,22 @@ import pytest
 
 BUILD = Path(os.environ.get("RANKSCOPE_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
 
+_COMPUTING_FOLDERS = {"cli", "export", "importers", "model", "report", "store", "why"}
+_PROCESS_FIXTURES = {"browser", "build_dir", "processes", "program"}
+_TIMED_IMPORTS = {"live_run", "subprocess", "wait_until"}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (
+            item.path.parent.name in _COMPUTING_FOLDERS
+            and _PROCESS_FIXTURES.isdisjoint(item.fixturenames)
+            and _TIMED_IMPORTS.isdisjoint(vars(item.module))
+        ):
+            item.add_marker("untimed")
+            item.add_marker(pytest.mark.timeout(1200))  # It may get only the idle time of a core.
+
 
 @pytest.fixture(scope="session")
 def build_dir():

@@ -8,6 +8,7 @@ import pytest
 
 from support.toolchain import ROOT, WARNINGS, call, vendor_flags
 
+pytestmark = [pytest.mark.untimed, pytest.mark.timeout(1200)]
 INCLUDE = ROOT / "include"
 HEADERS = sorted(path.name for path in (INCLUDE / "rankscope").glob("*.h"))
 RECORDS = """
