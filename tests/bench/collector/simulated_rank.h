@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/format.h"
 #include "base/json.h"
+#include "base/mapping.h"
 #include "base/random.h"
 #include "ship/batcher.h"
 #include "sink/publisher.h"
@@ -44,7 +45,7 @@ class SimulatedRank {
  public:
   SimulatedRank(zmq::context_t& context, const std::string& endpoint, int rank, int size)
       : batcher_(rankscope::internal::Format("{:016x}", rankscope::internal::RandomBits()),
-                 kBufferBytes),
+                 kBufferBytes, rankscope::internal::Outbox(log_.data(), log_.size())),
         publisher_(
             context, batcher_.source(),
             {rankscope::internal::Endpoint::Parse(endpoint), rankscope::internal::ResolveHost}, ""),
@@ -112,7 +113,7 @@ class SimulatedRank {
 
   int rank() const { return rank_; }
   bool connected() const { return heartbeat_due_ns_ != 0; }
-  bool delivered() const { return batcher_.outbox().held().empty(); }
+  bool delivered() const { return batcher_.outbox().empty(); }
   bool has_room() const { return batcher_.outbox().bytes() < kBufferBytes * 3 / 4; }
   rankscope::RowTotals Totals() const { return batcher_.Totals(); }
 
@@ -170,6 +171,7 @@ class SimulatedRank {
     return message;
   }
 
+  rankscope::internal::Mapping log_{-1, 2 * kBufferBytes};
   rankscope::internal::Batcher batcher_;
   rankscope::internal::Publisher publisher_;
   rankscope::SinkState sink_;
