@@ -59,7 +59,7 @@ class PassManager {
 
   /// Appends a callable, an object with a method `Run`, a pointer to one, or another PassManager.
   template <typename Pass>
-  PassManager& Add(Name name, Pass pass) {
+  PassManager& Add(Name name, Pass pass) {  // NOLINT(performance-unnecessary-value-param): moved
     Entry entry{name, {}, {}};
     if constexpr (detail::kIsPassManager<Pass>) {
       lends_timer_ = lends_timer_ || pass.lends_timer_;

@@ -45,7 +45,7 @@ void RemoveFolder(const std::string& folder) {
 
 void RemoveAbandoned(const std::string& root) {
   for (const std::string& name : ListFolder(root)) {
-    const std::string folder = root + "/" + name;
+    const std::string folder = internal::Format("{}/{}", root, name);
     if (name.rfind(kFolderPrefix, 0) != 0 || !Exists(SocketIn(folder))) continue;
     if (const Descriptor lock = LockFolder(folder)) RemoveFolder(folder);
   }

@@ -74,8 +74,8 @@ void Copy(const char* text, Word& word) {
   word[size] = '\0';
 }
 
-std::int8_t KindOf(const char* function) {
-  static constexpr std::pair<const char*, std::int8_t> kKinds[] = {
+std::uint8_t KindOf(const char* function) {
+  static constexpr std::pair<const char*, std::uint8_t> kKinds[] = {
       {"AllReduce", RANKSCOPE_ALL_REDUCE},
       {"Send", RANKSCOPE_SEND},
       {"Recv", RANKSCOPE_RECV},
@@ -145,7 +145,7 @@ Handle OnLaunch(Tracker& tracker, std::uint32_t seat, Handle parent, const profi
                 const profiler::P2p* p2p, bool p2p_channels_known) {
   ThisThread& thread = this_thread;
   TellNames(tracker, seat, thread);
-  const std::int8_t kind = KindOf(coll != nullptr ? coll->func : p2p->func);
+  const std::uint8_t kind = KindOf(coll != nullptr ? coll->func : p2p->func);
   const bool replay = parent.tag() == Handle::kCaptured;
   const bool eager = parent.tag() == Handle::kIssued && parent.value() != 0;
   if (eager && thread.unlaunched > 0) --thread.unlaunched;

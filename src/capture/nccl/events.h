@@ -87,10 +87,10 @@ enum class What : std::uint8_t {
 struct alignas(64) Event {
   std::atomic<Ticket> ticket;  ///< Set last.
   What what;
-  std::int8_t kind;  ///< A rankscope_kind.
-  bool captured;     ///< Into a graph.
-  bool grouped;      ///< Issued in an open group, or launched in one kernel with the call before.
-  bool recorded;     ///< Whether recording was switched on.
+  std::uint8_t kind;  ///< A rankscope_kind.
+  bool captured;      ///< Into a graph.
+  bool grouped;       ///< Issued in an open group, or launched in one kernel with the call before.
+  bool recorded;      ///< Whether recording was switched on.
   std::uint16_t seat;
   union {
     Issued issued;

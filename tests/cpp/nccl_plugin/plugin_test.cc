@@ -313,6 +313,7 @@ TEST_F(NcclPlugin, AnyCallbacksFromAnyThreadLeaveEachLaunchAccountedFor) {
     }
   };
   std::vector<std::thread> threads;
+  threads.reserve(3);
   for (unsigned seed = 0; seed < 3; ++seed) threads.emplace_back(make_noise, seed);
   for (int other = 0; other < 5; ++other) {
     int unused = 0;
