@@ -25,6 +25,7 @@ endfunction()
 add_library(double_driver_objects OBJECT cuda/contexts.cc cuda/control.cc cuda/machine.cc
             cuda/streams.cc)
 rankscope_double_code(double_driver_objects)
+rankscope_unity(double_driver_objects)
 
 rankscope_gpu_double(double_driver doubles cuda 1 $<TARGET_OBJECTS:double_driver_objects>)
 # What links a double must get it even where LD_LIBRARY_PATH names the real libraries.
@@ -41,6 +42,7 @@ target_link_options(double_runtime PRIVATE LINKER:--default-symver)
 if(RANKSCOPE_HAVE_NCCL)
   rankscope_gpu_double(double_nccl doubles nccl 2 nccl/api.cc nccl/fabric.cc nccl/fused_kernel.cc
                        nccl/profiler.cc)
+  rankscope_unity(double_nccl)
   target_include_directories(double_nccl SYSTEM PUBLIC ${RANKSCOPE_NCCL_INCLUDE_DIR})
   target_link_libraries(double_nccl PUBLIC double_driver PRIVATE rt ${CMAKE_DL_LIBS})
 endif()

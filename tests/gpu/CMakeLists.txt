@@ -8,6 +8,7 @@ endif()
 rankscope_test_program(gpu_conformance capture_checks.cc check.cc event_checks.cc
                        lifetime_checks.cc main.cc nccl_checks.cc nvml_checks.cc rig.cc
                        sharing_checks.cc)
+rankscope_unity(gpu_conformance)
 target_compile_options(gpu_conformance PRIVATE -O1)
 target_link_libraries(gpu_conformance PRIVATE rankscope_nccl CUDA::cudart Threads::Threads
                       ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 rankscope_unit_test(compile_test c_compile_test.cc compile_timer_test.cc output_test.cc
                     pass_manager_test.cc planner_shapes_test.cc)
+rankscope_unity(compile_test)
 target_link_libraries(compile_test PRIVATE rankscope_internal)
 
 rankscope_unit_test(no_exceptions_test no_exceptions_test.cc)

@@ -108,10 +108,10 @@ TEST(PlannerShapes, PassesTakeTheIrInEveryWayAndTheExtrasThatTheyWant) {
 }
 
 TEST(PlannerShapes, AnIrThatCouldBeCopiedIsMoved) {
-  using Ir = std::vector<int>;
-  Ir ir(100);
+  using Ints = std::vector<int>;
+  Ints ir(100);
   const int* data = ir.data();
-  PassManager<Ir>().Add("value", [](Ir own) { return own; }).Run(ir);
+  PassManager<Ints>().Add("value", [](Ints own) { return own; }).Run(ir);
   EXPECT_EQ(ir.data(), data);
 }
 

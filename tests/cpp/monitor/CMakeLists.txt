@@ -1,4 +1,5 @@
 rankscope_unit_test(monitor_test nic_test.cc nvidia_smi_test.cc schedule_test.cc)
+rankscope_unity(monitor_test)
 target_link_libraries(monitor_test PRIVATE rankscope_monitor_objects rankscope_internal)
 
 rankscope_test_program(nvtx_program nvtx_program.cc)
