@@ -16,12 +16,12 @@
 namespace conformance {
 namespace {
 
-std::atomic<bool> failed{false};
+std::atomic<bool> has_failed{false};
 
 /// Skips exit handlers, which a faulted or stuck driver could hang.
 [[noreturn]] void End(int status) {
   std::fflush(nullptr);
-  _exit(failed ? 1 : status);
+  _exit(has_failed ? 1 : status);
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ void Observe(const char* format, ...) {
 
 void Expect(bool holds, const std::string& what) {
   Observe("%s: %s", holds ? "holds" : "BROKEN", what.c_str());
-  if (!holds) failed = true;
+  if (!holds) has_failed = true;
 }
 
 void Skip(const std::string& reason) {
@@ -59,7 +59,7 @@ pid_t Spawn(const std::function<void()>& body) {
 
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
-  failed = false;
+  has_failed = false;
   try {
     body();
   } catch (const std::exception& error) {
