@@ -66,7 +66,8 @@ void EveryCall(Rank& r, int size) {
   errors |= cuGraphDestroy(graph);
 
   ncclComm_t backwards = nullptr;
-  errors |= ncclCommSplit(r.comm, r.rank == 1 ? NCCL_SPLIT_NOCOLOR : 0, -r.rank, &backwards, nullptr);
+  errors |=
+      ncclCommSplit(r.comm, r.rank == 1 ? NCCL_SPLIT_NOCOLOR : 0, -r.rank, &backwards, nullptr);
   if (backwards != nullptr) r.AllReduce(300, backwards);
   r.Wait();
   errors |= ncclCommDestroy(backwards);

@@ -31,10 +31,12 @@ bool Load() {
   if (named != nullptr && strcasecmp(named, "none") == 0) return false;
   loaded.library = dlopen(named != nullptr ? named : "libnccl-profiler.so", RTLD_NOW | RTLD_LOCAL);
   if (loaded.library == nullptr && named != nullptr) {
-    loaded.library = dlopen(("libnccl-profiler-" + std::string(named) + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
+    loaded.library =
+        dlopen(("libnccl-profiler-" + std::string(named) + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
   }
   if (loaded.library == nullptr) return false;
-  loaded.plugin.emplace(loaded.library, Setting("RANKSCOPE_DOUBLE_PROFILER_VERSION").first == 4 ? 4 : 5);
+  loaded.plugin.emplace(loaded.library,
+                        Setting("RANKSCOPE_DOUBLE_PROFILER_VERSION").first == 4 ? 4 : 5);
   if (loaded.plugin->version == 0) dlclose(loaded.library);
   return loaded.plugin->version != 0;
 }
@@ -43,9 +45,10 @@ bool Wanted(int types) { return (loaded.mask & types) != 0; }
 bool CallsWanted() { return Wanted(kColl | kP2p | kProxyOp | kProxyStep | kKernelCh); }
 
 const char* TypeName(ncclDataType_t type) {
-  constexpr const char* kNames[] = {"ncclInt8",    "Unknown",     "ncclInt32",      "ncclUint32",
-                                    "ncclInt64",   "ncclUint64",  "ncclFloat16",    "ncclFloat32",
-                                    "ncclFloat64", "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2"};
+  constexpr const char* kNames[] = {"ncclInt8",     "Unknown",        "ncclInt32",
+                                    "ncclUint32",   "ncclInt64",      "ncclUint64",
+                                    "ncclFloat16",  "ncclFloat32",    "ncclFloat64",
+                                    "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2"};
   return kNames[type];
 }
 
@@ -63,7 +66,8 @@ std::vector<std::pair<NcclCall::Kind, int>> TasksOf(const NcclCall& call, const 
   if (FunctionName(call.kind) != nullptr) return {{call.kind, call.peer}};
   std::vector<std::pair<NcclCall::Kind, int>> tasks;
   const auto goes = [&](int from, int to) {
-    return call.kind == NcclCall::kAllToAll || call.peer == (call.kind == NcclCall::kGather ? to : from);
+    return call.kind == NcclCall::kAllToAll ||
+           call.peer == (call.kind == NcclCall::kGather ? to : from);
   };
   for (int peer = 0; peer < rank.size; ++peer) {
     if (goes(rank.rank, peer)) tasks.emplace_back(NcclCall::kSend, peer);
@@ -115,9 +119,10 @@ void Profiler::Issue(NcclCall& call, int group_depth) {
   for (const auto& [kind, peer] : TasksOf(call, rank_)) {
     const char *name = FunctionName(kind), *type = TypeName(call.type);
     call.issued.push_back(plugin.Start(
-        context_, IsMessage(kind)
-                      ? Descriptor::P2pApi(group_api, name, call.count, type, call.stream, captured)
-                      : Descriptor::CollApi(group_api, name, call.count, type, peer, call.stream, captured)));
+        context_,
+        IsMessage(kind)
+            ? Descriptor::P2pApi(group_api, name, call.count, type, call.stream, captured)
+            : Descriptor::CollApi(group_api, name, call.count, type, peer, call.stream, captured)));
     plugin.Stop(call.issued.back());
   }
 }
@@ -145,9 +150,11 @@ void Profiler::Launch(const std::vector<NcclCall>& calls, KernelEvents& events) 
       const bool as_bytes = kind == NcclCall::kAllGather || kind == NcclCall::kBroadcast;
       const std::size_t count = as_bytes ? call.bytes() : call.count;
       const char *name = FunctionName(kind), *type = TypeName(as_bytes ? ncclInt8 : call.type);
-      const std::uint8_t told = plugin.version == 4 ? 0xa5 : kChannels;  // Version 4 leaves it unset.
-      Descriptor event = IsMessage(kind) ? Descriptor::P2p(parent, name, count, type, peer, told)
-                                         : Descriptor::Coll(parent, name, count, type, peer, kChannels);
+      const std::uint8_t told =
+          plugin.version == 4 ? 0xa5 : kChannels;  // Version 4 leaves it unset.
+      Descriptor event = IsMessage(kind)
+                             ? Descriptor::P2p(parent, name, count, type, peer, told)
+                             : Descriptor::Coll(parent, name, count, type, peer, kChannels);
       if (plugin.version == 4) event.Set(1, std::uint32_t{0xa5a5a5a5});  // And its padding.
       const bool idle = IsMessage(kind) && (peer == rank_.rank || count == 0);
       const int to = IsMessage(kind) ? peer : (rank_.rank + 1) % rank_.size;
@@ -159,7 +166,8 @@ void Profiler::Launch(const std::vector<NcclCall>& calls, KernelEvents& events) 
   plugin.Stop(group);
   for (const KernelEvents::Task& task : events.tasks) {
     if (task.network_peer < 0 || NetworkNs(1 << 20, rank_.rank) == 0) continue;
-    for (std::uint8_t channel = 0; channel < kChannels && Wanted(kProxyOp | kProxyStep); ++channel) {
+    for (std::uint8_t channel = 0; channel < kChannels && Wanted(kProxyOp | kProxyStep);
+         ++channel) {
       const auto op = Descriptor::ProxyOp(task.handle, getpid(), channel, task.network_peer, 1);
       events.sends.emplace_back(plugin.Start(context_, op), task.bytes / kChannels);
     }
@@ -177,7 +185,8 @@ void Profiler::Begin(KernelEvents& events, std::int64_t ns) {
   for (const KernelEvents::Task& task : events.tasks) {
     for (int channel = 0; channel < task.channels; ++channel) {
       events.channels.push_back(loaded.plugin->Start(
-          context_, Descriptor::KernelCh(task.handle, static_cast<std::uint8_t>(channel), GpuNs(ns))));
+          context_,
+          Descriptor::KernelCh(task.handle, static_cast<std::uint8_t>(channel), GpuNs(ns))));
     }
   }
 }
@@ -186,13 +195,16 @@ void Profiler::Transfer(KernelEvents& events) {
   if (!*attached_) return;
   const Plugin& plugin = *loaded.plugin;
   for (const auto& [send, bytes] : std::exchange(events.sends, {})) {
-    void* step = Wanted(kProxyStep) ? plugin.Start(context_, Descriptor::ProxyStep(send, 0)) : nullptr;
-    for (const int state : {kSendGpuWait, kSendPeerWait, kSendWait}) plugin.Record(step, state, bytes);
-    Machine::Get().After(NetworkNs(bytes * kChannels, rank_.rank), [attached = attached_, op = send, step] {
-      if (!*attached) return;
-      loaded.plugin->Stop(step);
-      loaded.plugin->Stop(op);
-    });
+    void* step =
+        Wanted(kProxyStep) ? plugin.Start(context_, Descriptor::ProxyStep(send, 0)) : nullptr;
+    for (const int state : {kSendGpuWait, kSendPeerWait, kSendWait})
+      plugin.Record(step, state, bytes);
+    Machine::Get().After(NetworkNs(bytes * kChannels, rank_.rank),
+                         [attached = attached_, op = send, step] {
+                           if (!*attached) return;
+                           loaded.plugin->Stop(step);
+                           loaded.plugin->Stop(op);
+                         });
   }
 }
 

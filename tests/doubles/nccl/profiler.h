@@ -25,7 +25,8 @@ struct NcclRank;
 /// The two numbers in one of those variables, or -1.
 std::pair<long, long> Setting(const char* variable);
 
-/// The time that a kernel's bytes take on the link from `rank`, or on the slowest. 0 with no network.
+/// The time that a kernel's bytes take on the link from `rank`, or on the slowest. 0 with no
+/// network.
 std::int64_t NetworkNs(std::size_t bytes, std::optional<int> rank);
 
 /// The events of one run of one kernel.
