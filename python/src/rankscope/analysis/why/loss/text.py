@@ -147,7 +147,7 @@ class _Words:
             amount, each = format_ns(total_ns / np.mean(tasks)), " on each task"
         elif self._unit:
             amount, each = format_ns(total_ns / steps), " each step"
-            if 2 * np.count_nonzero(extra[0] > extra[0].sum() / steps / 4) <= steps:
+            if 2 * np.count_nonzero(extra[0] > extra[0].sum() / steps / 2) <= steps:
                 each = " a step, on average"
         else:
             amount, each = format_ns(total_ns), ""
