@@ -236,16 +236,18 @@ def test_what_run_saw_of_the_job(tmp_path):
     assert ranks(verdict.culprits) == [0]
 
 
-@pytest.mark.parametrize("how", [SILENT, TERM], ids=["no_black_box", "cancelled"])
+@pytest.mark.parametrize(
+    ("how", "expected"), [(SILENT, "inconclusive"), (SILENT, "failed"), (TERM, "failed")]
+)
 @pytest.mark.parametrize("age", [8, 0.5])
-def test_a_hang_that_is_ended_just_under_the_limit(tmp_path, how, age):
+def test_a_hang_that_is_ended_just_under_the_limit(tmp_path, how, expected, age):
     job = Ends(*[(how, 0)] * 3)
     job.open(1, "scope", "load", age=age)
     job.call([0, 2], age=age)
     for source in job.sources.values():
         source["progress_ns"] = NOW - int(age * SECOND)
-    verdict = job.verdict(tmp_path, [(ENDED_BADLY, "status 143", 900)])
-    assert (verdict.verdict, verdict.culprits) == ("failed", [])
+    verdict = job.verdict(tmp_path, [(ENDED_BADLY, "status 143", 900)] * (expected == "failed"))
+    assert (verdict.verdict, verdict.culprits) == (expected, [])
     assert [found.ranks for found in findings(verdict, "last_wait")] == [[1]] * (age > 2)
     assert ("Rank 1 has been in scope `load` for 8" in verdict.reason) == (age > 2)
 

@@ -19,7 +19,7 @@ from rankscope.analysis.why.hang.stall_text import unknown_since
 from rankscope.analysis.why.hang.whereabouts import with_whereabouts
 from rankscope.analysis.why.loss.judge import explain_losses
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness, Settings
-from rankscope.analysis.why.trouble import Trouble, look_for_trouble
+from rankscope.analysis.why.trouble import Trouble, look_for_trouble, with_last_wait
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.words import format_ns, join_words, plural
@@ -92,6 +92,9 @@ def diagnose(
         if verdict is None and run.row_count("collectives"):
             verdict = Verdict("inconclusive", reason=_NO_CALLS)
         verdict = _at_rest(job, pending, verdict, stalled_after_ns)
+        states = {process.state for process in job.processes.values()}
+        if states == {"silent"} and not (job.went_on or trouble.cut_short):
+            verdict = with_last_wait(run, job, pending, verdict, stalled_after_ns)
     verdict = with_whereabouts(run, job, trouble.beside(verdict))
     return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
 

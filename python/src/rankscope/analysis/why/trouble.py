@@ -59,20 +59,20 @@ def look_for_trouble(
     if stall and crash.came_after(stall, items, limit_ns):
         return Trouble(with_ending(stall, failure), hangs=True)
     if crash.cut_short:
-        return Trouble(cut_short=_with_last_wait(run, job, Pending(items), failure, limit_ns))
+        return Trouble(cut_short=with_last_wait(run, job, Pending(items), failure, limit_ns))
     progress = [found for found in stall.evidence if found.finding == "progress"] if stall else []
     failure = replace(failure, evidence=failure.evidence + progress)
     left_hanging = any(call.stuck_for(limit_ns) and not call.ended for _, call in crash.waits)
     return Trouble(failure, hangs=stall is not None or left_hanging)
 
 
-def _with_last_wait(
-    run: Run, job: Job, pending: Pending, failure: Verdict, limit_ns: float
+def with_last_wait(
+    run: Run, job: Job, pending: Pending, ended: Verdict, limit_ns: float
 ) -> Verdict:
     """For a job that was ended while it waited for a rank, too soon for that to be a stall."""
     wait = limit_ns > _WORTH_TELLING_NS and explain_stall(run, job, pending, _WORTH_TELLING_NS)
     if not (wait and wait.verdict == "stalled" and wait.culprits and wait.waiting):
-        return failure
+        return ended
     words = f"At its end, for less than --stalled-after: {wait.reason}"
     told = Evidence("last_wait", words, ranks_of(wait.culprits))
-    return replace(failure, reason=f"{failure.reason} {words}", evidence=[told, *failure.evidence])
+    return replace(ended, reason=f"{ended.reason} {words}", evidence=[*ended.evidence, told])
