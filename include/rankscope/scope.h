@@ -94,7 +94,7 @@ class ScopedTimer : detail::StackOnly {
   void Fail() noexcept { status_ = Status::kFailed; }
 
  private:
-  detail::Ticket ticket_;
+  mutable detail::Ticket ticket_;  // Or GCC keeps a const timer in memory, even while it is off.
   Status status_ = Status::kOk;
 };
 

@@ -13,7 +13,8 @@ namespace {
 using bench::Clock;
 using bench::Print;
 
-const auto kScope = [] { RANKSCOPE_SCOPE("scope"); };
+// As in a loop of the host's. Otherwise a call of this would be timed too.
+const auto kScope = []() __attribute__((always_inline)) { RANKSCOPE_SCOPE("scope"); };
 
 /// The slower of two threads that run `measure` at the same time.
 template <typename Measure>
