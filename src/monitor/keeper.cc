@@ -12,6 +12,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
@@ -112,7 +113,9 @@ Keeper::Keeper(int ready_fd) {
 
 Keeper::~Keeper() {
   lifeline_ = Descriptor();
-  if (pid_ > 0) waitpid(pid_, nullptr, 0);
+  if (pid_ <= 0) return;
+  kill(pid_, SIGCONT);  // Whatever stopped the job's processes may have resumed only its group.
+  waitpid(pid_, nullptr, 0);
 }
 
 }  // namespace rankscope::monitor

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -83,6 +84,22 @@ void Exit(Recorder& recorder) {
   doubles::Advance(kHourNs);
   recorder.Flush(std::chrono::seconds(30));
   std::thread([] { std::exit(0); }).join();
+}
+
+/// Dies with a call unfinished on its GPU, after the first line of its input.
+void Killed(Recorder& recorder) {
+  CUstream stream = Boot();
+  const Communicator comm("dp", 7, 0, 2);
+  Kernel("done", stream);
+  {
+    const cuda::CollectiveTimer timer(comm, CollectiveKind::kAllReduce, 8, stream);
+    doubles::Launch(stream, 2 * kHourNs);
+  }
+  doubles::Advance(kHourNs);
+  recorder.Flush(std::chrono::seconds(30));
+  std::getchar();
+  RANKSCOPE_SCOPE("last");
+  raise(SIGKILL);
 }
 
 void CallAtExit(Recorder&) {
@@ -175,6 +192,7 @@ int main(int argc, char** argv) {
       {"ten", Ten},
       {"everything", Everything},
       {"exit", Exit},
+      {"killed", Killed},
       {"call-at-exit", CallAtExit},
       {"fork", Fork},
       {"stuck-driver", StuckDriver},

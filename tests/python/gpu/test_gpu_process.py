@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.collecting import environment, query, rankscope, status_of
+from support.collecting import RANKSCOPE, environment, query, rankscope, status_of, wait_until
 
 
 @pytest.fixture
@@ -57,6 +57,22 @@ def test_exit_from_a_thread_makes_no_driver_call_and_keeps_what_hung(program, ou
         [("closed", None)],
     )
     assert dropped(out) == [{"gpu_unavailable": 1}]
+
+
+def test_a_death_keeps_the_gpus_open_call_with_its_age(processes, program, out):
+    command = ["sh", "-c", '"$0" killed; exit 5', program("gpu_host")]
+    run = processes.start([*RANKSCOPE, "run", "--out", out, "--", *command])
+    wait_until(
+        lambda: (out / "pending.csv").exists() and query(out, "FROM pending WHERE started = 1")
+    )
+    run.finish(5)
+    spans = query(out, "SELECT name, status FROM spans ORDER BY name")
+    assert spans == [("done", "ok"), ("last", "unfinished")]
+    pending = query(out, "SELECT coalesce(kind, name), seq, started FROM pending ORDER BY 1")
+    assert pending == [("all_reduce", 1, 1), ("last", None, 1)]
+    [source] = status_of(out).sources
+    assert source.state == "died" and " ms " in "".join(source.notes.values()), source
+    assert dropped(out) == []
 
 
 def test_double_gives_4_during_exit(program):

@@ -10,7 +10,15 @@ from pathlib import Path
 import pytest
 
 from rankscope import open_run
-from support.collecting import environment, free_endpoint, query, rankscope, status_of, wait_until
+from support.collecting import (
+    RANKSCOPE,
+    environment,
+    free_endpoint,
+    query,
+    rankscope,
+    status_of,
+    wait_until,
+)
 from support.kills import kill_at_random
 
 ENDINGS = {
@@ -193,6 +201,22 @@ def test_a_killed_keepers_folder_is_removed_by_the_next(processes, program, out,
     assert not abandoned.exists() and stat.S_ISSOCK((in_use / "keeper").stat().st_mode)
     monitors[1].finish(1)
     assert not in_use.exists()
+
+
+@pytest.mark.parametrize("owner", ["monitor", "run"])
+def test_a_stopped_keeper_does_not_hold_up_the_end(processes, program, out, owner):
+    ours = {"monitor": [program("rankscope-monitor")], "run": [*RANKSCOPE, "run", "--out", out]}
+    script = 'echo $RANKSCOPE_BLACK_BOX; read line; "$0" kill; exit 5'
+    command = [*ours[owner], "--", "sh", "-c", script, program("host_crashes")]
+    job = processes.start(command, environment(endpoint=f"file://{out}-rows"))
+    folder, pid = Path(job.read_line()), job.popen.pid
+    keeper = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+    os.kill(keeper, signal.SIGSTOP)
+    job.finish(5)
+    assert not folder.exists() and not os.path.exists(f"/proc/{keeper}")
+    assert "could not recover" not in job.stderr
+    if owner == "run":
+        assert query(out, "SELECT count(*) FROM spans WHERE name = 'done'") == [(1000,)]
 
 
 def test_busy_threads_share_one_pool(program, out):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -56,7 +57,13 @@ class Keeper:
         process, self._process = self._process, None
         try:
             if process is not None:
-                process.communicate(timeout=_STOP_SECONDS)
+                # Whatever stopped the job's processes may have resumed only its group.
+                process.send_signal(signal.SIGCONT)
+                try:
+                    process.communicate(timeout=_STOP_SECONDS)
+                except subprocess.TimeoutExpired:
+                    process.kill()  # It holds our stderr, for whose end a pipeline would wait.
+                    process.wait()
                 if process.returncode != 0:
                     self._warn(f"the black boxes' keeper {describe_exit(process.returncode)}")
         finally:
