@@ -128,6 +128,17 @@ def test_files_saved_again_read_the_same(run_path, change):
     assert everything() == before
 
 
+@pytest.mark.parametrize("change", ["bom", "crlf between rows", "crlf everywhere"])
+def test_text_keeps_a_crlf_of_its_own(tmp_path, change):
+    rows = [{"rank": 0, "name": "two\r\nlines\n"}]
+    write_run(tmp_path, spans=rows, pending=rows)
+    for path in tmp_path.glob("*.csv"):
+        path.write_bytes(HARMLESS[change](path.read_bytes()))
+    with open_run(tmp_path) as run:
+        for table in ("spans", "pending"):
+            assert run.table(table)["name"].to_pylist() == ["two\r\nlines\n"]
+
+
 TIMESTAMP = rb"1766632780\d{9}"
 HARMFUL = {
     "line 1 reads 'source;rank;": through_csv(delimiter=";"),

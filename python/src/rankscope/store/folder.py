@@ -216,6 +216,8 @@ class Folder:
                 return list(ParquetFile(pa.BufferReader(data)).iter_batches())
             if zlib.crc32(data) != entry.crc32:  # Of a later commit, or saved again.
                 data = b"".join(integrity.as_written(path, io.BytesIO(data), entry))
+            if zlib.crc32(data) != entry.crc32:  # Also the line ends within text were changed.
+                data = data.replace(b"\r\n", b"\n")
             rows = io.BytesIO(data.partition(b"\n")[2])
             return list(csv_text.decode(entry.table, rows, entry.columns))
         except pa.ArrowInvalid as error:

@@ -56,14 +56,15 @@ def restore(path: Path, entry: FileEntry, copy: Path) -> None:
     """Writes the original bytes of a file that was saved again to `copy`, or says why it cannot."""
     if path.suffix != ".csv":
         raise _changed(path, "its size or checksum differs")
-    lines = 0
-    with open(path, "rb") as file, open(copy, "w+b") as out:
-        for line in as_written(path, file, entry):
-            out.write(line)
-            lines += 1
-        out.flush()
-        if (out.tell(), checksum(out, out.tell())) == (entry.bytes, entry.crc32):
-            return
+    for crlf in (b"\n", b"\r\n"):  # Within text, one may be a changed line end or the text's own.
+        lines = 0
+        with open(path, "rb") as file, open(copy, "w+b") as out:
+            for line in as_written(path, file, entry):
+                out.write(line.replace(b"\r\n", crlf))
+                lines += 1
+            out.flush()
+            if (out.tell(), checksum(out, out.tell())) == (entry.bytes, entry.crc32):
+                return
     # A checksum does not say where.
     rows = f"it has {max(lines - 1, 0):,} rows of {entry.rows:,}"
     raise _changed(path, f"{rows}, and its checksum differs")
@@ -81,7 +82,7 @@ def as_written(path: Path, file: BinaryIO, entry: FileEntry) -> Iterator[bytes]:
             for cells in rows:
                 if not "".join(cells).strip():
                     continue
-                line = ",".join(map(csv_text.quoted, cells)).replace("\r\n", "\n")
+                line = ",".join(map(csv_text.quoted, cells))
                 if not form.fullmatch(line):
                     shown = ",".join(cells)[:200]
                     raise _changed(path, f"line {rows.line_num:,} reads {shown!r}")
