@@ -179,3 +179,15 @@ def test_calls_that_no_member_logged_do_not_keep_why_from_judging(
     ]
     assert imported(lines(records))[0].status().dropped == 0
     assert json.loads(cli("why", out, "--json")[1])["verdict"] == verdict
+
+
+def test_sends_and_receives_are_not_counted_as_matched_calls(imported, out, cli):
+    records = [record(rank, rank, n, comm=("0xa", 2)) for rank in range(2) for n in range(1, 51)]
+    for item in records:
+        rank, number = item["header"]["rank"], item["coll_perf"]["coll_sn"]
+        del item["coll_perf"]
+        item["p2p_perf"] = {"p2p": ("Send", "Recv")[rank], "p2p_sn": number, "p2p_peer": 1 - rank}
+        item["p2p_perf"] |= {"p2p_msg_size_bytes": 9000, "p2p_exec_time_us": 50}
+    imported(lines(records))
+    texts = {e["finding"]: e["text"] for e in json.loads(cli("why", out, "--json")[1])["evidence"]}
+    assert "logged_messages" in texts and "at most 0 on one" in texts["thin_data"]

@@ -35,10 +35,11 @@ def find_doubts(study: Study, accounts: list[Account], *, unproven: bool) -> Dou
     doubts = Doubts()
     lossy = _add_dropped(doubts, study)
     _add_absent(doubts, study)
-    _add_logged_messages(doubts, study)
+    logged = _add_logged_messages(doubts, study)
     judged = {member.party for account in accounts for member in account.digest.team.members}
     if thin := {member.party for member in study.members} - judged - lossy:
-        most = max(seat.calls for seat in study.matching.seats if seat.party in thin)
+        seats = [seat for seat in study.matching.seats if seat.party in thin]
+        most = max(seat.calls * (not seat.paired or seat.party not in logged) for seat in seats)
         words = (
             f"too few matched calls to judge {study.matching.job.names(thin)}: at most {most:,} on"
             f" one communicator, where {MIN_STEP_ENDS} in a row on two members are needed"
@@ -85,18 +86,18 @@ def _add_absent(doubts: Doubts, study: Study) -> None:
         doubts.add("missing_members", words, absent, decisive=True)
 
 
-def _add_logged_messages(doubts: Doubts, study: Study) -> None:
+def _add_logged_messages(doubts: Doubts, study: Study) -> set[Party]:
     """Of other tools' logs, only synchronising calls are judged."""
     matching = study.matching
     if not any(process.imported for process in matching.job.processes.values()):
-        return
+        return set()
     rows = matching.run.sql(
         f"""SELECT source_key, rank, sum(duration_ns::DOUBLE) AS all_ns,
                    sum(duration_ns::DOUBLE) FILTER (kind IN ('send', 'recv')) AS unjudged_ns
             FROM {matching.rows} WHERE {matching.imported} GROUP BY ALL HAVING unjudged_ns > 0"""
     ).to_pylist()
+    parties = {matching.party(row["source_key"], row["rank"]) for row in rows}
     if rows:
-        parties = {matching.party(row["source_key"], row["rank"]) for row in rows}
         share = sum(row["unjudged_ns"] for row in rows) / sum(row["all_ns"] for row in rows)
         words = (
             f"the imported sends and receives of {matching.job.names(parties)}, {share:.0%} of"
@@ -104,6 +105,7 @@ def _add_logged_messages(doubts: Doubts, study: Study) -> None:
             " way too"
         )
         doubts.add("logged_messages", words, parties, decisive=share > 0.5)
+    return parties
 
 
 def _add_clocks(doubts: Doubts, study: Study, accounts: list[Account], unproven: bool) -> None:
