@@ -54,14 +54,39 @@ def imported(tmp_path, cli, out):
         tar({f"../{name}": data for name, data in DUMPS.items()}),
         zipped({"dumps.tgz": gzip.compress(tar(DUMPS)), "__MACOSX/._dumps.tgz": b"\0\5"}),
         gzip.compress(tar({"dumps.zip": zipped(DUMPS)})),
+        tar({f"home/u/.cache/torch/{name}": data for name, data in DUMPS.items()}),
     ],
-    ids=["gzip in tar", "names that climb", "tgz in zip", "zip in tgz"],
+    ids=["gzip in tar", "names that climb", "tgz in zip", "zip in tgz", "hidden folder"],
 )
 def test_archives_are_read_in_place(imported, tmp_path, packed):
     code, out, err = imported(packed, "attachment")
     assert (code, err) == (0, "") and out.startswith("4 Flight Recorder dumps: 7 rows")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["attachment", "run"]
     assert not list(tmp_path.parent.glob("rank_*"))
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_members_of_a_zip_with_one_name_are_both_read(imported, out):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path in CASES.glob("inspector-written-at-exit/logs/*"):
+            archive.writestr("inspector.log", path.read_bytes())
+    assert imported(packed.getvalue())[::2] == (0, "")
+    assert open_run(out).status().stored == 120
+
+
+def test_an_encrypted_member_does_not_keep_the_others_from_being_read(imported):
+    packed = bytearray(zipped({"secret": b"x", **DUMPS}))
+    packed[packed.index(b"PK\1\2") + 8] |= 1
+    _, out, err = imported(packed)
+    assert "secret: is encrypted" in err and out.startswith("4 Flight Recorder dumps")
+
+
+def test_the_dumps_of_an_archive_share_one_allowance(imported):
+    """Each is within the limit for one."""
+    dump = b'{"pg_config": {}, "x": "' + b"," * 900_000 + b'"}'
+    _, out, err = imported(gzip.compress(tar({f"rank_{n}": dump for n in range(8)})))
+    assert out.startswith("2 Flight Recorder dumps") and err.count("more values than") == 6
 
 
 def test_a_message_file_may_be_packed(imported, tmp_path, cli):
@@ -124,6 +149,7 @@ def test_costly_files_are_refused_within_bounds(tmp_path):
         "rank_5": (gzip.compress(head + b" " * (40 << 20)), "unpacks to over"),
         "rank_6": (gzip.compress(head + noise + b",[]" * 3_000_000 + b"]}"), "more values than"),
         "rank_7": (head, "cut off"),
+        "rank_8": (head, "cut off"),
         "sparse.log": (LOG[:200], "nothing after line 1 was read"),
         "junk.log": (LOG[:200] + b"\n{" * 400_000, "nothing after line 1,000 was read"),
     }
@@ -132,6 +158,9 @@ def test_costly_files_are_refused_within_bounds(tmp_path):
             file.write(data)
             if name in ("rank_7", "sparse.log"):
                 file.truncate(1900 << 20)
+            for offset in range(1 << 20, 1900 << 20, 1 << 20) if name == "rank_8" else ():
+                file.seek(offset)
+                file.write(b" ")
     script = """if True:
         import resource, sys
         resource.setrlimit(resource.RLIMIT_CPU, (60, 60))

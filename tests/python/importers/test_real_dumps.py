@@ -17,6 +17,7 @@ VERDICTS = {
     "subgroup": ("stalled", [3]),
     "other_kind": ("stalled", [3]),
     "other_type": ("failed", [1]),
+    "other_size": ("failed", [3]),
 }
 
 

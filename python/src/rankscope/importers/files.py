@@ -26,9 +26,10 @@ FREE_GROWTH_BYTES = 8 << 20
 
 _MAX_LAYERS = 4  # As of gzipped dumps in a .tar.gz in a .zip.
 _HEAD_BYTES = 65536
+_ZIP_ENCRYPTED = 1
 _INSPECTOR_KEYS = re.compile(r'"(coll_perf|p2p_perf|inspector_output_format_version)"\s*:')
 _DUMP_KEYS = re.compile(r'"(pg_config|pg_status|entries|nccl_comm_state|comm_lib_version)"\s*:')
-# What the standard library raises on a damaged or encrypted archive.
+# What the standard library raises on a damaged archive.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, RuntimeError),
     *(zlib.error, tarfile.TarError, zipfile.BadZipFile),
@@ -49,7 +50,8 @@ class Input:
     kind: Kind
     file: BinaryIO
     encoding: str  # If it is text.
-    stored_bytes: int  # The size on disk, of the whole archive if it is in one.
+    stored: Path  # The file on disk: the outermost archive, if it is in one.
+    stored_bytes: int
 
 
 @dataclass
@@ -124,13 +126,14 @@ def _walk(path: Path, out: Path) -> Iterator[Path]:
         yield path
         return
     for found in sorted(path.rglob("*")):
-        hidden = _is_hidden(str(found.relative_to(path)))
+        hidden = any(part.startswith(".") for part in found.relative_to(path).parts)
         if found.is_file() and not hidden and found.resolve().parent != out.resolve():
             yield found
 
 
 def _is_hidden(name: str) -> bool:
-    return any(part.startswith(".") and part != ".." for part in PurePosixPath(name).parts)
+    """Of an archive's member, whose folders may be: PyTorch's own is `~/.cache/torch`."""
+    return PurePosixPath(name).name.startswith(".")
 
 
 class _Stream(io.RawIOBase):
@@ -174,7 +177,8 @@ class _Unpacker:
                 members = self._untarred(path, whole)
             else:
                 if kind := _kind_of(head):
-                    yield Input(path, kind, whole, json.detect_encoding(head), self._size)
+                    encoding = json.detect_encoding(head)
+                    yield Input(path, kind, whole, encoding, self._path, self._size)
                 elif head:
                     kinds = ", ".join(kind.value for kind in Kind)
                     self._skip(path, f"is none of these: {kinds}, or a gzip, tar or zip of them")
@@ -211,11 +215,13 @@ class _Unpacker:
                 if member.filename.endswith("/") or _is_hidden(member.filename):
                     continue
                 # `zipfile` unpacks other methods without a bound.
-                if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    with archive.open(member.filename) as opened:
-                        yield name, opened
-                else:
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     self._skip(name, "is compressed with another method than deflate; unzip it")
+                elif member.flag_bits & _ZIP_ENCRYPTED:
+                    self._skip(name, "is encrypted; unzip it")
+                else:
+                    with archive.open(member) as opened:  # Not by name, which may be there twice.
+                        yield name, opened
 
     def _read(self, path: Path, file: Any, size: int, layer: int) -> bytes:
         if self._too_large or path in self._damaged:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -34,6 +34,8 @@ class Call:
     marked_p2p: bool
     stack: str | None
     batch: int | None = None  # Shared by the sends and receives that were issued as one.
+    # If it is open and its peer has finished the other side: its place among those with that peer.
+    answered_as: int | None = None
 
     @property
     def is_p2p(self) -> bool:
@@ -52,6 +54,10 @@ class Group:
     last_enqueued: int | None = None
     last_completed: int | None = None
 
+    @property
+    def at_rest(self) -> bool:
+        return self.last_enqueued == self.last_completed and (self.last_enqueued or 0) > 0
+
 
 def fold(entries: list[Call], groups: dict[str, Group]) -> list[Call]:
     """One call for each collective, send and receive."""
@@ -59,16 +65,20 @@ def fold(entries: list[Call], groups: dict[str, Group]) -> list[Call]:
     for entry in entries:
         by_group[entry.group].append(entry)
     calls = []
+    only_active = not any(entry.finished for entry in entries)
     for name, own in by_group.items():
         for _, numbered in groupby(own, lambda entry: entry.seq):
             alike = list(numbered)
             # The ring may have overwritten the first entries of its oldest call.
             cut = alike[0] is entries[0] and alike[0].order > 0
-            calls += _fold_number(alike, groups[name], cut)
+            folded = _fold_number(alike, groups[name], cut, own[-1])
+            if only_active:
+                _end_unclosed_batches(folded, groups[name], own[-1])
+            calls += folded
     return sorted(calls, key=lambda call: call.order)
 
 
-def _fold_number(entries: list[Call], group: Group, cut: bool) -> list[Call]:
+def _fold_number(entries: list[Call], group: Group, cut: bool, newest: Call) -> list[Call]:
     """Entries with one `seq`: that collective's, and then the sends and receives after it."""
     parts: list[Call] = []
     for entry in entries:
@@ -79,7 +89,7 @@ def _fold_number(entries: list[Call], group: Group, cut: bool) -> list[Call]:
     if len(parts) == 1 and cut and parts[0].kind == "coalesced":
         calls.append(replace(parts[0], kind="group"))  # Of what, cannot be told any more.
     elif parts and (parts[-1].closes or parts[-1].is_share):
-        calls.append(_join(parts, group, cut))
+        calls.append(_join(parts, group, cut, newest))
     else:
         calls += parts
 
@@ -96,13 +106,22 @@ def _fold_number(entries: list[Call], group: Group, cut: bool) -> list[Call]:
         else:
             batch.append(entry)
             calls.append(entry)
-    if group.last_enqueued == group.last_completed and (group.last_enqueued or 0) > 0:
-        for call in calls:  # A dump of active entries only lacks the one that closed the batch.
-            call.finished |= call.is_p2p and call.batch is None and not call.on_host
     return calls
 
 
-def _join(entries: list[Call], group: Group, cut: bool) -> Call:
+def _end_unclosed_batches(calls: list[Call], group: Group, newest: Call) -> None:
+    """A dump of active entries only keeps a completed batch's parts, and not the closing entry."""
+    unclosed = [call for call in calls if call.is_p2p and call.batch is None and not call.on_host]
+    sizes = Counter(call.p2p_seq for call in unclosed)
+    for call in unclosed:
+        if (call.seq, call.p2p_seq) < (newest.seq, newest.p2p_seq):
+            call.finished = group.at_rest or (call.p2p_seq > 0 and sizes[call.p2p_seq] > 1)
+        else:  # The counts may be of the call before, as while NCCL connects to a peer.
+            stale = call.p2p_seq > 0 and group.last_enqueued in (call.seq, call.p2p_seq - 1)
+            call.finished = group.at_rest and not stale
+
+
+def _join(entries: list[Call], group: Group, cut: bool, newest: Call) -> Call:
     last = entries[-1]
     parts = [entry for entry in entries if not entry.closes]
     kinds = {
@@ -115,7 +134,9 @@ def _join(entries: list[Call], group: Group, cut: bool) -> Call:
     is_whole = last.closes and not cut and 0 < len(sizes) == len(parts)
     finished = last.finished
     if not last.closes:  # Not yet, or the dump has only active entries and that one has completed.
-        finished = not last.p2p_seq and (group.last_completed or 0) >= last.seq
+        count = group.last_completed or 0
+        of_collectives = count > last.p2p_seq or (group.at_rest and count != last.p2p_seq)
+        finished = newest.order > last.order or (of_collectives and count >= last.seq)
     return replace(
         last,
         kind=kind,

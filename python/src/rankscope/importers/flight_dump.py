@@ -63,14 +63,17 @@ class Dump:
     # Gloo's groups had no name in `pg_config`, where each replaced the one before.
     unnamed_ranks: list[int] = field(default_factory=list)
     whole: bool = False  # Whether it has every entry since the process began.
+    unbroken: bool = False  # Whether it has every entry since its first.
 
 
-def parse_dump(data: bytes, stored_bytes: int) -> Dump:
-    document = load(data, Allowance(stored_bytes))
+def parse_dump(data: bytes, allowance: Allowance) -> Dump:
+    allowance.renew()
+    document = load(data, allowance)
     if not isinstance(document, dict) or not ("entries" in document or "pg_config" in document):
         raise DataError("it has neither `entries` nor `pg_config`")
+    allowance.renew()
     try:
-        return _dump(document, Allowance(stored_bytes))
+        return _dump(document, allowance)
     except KeyError as error:
         raise DataError(f"an entry lacks {error}") from None
     except (
@@ -99,7 +102,8 @@ def _dump(document: dict[str, Any], allowance: Allowance) -> Dump:
             names[integer(entry["pg_id"])] = name
         calls.append(_call(entry, name, position, allowance))
     calls.sort(key=lambda call: call.order)
-    dump.whole = bool(calls) and (calls[0].order, calls[-1].order) == (0, len(calls) - 1)
+    dump.unbroken = bool(calls) and calls[-1].order - calls[0].order == len(calls) - 1
+    dump.whole = dump.unbroken and calls[0].order == 0
     _add_status(dump, document.get("pg_status") or {}, names)
     dump.calls = fold(calls, dump.groups)
     return dump

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from rankscope.importers.flight_dump import Dump
 
+# Beyond this many ranks without a dump, a file's number is more likely a pid or a job's id.
+_MAX_IMPLIED_RANKS = 16384
+
 
 def needs_peers(dump: Dump) -> bool:
     """Whether its rows must wait until the other dumps have been read."""
-    return any(call.may_have_failed or not dump.groups[call.group].members for call in dump.calls)
+    return any(
+        call.may_have_failed
+        or (call.is_p2p and not call.finished)
+        or not dump.groups[call.group].members
+        for call in dump.calls
+    )
 
 
 @dataclass
@@ -23,6 +31,8 @@ class _Seen:
     waiting: set[int] = field(default_factory=set)
     has_open_p2p: bool = False
     has_met: bool = False  # Whether a collective has ended, so that each member has an entry.
+    # Finished sends and receives, by rank, kind, peer and the collective that came before.
+    messages: Counter[tuple[int, str, int | None, int]] = field(default_factory=Counter)
 
 
 class Peers:
@@ -47,6 +57,8 @@ class Peers:
                 seen.has_open_p2p |= call.is_p2p
                 if call.is_collective:
                     seen.open_seqs.add(call.seq)
+            elif call.is_p2p:
+                seen.messages[rank, call.kind, call.peer, call.seq] += 1
 
     def complete(self, dumps: dict[int, Dump], world: set[int]) -> None:
         """`world` has every rank that the job is known to have."""
@@ -60,6 +72,27 @@ class Peers:
                 last = reached[call.group]
                 if call.may_have_failed and last is not None and call.seq > last:
                     call.finished = False
+            self._mark_answered(rank, dump)
+
+    def _mark_answered(self, rank: int, dump: Dump) -> None:
+        """One part that hangs keeps a whole batch open, also the parts whose peers have gone on.
+
+        Messages pair in their order since the group's last collective, if the dump goes back to it.
+        """
+        anchors = {(call.group, call.seq) for call in dump.calls if call.is_collective}
+        made: Counter[tuple[str, str, int, int]] = Counter()
+        for call in dump.calls if dump.unbroken else ():
+            members = dump.groups[call.group].members or []
+            if not call.is_p2p or call.peer is None or call.peer >= len(members):
+                continue
+            route = (call.group, call.kind, call.peer, call.seq)
+            made[route] += 1
+            counted = (call.group, call.seq) in anchors or (dump.whole and call.seq == 0)
+            if counted and not call.finished:
+                other = "recv" if call.kind == "send" else "send"
+                side = (members[call.peer], other, members.index(rank), call.seq)
+                if self._groups[call.group].messages[side] >= made[route]:
+                    call.answered_as = made[route]
 
     def _members(self, name: str, world: set[int]) -> list[int] | None:
         """Those that have entries of the group; None if one more would change who is to blame."""
@@ -67,7 +100,8 @@ class Peers:
         if name in self._listed:
             return self._listed[name]
         if seen.label == "default_pg":
-            return list(range(max(world) + 1))
+            plausible = max(world) < len(world) + _MAX_IMPLIED_RANKS
+            return list(range(max(world) + 1)) if plausible else None
         outsiders = (rank for rank in world if rank not in seen.last_seq)
         if all(seen.has_met and self._whole.get(rank) for rank in outsiders):
             return sorted(seen.last_seq)

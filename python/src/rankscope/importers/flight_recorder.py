@@ -12,7 +12,7 @@ from rankscope.importers.files import Imported, Input, source_id
 from rankscope.importers.flight_calls import Call, Group
 from rankscope.importers.flight_dump import MAX_RANKS, Dump, parse_dump
 from rankscope.importers.flight_groups import Peers, needs_peers
-from rankscope.importers.plain_data import DataError, read_data
+from rankscope.importers.plain_data import Allowance, DataError, read_data
 from rankscope.store.sources import Source
 from rankscope.store.writer import RunWriter
 
@@ -47,6 +47,7 @@ class DumpImporter:
         self._listed: set[str] = set()
         self._memberless: set[str] = set()
         self._added: list[str] = []
+        self._allowances: dict[Path, Allowance] = {}  # For each file on disk.
 
     def add(self, given: Input) -> None:
         path = given.path
@@ -54,9 +55,10 @@ class DumpImporter:
         if rank is None:
             self._warn(f"{path}: its name does not give its rank; rename it like rank_3.json.")
             return
+        allowance = self._allowances.setdefault(given.stored, Allowance(given.stored_bytes))
         try:
             data = read_data(given.file)
-            dump = parse_dump(data, given.stored_bytes)
+            dump = parse_dump(data, allowance)
         except DataError as error:
             self._ranks.add(rank)
             self._unusable[rank] = f"unusable: {error}"
@@ -170,6 +172,7 @@ class DumpImporter:
             row
             | {
                 "what": "call",
+                "seq": call.answered_as or row["seq"],
                 "name": call.stack if call.order in first else None,
                 "order": call.order,
                 "start_ns": call.enqueue_ns,

@@ -14,9 +14,12 @@ from rankscope.importers.files import is_pickle
 # About 10,000 entries of a dump. Only a compressed file or a pickle can exceed its size's share.
 FREE_VALUES = 1_000_000
 VALUES_A_BYTE = 4
+# For all of an archive's dumps together, each of which is counted in loading and again in reading.
+FREE_VALUES_IN_ALL = 2 * FREE_VALUES
+VALUES_A_BYTE_IN_ALL = 4 * VALUES_A_BYTE
 
 _BLOCK_BYTES = 1 << 20
-_HOLE = bytes(_BLOCK_BYTES)
+_HOLE = bytes(4096)
 _NAMES = {ord(opcode.code): opcode.name for opcode in pickletools.opcodes}
 _DATA = """PROTO FRAME STOP MARK NONE NEWTRUE NEWFALSE BININT BININT1 BININT2 LONG1 BINFLOAT
     BINUNICODE SHORT_BINUNICODE BINSTRING SHORT_BINSTRING BINBYTES SHORT_BINBYTES
@@ -32,10 +35,16 @@ class Allowance:
     """Values that may yet be handled. Compression and a pickle's shared parts multiply them."""
 
     def __init__(self, stored_bytes: int) -> None:
-        self._left = FREE_VALUES + VALUES_A_BYTE * stored_bytes
+        self._share = self._left = FREE_VALUES + VALUES_A_BYTE * stored_bytes
+        self._left_in_all = FREE_VALUES_IN_ALL + VALUES_A_BYTE_IN_ALL * stored_bytes
+
+    def renew(self) -> None:
+        """For another pass, or another dump in the same archive."""
+        self._left = min(self._share, self._left_in_all)
 
     def spend(self, values: int) -> None:
         self._left -= values
+        self._left_in_all -= values
         if self._left < 0:
             raise DataError(
                 "it holds more values than a file of its size may; if it is packed, unpack it first"
@@ -45,8 +54,11 @@ class Allowance:
 def read_data(file: BinaryIO) -> bytes:
     """Up to the first hole, as a sparse file or a crashed file system leaves."""
     blocks = []
-    while (block := file.read(_BLOCK_BYTES)) and block != _HOLE:
-        blocks.append(block)
+    while block := file.read(_BLOCK_BYTES):
+        data, hole, _ = block.partition(_HOLE)
+        blocks.append(data)
+        if hole:
+            break
     return b"".join(blocks)
 
 

@@ -84,6 +84,15 @@ def other_type(rank):
     reduce_gradients()
 
 
+def other_size(rank):
+    """Rank 3 hands nothing on, so Gloo lets it receive half of what it asks for."""
+    for _ in range(2):
+        (dist.recv if rank % 2 else dist.send)(torch.ones(4), rank ^ 1)
+        reduce_gradients()
+    dist.broadcast(torch.ones(8 if rank == 3 else 4), 0)
+    reduce_gradients()
+
+
 def open_entries():
     dump = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())
     return sum(not entry["retired"] for entry in dump["entries"])
@@ -112,7 +121,7 @@ def live(fate, rank, folder):
 
 
 def main(out):
-    for fate in (healthy, hang, timeout, subgroup, other_kind, other_type):
+    for fate in (healthy, hang, timeout, subgroup, other_kind, other_type, other_size):
         folder = out / fate.__name__
         folder.mkdir(parents=True)
         children = []

@@ -37,6 +37,7 @@ class Messages:
         # The `seq` and tag of the last call, by (route, kind) and series.
         self._last: dict[tuple[Route, str | None], dict[int | None, tuple[int, int | None]]]
         self._last = defaultdict(dict)
+        self._job = job
         timed = [call for call in calls if call.stuck_ns is not None]
         for call in timed:
             if call.seq is not None:
@@ -75,6 +76,9 @@ class Messages:
 
     def is_answered(self, call: Open) -> bool:
         """Whether the other end has made its side of this call."""
+        process = self._job.process(call.party)
+        if process and process.imported:  # A dump's call is numbered only if so.
+            return call.seq is not None
         route = route_of(call.comm_id, call.comm_rank, call.peer, call.kind)
         theirs = self._last[route, "recv" if call.kind == "send" else "send"]
         seq, tag = theirs.get(series_of(call.tag), (0, None))

@@ -112,11 +112,9 @@ def _legs(scratch: Scratch, job: Job, calls: str) -> str:
             }
         )
     )
-    # Some versions of PyTorch count a member's sends and receives among its collectives.
     numbered_alike = "true"
     if any(process.imported for process in processes):
-        numbered_alike = f"""NOT imported OR comm_key NOT IN (
-                                 SELECT comm_key FROM {calls} WHERE kind IN ('send', 'recv'))"""
+        numbered_alike = f"NOT imported OR comm_key NOT IN (FROM {_numbered_apart(scratch, calls)})"
 
     def of(rows: str) -> str:
         # Data that is only moved may be raw bytes on one side, as with `MPI_PACKED`.
@@ -146,6 +144,27 @@ def _legs(scratch: Scratch, job: Job, calls: str) -> str:
         )
         legs += f" UNION ALL {of(still_open)}"
     return f"({legs})"
+
+
+def _numbered_apart(scratch: Scratch, calls: str) -> str:
+    """The communicators on which one `seq` may be another call on each member.
+
+    Some versions of PyTorch give sends and receives numbers from those of the collectives. That
+    shows as gaps, unless the messages all came before a member's first collective in its dump.
+    """
+    return scratch.table(
+        f"""WITH members AS (
+                SELECT comm_key, min(seq) AS first, max(seq) - min(seq) >= count(seq) AS has_gaps,
+                       min(start_ns) FILTER (seq IS NOT NULL) AS from_ns,
+                       max(start_ns) FILTER (seq IS NOT NULL) AS to_ns,
+                       list(start_ns) FILTER (kind IN ('send', 'recv')) AS messages
+                FROM {calls} WHERE comm_key IN (
+                    SELECT comm_key FROM {calls} WHERE kind IN ('send', 'recv') AND seq IS NULL)
+                GROUP BY comm_key, source_key, rank)
+            SELECT comm_key FROM members GROUP BY comm_key
+            HAVING bool_or(has_gaps) OR NOT coalesce(max(first) = 1 OR bool_or(
+                list_bool_or([ns > from_ns AND ns < to_ns FOR ns IN messages])), false)"""
+    )
 
 
 def _kind_type(run: Run, calls: str) -> str:
