@@ -375,3 +375,10 @@ def test_repeats_survive_a_call_that_is_added_now_and_then():
         4,
         np.flatnonzero(symbols == 3).tolist(),
     )
+
+
+def test_an_expected_span_in_the_background_hides_no_fault(why):
+    job = Training(load=FAULTS["steady_rank"][1])
+    upload = {"rank": 2, "name": "upload", "thread": 9, "start_ns": START}
+    job.spans.append(upload | {"duration_ns": job.wall_ns})
+    assert ranks(why(job.tables(), expect=["upload"]).culprits) == [2]

@@ -40,6 +40,8 @@ def add_spans(
         for who, (start_ns, duration_ns, thread, on_gpu, is_beside, is_meant) in by_key(table):
             timeline, end_ns = timelines[who], start_ns + duration_ns
             main = _main(timeline, thread, on_gpu)
+            # What a thread in the background does is not why its rank is late, meant or not.
+            is_meant = is_meant * ((thread == thread.min()) | (on_gpu > 0))
             timeline.spans, timeline.beside, timeline.expected = (
                 Cover(start_ns[chosen], end_ns[chosen])
                 for chosen in (main, main & (is_beside > 0), is_meant > 0)

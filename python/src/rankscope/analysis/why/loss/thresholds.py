@@ -56,6 +56,8 @@ THROUGHOUT = 0.85
 LEAST_EXTRA = 0.03
 # No pipeline is cut so badly that a stage has this many times the work of the others.
 BEYOND_ANY_STAGE = 2.5
+# It is mostly the last that is heavy. Another seldom has this many times the work.
+BEYOND_EARLY_STAGE = 1.3
 # Drift and slow transfer must at their worst add this share to a step: heat alone adds a few %.
 LEAST_SLOWING = 0.1
 # Like communicators may differ by the topology, but seldom by this factor,

@@ -82,6 +82,14 @@ def _usual(ledger: Ledger) -> Floats:
                 usual[row] *= np.median(
                     ratios[ratios <= (1 + thresholds.LEAST_SLOWING) * ratio + 0.1]
                 )
+        elif rows.size == 2 and len(ledger.kinds) > 2:
+            # Two that disagree do not say what their stage takes, so both may be late.
+            of_all = lower_median(ledger.work)
+            less, more = np.sort(np.median(ledger.work[rows], axis=1)) / max(np.median(of_all), 1)
+            is_last = members[int(rows[0])].stage == last
+            limit = thresholds.BEYOND_ANY_STAGE if is_last else thresholds.BEYOND_EARLY_STAGE
+            if less >= limit and more >= (1 + thresholds.LEAST_SLOWING) * less:
+                usual[rows] = of_all
     return usual
 
 
