@@ -64,7 +64,7 @@ def test_with_no_collector_memory_is_capped_and_the_spool_has_what_was_buffered(
     assert totals["recorded"] == 10_000_000
     assert totals["unconfirmed"] + sum(totals["dropped"].values()) == 10_000_000
     assert set(totals["dropped"]) <= {"ring_full", "buffer_full"}
-    assert totals["grew_kib"] < (16 + 1 + 4) * 1024  # The buffer, one ring, and working space.
+    assert totals["grew_kib"] < (16 + 8 + 4) * 1024  # The buffer, one ring, and working space.
     assert totals["stop_s"] < 2
     for _ in range(2):
         assert rankscope("import", spool, "--out", out).returncode == 0

@@ -26,7 +26,7 @@ def test_one_screen_that_leads_with_the_verdict_and_losses(job, cli, monkeypatch
     monkeypatch.setenv("COLUMNS", str(columns))
     code, out, _ = cli("report", job)
     lines = out.splitlines()
-    assert code == 0 and lines[0].startswith("slow: Rank 2 ")
+    assert code == 0 and lines[0].startswith("slow: the job lost ") and "rank 2 " in lines[0]
     assert len(lines) <= 50 and max(map(cell_len, lines)) <= columns
     order = [
         "0 dropped",

@@ -94,6 +94,6 @@ def as_written(path: Path, file: BinaryIO, entry: FileEntry) -> Iterator[bytes]:
 
 def _changed(path: Path, where: str) -> RankscopeError:
     return RankscopeError(
-        f"{path}: is not as rankscope wrote it: {where}. "
+        f"{path}: was changed after rankscope wrote it: {where}. "
         "Restore the original, and edit only copies outside the run folder."
     )

@@ -158,11 +158,12 @@ def _from_graph(
     culprits = in_order(roots.culprits)
     known = {node for node in hops if isinstance(node, Party) and not graph.is_lost(node)}
     waiting = in_order(known - set(culprits))
+    calls = (meeting.first.call for meeting in roots.blocking if meeting.first.what == "call")
     return Verdict(
         "stalled",
         culprits,
         waiting,
-        list(dict.fromkeys(m.first.call for m in roots.blocking if m.first.what == "call")),
+        sorted(dict.fromkeys(calls), key=lambda call: (call.comm_id or "", call.seq or 0)),
         text.reason(roots.headlines, culprits, waiting),
         [
             *roots.findings,
