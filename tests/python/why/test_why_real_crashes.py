@@ -64,7 +64,7 @@ def test_check_fails(folder, cli):
 
 def test_ctrl_c_blames_no_one(processes, program, out):
     command = [*RANKSCOPE, "run", "--out", out, "--", program("failing_job"), "steps", "wait"]
-    run = processes.start(command)
+    run = processes.start(["env", "--default-signal=INT", *command])  # A background job ignores it.
     wait_until(lambda: (out / "spans.csv").exists() and query(out, "FROM spans LIMIT 1"))
     run.send_signal(signal.SIGINT)
     run.finish(status=130)

@@ -12,7 +12,7 @@ import pytest
 from rankscope import open_run
 from rankscope.cli.stall_watch import StallWatch
 from rankscope.views.live_line import LiveLine
-from support.collecting import RANKSCOPE, Processes, environment, rankscope, wait_until
+from support.collecting import RANKSCOPE, Processes, environment, rankscope, status_of, wait_until
 from support.runs import live_run
 from why.why_scenes import SECOND, Hang, findings, judge, ranks
 
@@ -29,12 +29,11 @@ def live(program, tmp_path_factory):
         for attempt, fault in enumerate(FAULTS):
             env = environment(endpoint=collector.endpoint, attempt=attempt)
             processes.start([program("failing_job"), fault, "wait"], env)
+            # They use one communicator id, so their starts must not interleave.
+            wait_until(lambda n=4 * (attempt + 1): len(status_of(folder / "run").sources) == n)
 
         def verdict(fault, is_ready):
             def ready():
-                with open_run(folder / "run") as run:
-                    if len(run.status().sources) < 4 * len(FAULTS):
-                        return None
                 found = judge(
                     folder / "run", stalled_after_ns=LIMIT_NS, attempt=FAULTS.index(fault)
                 )

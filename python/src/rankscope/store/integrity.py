@@ -67,7 +67,8 @@ def restore(path: Path, entry: FileEntry, copy: Path) -> None:
                 return
     # A checksum does not say where.
     rows = f"it has {max(lines - 1, 0):,} rows of {entry.rows:,}"
-    raise _changed(path, f"{rows}, and its checksum differs")
+    missing = ", so some are missing" if lines - 1 < entry.rows else ", and its checksum differs"
+    raise _changed(path, rows + missing)
 
 
 def as_written(path: Path, file: BinaryIO, entry: FileEntry) -> Iterator[bytes]:
