@@ -70,7 +70,7 @@ def test_workers_that_a_batch_script_started_without_srun(script, out, cli, tmp_
     assert done.returncode == 0 and warning in " ".join(done.stderr.split())
 
     answer = json.loads(cli("why", out, "--json", "--min-lateness", "30ms")[1])
-    assert answer["verdict"] == "slow" and "span `load`" in answer["reason"]
+    assert answer["verdict"] == "slow" and "in `load`" in answer["reason"]
     assert answer["culprits"] == [{"source": source_of_member(out, 3), "rank": 3, "role": "worker"}]
     assert [party["rank"] for party in answer["waiting"]] == [0, 1, 2]
     for command in ("why", "status", "report"):
