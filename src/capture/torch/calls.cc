@@ -6,8 +6,6 @@
 // observer just while it issues a call. An observer is a bare function pointer, so each slot has a
 // function of its own.
 
-#include <dlfcn.h>
-
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -15,6 +13,7 @@
 #include <mutex>
 #include <utility>
 
+#include "capture/torch/symbols.h"
 #include "rankscope/c.h"
 
 namespace {
@@ -130,12 +129,6 @@ Ticket StopIssuing() {
   return was.ticket;
 }
 
-template <typename Function>
-bool Find(void* library, const char* symbol, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, symbol));
-  return function != nullptr;
-}
-
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -143,11 +136,11 @@ extern "C" {
 
 /// Comes first. False if `library`, the handle of libtorch_cpu.so, lacks a function.
 bool rankscope_torch_bind(void* library) {
-  return Find(library, "_ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE",
-              torch.add_observer) &&
-         Find(library, "_ZN2at14removeCallbackEm", torch.remove_observer) &&
-         Find(library, "_ZN2at23isRecordFunctionEnabledEv", torch.observers_enabled) &&
-         Find(library, "_ZN2at20enableRecordFunctionEb", torch.enable_observers);
+  return FindSymbol(library, "_ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE",
+                    torch.add_observer) &&
+         FindSymbol(library, "_ZN2at14removeCallbackEm", torch.remove_observer) &&
+         FindSymbol(library, "_ZN2at23isRecordFunctionEnabledEv", torch.observers_enabled) &&
+         FindSymbol(library, "_ZN2at20enableRecordFunctionEb", torch.enable_observers);
 }
 
 /// Forgets the call that this thread began and PyTorch then refused, if there is one.

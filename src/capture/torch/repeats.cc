@@ -4,8 +4,6 @@
 // than all the rest. So the hooks in python/src/rankscope/record/torch/hooks.py see each kind of
 // call once, and say what to do with those like it. They get every call that is not known here.
 
-#include <dlfcn.h>
-
 #include <cstdint>
 #include <exception>
 #include <map>
@@ -15,6 +13,7 @@
 #include <utility>
 
 #include "capture/torch/peek.h"
+#include "capture/torch/symbols.h"
 #include "rankscope/c.h"
 
 extern "C" {  // In calls.cc.
@@ -158,12 +157,6 @@ bool Agrees(const Arguments& call, const Lesson& lesson) noexcept {
          Peek<std::int64_t>(reinterpret_cast<Word>(first)) == lesson.first_sized;
 }
 
-template <typename Symbol>
-bool Bind(void* library, const char* name, Symbol& symbol) {
-  symbol = reinterpret_cast<Symbol>(dlsym(library, name));
-  return symbol != nullptr;
-}
-
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -175,13 +168,13 @@ bool rankscope_torch_bind_repeats(void* python, void* torch, PyObject* none, Wor
   host.none = none;
   host.object_bytes = object_bytes;
   host.step = step;
-  return Bind(python, "PyCFunction_NewEx", host.new_function) &&
-         Bind(python, "PyObject_CallFunctionObjArgs", host.call) &&
-         Bind(python, "Py_IncRef", host.add_reference) &&
-         Bind(torch, "aoti_torch_get_numel", host.numel) &&
-         Bind(torch, "aoti_torch_get_dtype", host.dtype) &&
-         Bind(torch, "aoti_torch_get_layout", host.layout) &&
-         Bind(torch, "aoti_torch_get_device_type", host.device_type);
+  return FindSymbol(python, "PyCFunction_NewEx", host.new_function) &&
+         FindSymbol(python, "PyObject_CallFunctionObjArgs", host.call) &&
+         FindSymbol(python, "Py_IncRef", host.add_reference) &&
+         FindSymbol(torch, "aoti_torch_get_numel", host.numel) &&
+         FindSymbol(torch, "aoti_torch_get_dtype", host.dtype) &&
+         FindSymbol(torch, "aoti_torch_get_layout", host.layout) &&
+         FindSymbol(torch, "aoti_torch_get_device_type", host.device_type);
 }
 
 /// The pre-hook or post-hook to register in place of this Python one.
