@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import threading
@@ -21,6 +22,7 @@ from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain
 from rankscope.store.folder import Folder
 from rankscope.store.identity import Identities, identify
 from rankscope.store.identity.seats import with_members
+from rankscope.store.pieces import Piece
 from rankscope.store.schema import TABLES
 from rankscope.store.sql_views import Window, view_query, with_true_ranks
 from rankscope.store.status import Status, summarize
@@ -73,6 +75,7 @@ class Run:
         updated_ns: The last commit, on the collector's clock.
         start_ns, end_ns: The first and last time in the whole run; None if it is empty.
         since_ns, until_ns: The time to which the tables are narrowed, if any.
+        after_ns, through_ns: The time in which its rows end, if it is a `part`.
     """
 
     def __init__(
@@ -108,6 +111,8 @@ class Run:
         self.start_ns, self.end_ns = min(times, default=None), max(times, default=None)
         self.since_ns: int | None = None
         self.until_ns: int | None = None
+        self.after_ns: int | None = None
+        self.through_ns: int | None = None
 
     def __enter__(self) -> Run:
         return self
@@ -121,10 +126,37 @@ class Run:
 
     def since(self, since_ns: int) -> Run:
         """The same snapshot, narrowed to that time and after. Close it before this one."""
-        tail = Run(self._folders, ExitStack(), None, 0)
-        tail._settings, tail._recorded, tail._states = self._settings, self._recorded, self._states
-        tail.identities, tail.since_ns = self.identities, since_ns
+        tail = self._again()
+        tail.since_ns, tail.until_ns = since_ns, None
         return tail
+
+    def part(self, after_ns: int | None, through_ns: int | None) -> Run:
+        """The same with only the rows that end in that time. Close it before this one.
+
+        Rows that have no time or are unfinished are in the part that has no `through_ns`.
+        """
+        part = self._again()
+        part.after_ns, part.through_ns = after_ns, through_ns
+        return part
+
+    def pieces(self) -> list[Piece]:
+        """What must be read for its records and readings."""
+        return [
+            Piece(number, entry.table, entry.index, 0, entry.rows, entry.min_ns, entry.max_ns)
+            for number, folder in enumerate(self._folders)
+            for entry in folder.manifest.files
+            if entry.table in TABLES and entry.table not in (*SNAPSHOTS, *UNCOUNTED)
+            if entry.rows and self._window(entry.table).may_hold(entry)
+        ]
+
+    def _again(self) -> Run:
+        """It shares the folders and who is who, and has a database of its own."""
+        run = copy.copy(self)
+        run.identities, run._sources = self.identities, self._sources
+        run._resources = ExitStack()
+        run._finalizer = weakref.finalize(run, run._resources.close)
+        run._lock, run._database, run._defined = threading.RLock(), None, set()
+        return run
 
     @cached_property
     def identities(self) -> Identities:
@@ -247,8 +279,13 @@ class Run:
             return with_true_ranks(self._files(table), self.identities.ranks)
         return self._files(table)
 
+    def _window(self, table: str) -> Window:
+        if table == "clocks":
+            return Window()
+        return Window(self.since_ns, self.until_ns, self.after_ns, self.through_ns)
+
     def _files(self, table: str) -> str:
-        window = Window() if table == "clocks" else Window(self.since_ns, self.until_ns)
+        window = self._window(table)
         files = (
             (entry, folder.readable_path(entry))
             for folder in self._folders

@@ -16,21 +16,32 @@ _TYPES = {"text": "VARCHAR", "int": "BIGINT", "float": "DOUBLE"}
 
 @dataclass(frozen=True)
 class Window:
-    """Selects the rows that overlap it, and those that have no time."""
+    """Selects the rows that overlap `since_ns` to `until_ns`, and those that have no time.
+
+    Of these it keeps the ones that end after `after_ns`, and by `through_ns`. A row that has no
+    time, or is unfinished, ends after all times.
+    """
 
     since_ns: int | None = None
     until_ns: int | None = None
+    after_ns: int | None = None
+    through_ns: int | None = None
 
     def may_hold(self, entry: FileEntry) -> bool:
         if entry.min_ns is None or entry.max_ns is None:
-            return True
+            return self.through_ns is None
+        if self.through_ns is not None and (
+            entry.min_ns > self.through_ns
+            or (self.after_ns is not None and entry.max_ns <= self.after_ns)
+        ):
+            return False
         return (self.since_ns is None or entry.max_ns >= self.since_ns) and (
             self.until_ns is None or entry.min_ns <= self.until_ns
         )
 
     def condition(self, table: str) -> str:
         if not start_columns(table):
-            return "true"
+            return "true" if self.through_ns is None else "false"
         start = end = f"coalesce({', '.join(start_columns(table))})"
         if "duration_ns" in TABLES[table].column_names:
             end = f"{start}::HUGEINT + coalesce(duration_ns, 0)"
@@ -39,6 +50,12 @@ class Window:
             tests.append(f"coalesce({end} >= {self.since_ns:d}, true)")
         if self.until_ns is not None:
             tests.append(f"coalesce({start} <= {self.until_ns:d}, true)")
+        if "status" in TABLES[table].column_names:
+            end = f"if(status = 'unfinished', NULL, {end})"
+        if self.after_ns is not None:
+            tests.append(f"coalesce({end} > {self.after_ns:d}, true)")
+        if self.through_ns is not None:
+            tests.append(f"{end} <= {self.through_ns:d}")
         return " AND ".join(tests) or "true"
 
 
