@@ -2,8 +2,10 @@
 
 The query is a group-by with p50 and p99 over spans, in CPU time, beside DuckDB's own `read_csv` of
 the same files. The commits are of 1,024 live sources that have each sent rows, without `fsync`.
+Compaction is of a simulated job of 64 ranks, with as many collectives as spans.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +16,11 @@ import numpy as np
 import pyarrow as pa
 
 from rankscope import open_run
+from rankscope.store.compaction.folder import compact, to_compact
 from rankscope.store.writer import RunWriter
+
+sys.path.insert(0, str(harness.ROOT / "tests" / "python"))
+from support.synthetic_job import write_job
 
 QUERY = "SELECT name, count(*), quantile_cont(duration_ns, [0.5, 0.99]) FROM {} GROUP BY name"
 LIVE_SOURCES = 1024
@@ -93,11 +99,30 @@ def commits(folder, closed_sources, rounds):
     )
 
 
+def compaction(folder, ops):
+    def size():
+        return sum(path.stat().st_size for path in folder.rglob("*"))
+
+    write_job(folder, ranks=64, ops=ops, steps=200)
+    files, before = to_compact(folder), size()
+    rows = sum(entry.rows for entry in files)
+    seconds = cpu_time(lambda: compact(folder, files))
+    harness.row(
+        "A compacted run",
+        f"{size() / before:.1%} of the CSV's bytes: {size() / rows:.0f} a row for"
+        f" {before / rows:.0f}, at {rows / seconds / 1e6:.1f} million rows a CPU-second",
+        "at most 20%",
+        size() <= before / 5,
+        f"{rows:,} rows",
+    )
+
+
 def main():
     quick = harness.arguments(__doc__).quick
     with tempfile.TemporaryDirectory() as scratch:
         queries(Path(scratch) / "query", *((1, 1) if quick else (40, 5)))
         commits(Path(scratch), *((500, 3) if quick else (10_000, 21)))
+        compaction(Path(scratch) / "compact", 1 if quick else 80)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
@@ -14,6 +14,7 @@ import typer
 from rankscope.cli.options import Last, Runs, parse_op
 from rankscope.cli.window import Since, Until, open_window
 from rankscope.errors import RankscopeError
+from rankscope.views.progress import progress_bar
 from rankscope.views.terminal import console, plural, safe, warn
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def export(
         )
     with open_window(runs, since, until, last) as run:
         if parquet is not None:
-            with _progress("Parquet", run.status().stored) as advance:
+            with progress_bar("Parquet", run.status().stored) as advance:
                 rows = write_parquet(run, parquet, advance)
             print(safe(f"{parquet}: {plural(rows, 'row')}"))
         if trace is not None:
@@ -73,7 +74,7 @@ def _export_trace(run: Run, path: Path, op: str | None) -> None:
     with _replacing(path) as out:
         with console(stderr=True).status("Selecting events"):
             trace = Trace(run, op)
-        with _progress("Trace", trace.slices + trace.values) as advance:
+        with progress_bar("Trace", trace.slices + trace.values) as advance:
             trace.write(out, advance)
     if trace.timeless_rows:
         warn(f"Left out for having no start time: {plural(trace.timeless_rows, 'row')}.")
@@ -101,16 +102,3 @@ def _replacing(path: Path) -> Iterator[TextIO]:
     finally:
         if partial.exists():
             partial.unlink()
-
-
-@contextmanager
-def _progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
-    from rich.progress import Progress
-
-    screen = console(stderr=True)
-    if not screen.is_terminal:  # Even when disabled, some versions of rich print a blank line.
-        yield lambda rows: None
-        return
-    with Progress(console=screen, transient=True) as progress:
-        task = progress.add_task(what, total=total)
-        yield lambda rows: progress.advance(task, rows)

@@ -14,7 +14,19 @@ from typing import Annotated, NoReturn
 import typer
 
 from rankscope._version import __version__
-from rankscope.cli import collect, diff, doctor, env, export, import_, report, serve, status, why
+from rankscope.cli import (
+    collect,
+    compact,
+    diff,
+    doctor,
+    env,
+    export,
+    import_,
+    report,
+    serve,
+    status,
+    why,
+)
 from rankscope.cli import run as run_command
 from rankscope.errors import RankscopeError
 from rankscope.views.terminal import warn
@@ -39,6 +51,7 @@ app.command("report")(report.report)
 app.command("diff")(diff.diff)
 app.command("import")(import_.import_)
 app.command("export")(export.export)
+app.command("compact")(compact.compact)
 app.command("serve")(serve.serve)
 app.command("doctor")(doctor.doctor)
 

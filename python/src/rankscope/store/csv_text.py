@@ -94,6 +94,11 @@ def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.
     if not stream.read(1):
         return
     stream.seek(-1, os.SEEK_CUR)
+    yield from decode_some(table, stream, columns)
+
+
+def decode_some(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The same of a stream that has at least one row, and need not be able to seek."""
     known = arrow_schema(table)
     types = {n: known.field(n).type if n in known.names else pa.string() for n in columns}
     reader = pyarrow.csv.open_csv(

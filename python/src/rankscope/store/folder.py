@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import os
-import socket
 import sys
 import time
 import zlib
@@ -21,11 +20,16 @@ import pyarrow.compute as pc
 from rankscope.errors import RankscopeError
 from rankscope.store import csv_text, integrity, lock
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, plain
-from rankscope.store.manifest import FileEntry, Manifest, read_manifest, source_from_json
+from rankscope.store.manifest import (
+    SILENT_AFTER_NS,
+    FileEntry,
+    Manifest,
+    read_manifest,
+    source_from_json,
+)
 from rankscope.store.schema import TABLES
 from rankscope.store.sources import Source
 
-SILENT_AFTER_NS = 5 * 10**9
 RETIRED = "retired.jsonl"
 
 _ATTEMPTS = 5
@@ -62,7 +66,7 @@ class Folder:
 
     def _has_moved_on(self) -> bool:
         try:
-            return read_manifest(self.path)[0].updated_ns != self.manifest.updated_ns
+            return read_manifest(self.path)[0] != self.manifest
         except RankscopeError:
             return False
 
@@ -95,11 +99,7 @@ class Folder:
     def _has_writer(self) -> bool:
         if self.manifest.finished or self._locked:
             return False
-        if lock.is_held(self.path):
-            return True
-        # Some shared file systems keep locks to one host.
-        age_ns = time.time_ns() - self.manifest.updated_ns
-        return self.manifest.writer_host != socket.gethostname() and age_ns < SILENT_AFTER_NS
+        return lock.is_held(self.path) or self.manifest.is_written_elsewhere()
 
     def _load_retired(self, entry: FileEntry) -> None:
         with open(self.path / entry.name, "rb") as file:
@@ -122,6 +122,7 @@ class Folder:
 
     def _check(self, entry: FileEntry, may_grow: bool) -> None:
         path = self.path / entry.name
+        may_grow &= path.suffix == ".csv"
         with ExitStack() as opened:
             file = opened.enter_context(open(path, "rb"))
             size = os.fstat(file.fileno()).st_size

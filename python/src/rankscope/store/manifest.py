@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+import socket
+import time
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +18,7 @@ from rankscope.store.schema import FORMAT_VERSION
 from rankscope.store.sources import SequenceRanges, Source
 
 MANIFEST = "run.json"
+SILENT_AFTER_NS = 5 * 10**9
 _FORMAT_KEY = "rankscope_format"
 _FILE_NAME = re.compile(r"([a-z_]+)(?:\.([0-9]+))?\.(csv|parquet|jsonl)")
 
@@ -82,6 +85,11 @@ class Manifest:
     notes: dict[str, str] = field(default_factory=dict)
     expired: dict[str, Expired] = field(default_factory=dict)
     files: list[FileEntry] = field(default_factory=list)  # A table's files go from old to new.
+
+    def is_written_elsewhere(self) -> bool:
+        """Whether a writer on another host is at work: some file systems keep locks to one host."""
+        is_recent = time.time_ns() - self.updated_ns < SILENT_AFTER_NS
+        return not self.finished and is_recent and self.writer_host != socket.gethostname()
 
     def encode(self, sources: Iterable[str]) -> bytes:
         """`sources` are JSON already, so that a commit encodes only those that changed."""

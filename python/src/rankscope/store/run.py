@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from rankscope.errors import RankscopeError
 from rankscope.store import sources
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain
+from rankscope.store.compaction.follow import readable
 from rankscope.store.folder import Folder
 from rankscope.store.identity import Identities, identify
 from rankscope.store.identity.seats import with_members
@@ -287,7 +288,7 @@ class Run:
     def _files(self, table: str) -> str:
         window = self._window(table)
         files = (
-            (entry, folder.readable_path(entry))
+            readable(folder, entry, self._resources)
             for folder in self._folders
             for entry in folder.manifest.files
             if entry.table == table and entry.rows and window.may_hold(entry)

@@ -40,6 +40,14 @@ def extend(folder: Path, entry: FileEntry, blocks: Iterable[bytes], sync: bool) 
         os.close(descriptor)
 
 
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @dataclass(frozen=True)
 class _Chunk:
     lines: pa.Buffer
@@ -59,7 +67,7 @@ class TableFiles:
         self._roll_bytes = roll_bytes
         self._sync = sync
         self._queue: list[_Chunk] = []
-        self._counts: dict[str, Counter[str]] = {}  # Of the files that this writer began.
+        self._counts: dict[int, Counter[str]] = {}  # Of the files that this writer began.
 
     def queue(self, rows: pa.RecordBatch) -> dict[str, int]:
         """Encodes the rows for the next `flush`, and counts them by source."""
@@ -92,19 +100,19 @@ class TableFiles:
             else:
                 self.entries.append(grown)
                 if count_sources:
-                    self._counts[grown.name] = Counter()
+                    self._counts[grown.index] = Counter()
             for chunk in chunks:
                 grown.rows += sum(chunk.rows_by_source.values())
                 grown.widen(*chunk.times)
                 grown.escaped = sorted({*grown.escaped, *chunk.escaped})
-                if grown.name in self._counts:
-                    self._counts[grown.name].update(chunk.rows_by_source)
+                if grown.index in self._counts:
+                    self._counts[grown.index].update(chunk.rows_by_source)
                 self.queued_bytes -= chunk.lines.size
             del self._queue[: len(chunks)]
 
     def _can_grow(self, entry: FileEntry) -> bool:
         """A file that was deleted, cut or saved again meanwhile is left as it is."""
-        if entry.bytes >= self._roll_bytes:
+        if entry.bytes >= self._roll_bytes or not entry.name.endswith(".csv"):
             return False
         try:
             with open(self._folder / entry.name, "rb") as file:
@@ -118,11 +126,17 @@ class TableFiles:
     def forget_oldest(self) -> tuple[FileEntry, Counter[str]]:
         """Takes the oldest file off the list, and says whose rows it holds."""
         entry = self.entries[0]
-        counts = self._counts.pop(entry.name, None)
+        counts = self._counts.pop(entry.index, None)
         if counts is None:
             counts = Counter()
             with open(self._folder / entry.name, "rb") as file:
-                file.readline()
-                for batch in csv_text.decode(self._table, file, entry.columns):
+                if entry.name.endswith(".csv"):
+                    file.readline()
+                    batches = csv_text.decode(self._table, file, entry.columns)
+                else:
+                    from pyarrow.parquet import ParquetFile
+
+                    batches = ParquetFile(file).iter_batches(columns=["source"], use_threads=False)
+                for batch in batches:
                     counts.update(rows_by_source(conform(self._table, batch).column("source")))
         return self.entries.pop(0), counts

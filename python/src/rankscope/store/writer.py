@@ -1,4 +1,4 @@
-"""`RunWriter`: the only code that changes a run folder."""
+"""`RunWriter`: the only code that adds to a run folder."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from rankscope.errors import RankscopeError, WriteError
 from rankscope.store import csv_text, lock
 from rankscope.store.bandwidth import with_bandwidths
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, Rows, conform, plain
+from rankscope.store.compaction.offers import take_offers
 from rankscope.store.folder import RETIRED, Folder
 from rankscope.store.manifest import MANIFEST, Expired, FileEntry, Manifest, read_manifest, table_of
 from rankscope.store.schema import TABLES
 from rankscope.store.source_state import SourceState, empty_state
 from rankscope.store.sources import Source
-from rankscope.store.table_files import TableFiles, extend
+from rankscope.store.table_files import TableFiles, extend, sync_folder
 
 ROLL_BYTES = 256 << 20
 
@@ -189,7 +190,7 @@ class RunWriter:
             return Manifest(), empty_state()
         with closing(Folder(self.path, locked=True)) as folder:
             manifest = folder.manifest
-            if any(entry.name.endswith(".parquet") for entry in manifest.files):
+            if any(entry.name == "sources.parquet" for entry in manifest.files):
                 raise RankscopeError(f"{self.path}: is a Parquet export, which cannot grow.")
             if folder.restored:
                 raise RankscopeError(
@@ -201,12 +202,16 @@ class RunWriter:
         return manifest, state
 
     def _cut_back(self, manifest: Manifest) -> None:
-        """Removes what a writer that was killed wrote after its last commit."""
+        """Removes what a killed writer wrote after its last commit, or had yet to delete."""
         if manifest.finished:
             return
         committed = {entry.name: entry.bytes for entry in manifest.files}
         for path in self.path.iterdir():
-            table = table_of(path.name) if path.suffix == ".csv" else None
+            table = table_of(path.name)
+            if path.suffix != ".csv" and not (
+                path.suffix == ".parquet" and table in manifest.expired
+            ):
+                continue
             if table not in TABLES or table in SNAPSHOTS:
                 continue
             if path.name not in committed:
@@ -231,6 +236,7 @@ class RunWriter:
     def _commit(self, *, final: bool) -> None:
         self.flush()
         with self._writing():
+            self._unlisted += take_offers(self.path, (f.entries for f in self._tables.values()))
             self._expire()
             self._state.settle(final=final)
             self._write_retired(final)
@@ -247,7 +253,7 @@ class RunWriter:
         self._state.stale_tables -= {entry.table for entry in staged.values()}
         while self._unlisted:
             with suppress(OSError):
-                (self.path / self._unlisted.pop()).unlink()
+                (self.path / self._unlisted.pop(0)).unlink()
 
     def _expire(self) -> None:
         """Unlists whole files, oldest first, but never the one that a table is growing in."""
@@ -303,8 +309,4 @@ class RunWriter:
         for name in names:
             os.replace(self.path / _staged(name), self.path / name)
         if self._sync:
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync_folder(self.path)
