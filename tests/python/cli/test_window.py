@@ -9,7 +9,7 @@ from rankscope.cli.window import open_window, parse_moment
 from support.runs import write_run
 from why.why_scenes import NOW, SECOND, START, Hang, lockstep
 
-# `START` is 2027-01-15 08:00:00 UTC.
+# `START` is 2025-01-15 08:00:00 UTC.
 HOUR = 3600 * SECOND
 
 
@@ -41,15 +41,15 @@ def overnight(tmp_path_factory):
         ("10:00:01.5", 3 * SECOND // 2),
         ("09:00Z", HOUR),
         ("09:00", None),
-        ("2027-01-15 11:00:00", HOUR),
-        ("2027-01-16", 14 * HOUR),
-        ("2027-01-15 09:00:00 UTC", HOUR),
-        ("2027-01-15T09:00:00.000000007Z", HOUR + 7),
-        ("2027-01-15T05:30-03:30", HOUR),
-        ("2027-01-15T14:30+0530", HOUR),
-        ("1800003600", HOUR),
-        ("@1800000000.25", SECOND // 4),
-        ("1800003600000", HOUR),
+        ("2025-01-15 11:00:00", HOUR),
+        ("2025-01-16", 14 * HOUR),
+        ("2025-01-15 09:00:00 UTC", HOUR),
+        ("2025-01-15T09:00:00.000000007Z", HOUR + 7),
+        ("2025-01-15T05:30-03:30", HOUR),
+        ("2025-01-15T14:30+0530", HOUR),
+        ("1736931600", HOUR),
+        ("@1736928000.25", SECOND // 4),
+        ("1736931600000", HOUR),
         (str(START + 7), 7),
         ("+90m", 3 * HOUR // 2),
         ("-2h", 16 * HOUR),
@@ -67,10 +67,10 @@ def test_ways_to_say_a_time(overnight, text, after_ns):
         (["--since", ""], "is not a time"),
         (["--since", "30"], "is not Unix time"),
         (["--since", "25:00"], "hour must be"),
-        (["--since", "2027-02-30"], "day"),
+        (["--since", "2025-02-30"], "day"),
         (["--since", "+5 parsecs"], "not a duration"),
         (["--since", "9999-01-01"], "is after the run's end"),
-        (["--until", "09:00"], "lasts from 2027-01-15 10:00:00 to 2027-01-16 04:00:00"),
+        (["--until", "09:00"], "lasts from 2025-01-15 10:00:00 to 2025-01-16 04:00:00"),
         (["--since", "12:00", "--until", "11:00"], "is after --until"),
     ],
 )
@@ -89,7 +89,7 @@ def test_last_counts_back_from_until_in_a_report_and_a_trace(cli, overnight, tmp
     report = json.loads(cli("report", overnight, "--json", *window)[1])
     assert (report["start_ns"], report["end_ns"]) == (START + 13 * HOUR, START + 16 * HOUR)
     assert report["narrowed"] and report["spans"][0]["time"]["count"] == 4
-    assert "3.00 h from 2027-01-15 23:00:00" in cli("report", overnight, *window)[1]
+    assert "3.00 h from 2025-01-15 23:00:00" in cli("report", overnight, *window)[1]
     assert "4 slices" in cli("export", overnight, "--trace", tmp_path / "t.json", *window)[1]
     assert cli("export", overnight, "--parquet", tmp_path / "copy", "--until", "+1h")[0] == 2
 

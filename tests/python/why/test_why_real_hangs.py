@@ -13,7 +13,6 @@ from rankscope import open_run
 from rankscope.cli.stall_watch import StallWatch
 from rankscope.views.live_line import LiveLine
 from support.collecting import RANKSCOPE, Processes, environment, rankscope, status_of, wait_until
-from support.runs import live_run
 from why.why_scenes import SECOND, Hang, findings, judge, ranks
 
 FAULTS = ["hang", "operation", "all_hang", "serve", "checkpoint"]
@@ -115,7 +114,7 @@ def test_on_stall_runs_once_for_each_stall_and_gets_names_only_as_input(tmp_path
         hang = Hang(3, age)
         hang.open(1, "scope", name)
         hang.call([0, 2], seq=seq)
-        with live_run(tmp_path / "run", **hang.tables()):
+        with hang.live(tmp_path / "run"):
             watch.look()
     wait_until(lambda: got.exists() and got.read_text().count("\n") >= 3)
     verdicts = list(map(json.loads, got.read_text().splitlines()))

@@ -261,7 +261,7 @@ def test_a_silent_rank_is_never_healthy(why):
     silent = {"ranks": [3], "state": "silent", "last_heard_ns": START}
     verdict = why({**lockstep(), "sources": [silent]})
     assert verdict.verdict == "inconclusive"
-    assert verdict.reason == "Rank 3 is silent, unknown since 2027-01-15 08:00:00 UTC."
+    assert verdict.reason == "Rank 3 is silent, unknown since 2025-01-15 08:00:00 UTC."
 
 
 def test_calls_of_different_attempts_never_meet(tmp_path):

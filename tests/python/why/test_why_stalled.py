@@ -194,7 +194,7 @@ def test_a_silent_process(tmp_path, had_entered):
     hang.fall_silent(3, ago=33)
     verdict = judge(hang.write(tmp_path))
     assert ranks(verdict.culprits) == findings(verdict, "silent")[0].ranks == [3]
-    assert "unknown since 2027-01-15 08:16:07 UTC" in verdict.reason
+    assert "unknown since 2025-01-15 08:16:07 UTC" in verdict.reason
 
 
 def test_a_rank_that_died_first_keeps_its_own_time_and_no_stale_counts(tmp_path):
@@ -203,8 +203,8 @@ def test_a_rank_that_died_first_keeps_its_own_time_and_no_stale_counts(tmp_path)
     hang.fall_silent(3, ago=33)
     verdict = judge(hang.write(tmp_path))
     assert [evidence.text for evidence in findings(verdict, "unknown_since")] == [
-        "Rank 3 is silent, unknown since 2027-01-15 08:16:07 UTC.",
-        "Ranks 0-2 are silent, unknown since 2027-01-15 08:16:40 UTC.",
+        "Rank 3 is silent, unknown since 2025-01-15 08:16:07 UTC.",
+        "Ranks 0-2 are silent, unknown since 2025-01-15 08:16:40 UTC.",
     ]
     [progress] = findings(verdict, "progress")
     assert progress.data["members"] == [{"enqueued": 7, "finished": 6, "ranks": [0, 1, 2]}]

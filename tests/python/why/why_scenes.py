@@ -16,7 +16,7 @@ from support.runs import live_run, source_of, write_run
 
 MS = 10**6
 SECOND = 10**9
-START = 1_800_000_000 * SECOND
+START = 1_736_928_000 * SECOND  # In the past, so that no test's result changes on some day.
 NOW = START + 1000 * SECOND
 STALLED_AFTER_NS = 2 * SECOND
 
@@ -116,7 +116,7 @@ class Hang:
         state = {"pending": self.pending, "communicators": communicators}
         return {**state, **self.records, "sources": list(self.sources.values())}
 
-    def judge(self, path, **options):
+    def live(self, path):
         """While the job hangs. Its sources stay `running`, however slow the machine."""
         tables = self.tables()
         shift_ns = time.time_ns() + 600 * SECOND - NOW
@@ -124,7 +124,10 @@ class Hang:
             {**source, "last_heard_ns": source["last_heard_ns"] + shift_ns}
             for source in tables["sources"]
         ]
-        with live_run(path, **tables):
+        return live_run(path, **tables)
+
+    def judge(self, path, **options):
+        with self.live(path):
             return judge(path, **options)
 
     def write(self, path, state="running"):
