@@ -75,3 +75,4 @@ def test_a_slow_link_is_named(finished, cli):
     assert "rank 1 to 2" in cli("report", run)[1]
     verdict = why(cli, run)
     assert [e["ranks"] for e in verdict["evidence"] if e["finding"] == "slow_link"] == [[1, 2]]
+    assert cli("why", run)[1].count("link from rank 1 to rank 2") == 1

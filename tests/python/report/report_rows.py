@@ -85,5 +85,5 @@ def odd_tables():
         for time_ns in (T0, T0 + S):
             reading = {"host": name, "time_ns": time_ns}
             tables["gpu"].append(reading | {"index": 0, "model": name, "power_w": 100})
-            tables["nic"].append(reading | {"interface": name, "rx_bytes_per_s": 5})
+            tables["nic"].append(reading | {"interface": name, "rx_bytes_per_s": 5e6})
     return tables | {"sources": [{"role": ODD_NAMES[4], "notes": {ODD_NAMES[4]: ODD_NAMES[3]}}]}

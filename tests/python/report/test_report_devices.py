@@ -183,6 +183,15 @@ def test_a_nics_mean_is_over_time_without_its_gaps_or_a_second_monitor(tmp_path)
     assert (found.tx_mean_bytes_per_s, found.above_link_speed) == (None, False)
 
 
+def test_idle_interfaces_are_listed_only_on_request(tmp_path, cli):
+    idle = [nic(0, 0), nic(1, 300)]
+    assert "NICs" not in cli("report", write_run(tmp_path / "idle", nic=idle))[1]
+    run = write_run(tmp_path / "busy", nic=[*idle, nic(0, 10**9, interface="ib0")])
+    out = cli("report", run)[1]
+    assert "n0:ib0" in out and "n0:eth0" not in out and "1 more interface" in out
+    assert "n0:eth0" in cli("report", run, "--all")[1]
+
+
 def test_a_rate_above_the_links_speed_is_flagged(tmp_path):
     assert report_of(tmp_path, nic=[nic(0, None), nic(1, 3900)]).nics[0].above_link_speed
 

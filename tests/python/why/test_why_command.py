@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from rankscope.analysis.why.verdict import name_communicator
 from support.runs import write_run
 from why.why_scenes import Hang, lockstep, rank_two_by
 
@@ -50,6 +51,26 @@ def test_the_terminal_shows_users_text_as_text(why, stalled):
     assert out.startswith("stalled: Rank 1 has been in scope `[red]load\\x1b[2J` for 33.0 s")
     assert "Waiting   ranks 0, 2-3\n" in out
     assert "\x1b" not in out
+
+
+def test_the_only_loss_is_told_once(why, slow):
+    out = why(slow)[1]
+    assert out.count("than its peers") == 1
+    assert "Pattern   steady_rank, throughout\n" in out
+
+
+@pytest.mark.parametrize(
+    ("label", "comm_id", "name"),
+    [
+        ("dp", "7", "`dp` (id 7)"),
+        ("default_pg", "14534762323407592548", "`default_pg`"),
+        ("split", "453766535277300", "`split` (id ..7300)"),
+        ("world", "453766535277300#2", "`world` (id ..7300#2)"),
+        (None, "453766535277300", "communicator 453766535277300"),
+    ],
+)
+def test_a_long_id_is_shown_only_as_far_as_it_is_needed(label, comm_id, name):
+    assert name_communicator(label, comm_id) == name
 
 
 def test_check_fails_for_slow_and_stalled_only(why, stalled, slow):

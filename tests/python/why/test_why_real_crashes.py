@@ -70,7 +70,7 @@ def test_ctrl_c_blames_no_one(processes, program, out):
     run.finish(status=130)
     verdict = judge(out)
     assert not findings(verdict, "went_first")
-    assert "The job was ended by SIGINT, so no rank is to blame." in str(verdict)
+    assert "The job was ended by SIGINT" in str(verdict)
 
 
 def test_a_lost_rank_with_no_black_box(processes, program, out, tmp_path):

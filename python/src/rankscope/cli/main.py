@@ -69,11 +69,13 @@ def _rankscope(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Follows an operation from a compiler's passes to every rank's collectives.
+    """Records a distributed job, and says which rank made the others wait, and why.
 
     \b
-    Example:
-      rankscope run --out my-run -- ./my_job
+    Examples:
+      rankscope run --out my-run --capture mpi -- mpirun -n 4 ./my_job
+      rankscope run --out my-run --capture torch -- torchrun --nproc-per-node 2 train.py
+      rankscope run --out my-run -- ./job_that_embeds_rankscope
       rankscope why my-run
     """
 

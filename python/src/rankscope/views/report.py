@@ -73,15 +73,16 @@ def extent(report: Report) -> str:
 
 def _notes(status: Status) -> str:
     subjects = sorted(set(status.notes).union(*(source.notes for source in status.sources)))
-    return f"; `status` has notes on {safe(join_words(subjects, 3))}" if subjects else ""
+    quoted = [f'"{subject}"' for subject in subjects]
+    return f"; `rankscope status` has notes on {safe(join_words(quoted, 3))}" if quoted else ""
 
 
 def advice(report: Report) -> str:
     """What to do about a report with no tables."""
     if not report.status.sources:
         return (
-            "No process has reported. Start the job with `rankscope run -- COMMAND`, or set"
-            " RANKSCOPE_ENDPOINT to the collector's address in every process."
+            "A process reports if it embeds rankscope or is captured, and has the collector's"
+            " address in RANKSCOPE_ENDPOINT. `rankscope run` sets that for its command."
         )
     if report.narrowed:
         return "Nothing finished in this time. Choose a longer one with --last, --since or --until."

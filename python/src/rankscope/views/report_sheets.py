@@ -20,6 +20,8 @@ from rankscope.views.terminal import UNKNOWN, format_bytes, format_count, format
 # A tree with more places than this is also listed flat, by self time.
 _SMALL_TREE = 16
 _NOTES = 3
+# An interface is idle below this rate, which a login or rankscope's own heartbeats can reach.
+_IDLE_BYTES_PER_S = 64 * 1024
 
 
 def report_sheets(report: Report, *, in_full: bool = False) -> list[Sheet[Any]]:
@@ -37,7 +39,7 @@ def report_sheets(report: Report, *, in_full: bool = False) -> list[Sheet[Any]]:
         _gpus(report),
         *([_gpu_readings(report)] if in_full else []),
         _links(report),
-        _nics(report),
+        _nics(report, in_full),
     ]
     return [sheet for sheet in sheets if sheet.items]
 
@@ -351,7 +353,7 @@ def _links(report: Report) -> Sheet[LinkSummary]:
     )
 
 
-def _nics(report: Report) -> Sheet[NicSummary]:
+def _nics(report: Report, in_full: bool) -> Sheet[NicSummary]:
     def peak(nic: NicSummary) -> float:
         return max(nic.rx_peak_bytes_per_s or 0, nic.tx_peak_bytes_per_s or 0)
 
@@ -361,6 +363,10 @@ def _nics(report: Report) -> Sheet[NicSummary]:
         return f"{peak(nic) / nic.link_bytes_per_s:.0%}"
 
     doubtful = [f"{nic.host}:{nic.interface}" for nic in report.nics if nic.above_link_speed]
+    notes = _few([f"{name}: above the link's speed; check the counter's unit" for name in doubtful])
+    shown = [nic for nic in report.nics if in_full or peak(nic) >= _IDLE_BYTES_PER_S]
+    if idle := len(report.nics) - len(shown):
+        notes.append(f"{plural(idle, 'more interface')} with little or no traffic: see --all")
     return Sheet(
         [
             Column("NICs", lambda n: f"{n.host}:{n.interface}"),
@@ -370,9 +376,7 @@ def _nics(report: Report) -> Sheet[NicSummary]:
             Column("tx peak", lambda n: _rate(n.tx_peak_bytes_per_s)),
             Column("peak/link", of_link, optional=2),
         ],
-        report.nics,
+        shown,
         choose=lambda nics, limit: sorted(nics, key=lambda nic: -peak(nic))[:limit],
-        notes=_few(
-            [f"{name}: above the link's speed; check the counter's unit" for name in doubtful]
-        ),
+        notes=notes,
     )

@@ -95,7 +95,8 @@ def _source_table(sources: list[SourceStatus]) -> Table:
 
 
 def _name(source: SourceStatus) -> str:
-    return f"rank {format_ranks(source.ranks)}" if source.ranks else source.source
+    noun = "rank" if len(source.ranks) == 1 else "ranks"
+    return f"{noun} {format_ranks(source.ranks)}" if source.ranks else source.source
 
 
 def _troubled(source: SourceStatus) -> bool:

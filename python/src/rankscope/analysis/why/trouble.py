@@ -73,6 +73,6 @@ def with_last_wait(
     wait = limit_ns > _WORTH_TELLING_NS and explain_stall(run, job, pending, _WORTH_TELLING_NS)
     if not (wait and wait.verdict == "stalled" and wait.culprits and wait.waiting):
         return ended
-    words = f"At its end, for less than --stalled-after: {wait.reason}"
+    words = f"It ended during a wait that was shorter than --stalled-after: {wait.reason}"
     told = Evidence("last_wait", words, ranks_of(wait.culprits))
     return replace(ended, reason=f"{ended.reason} {words}", evidence=[*ended.evidence, told])

@@ -14,6 +14,10 @@ Pattern = Literal[
     "steady_rank", "episode", "pauses", "rotating", "uneven_stages", "drift", "slow_transfer"
 ]
 
+_WHOLE_JOB = ("world", "default_pg")  # MPI's and PyTorch's labels, of which a job has one.
+_SHORT_ID = 8
+_ID_TAIL = 4
+
 
 @dataclass(frozen=True)
 class BlockingCall:
@@ -73,7 +77,16 @@ class Verdict:
 
 
 def name_communicator(label: str | None, comm_id: str | None) -> str:
-    return f"`{label}` (id {comm_id})" if label else f"communicator {comm_id}"
+    """An id that a program chose is short, and shown whole. Of a hash, the last digits are enough
+    to tell apart communicators with one label. The JSON has every id in full."""
+    if not label:
+        return f"communicator {comm_id}"
+    digits, mark, repeat = (comm_id or "").partition("#")
+    if digits and len(digits) <= _SHORT_ID:
+        return f"`{label}` (id {comm_id})"
+    if not digits or (label in _WHOLE_JOB and not repeat):
+        return f"`{label}`"
+    return f"`{label}` (id ..{digits[-_ID_TAIL:]}{mark}{repeat})"
 
 
 def in_order(parties: Iterable[Party]) -> list[Party]:

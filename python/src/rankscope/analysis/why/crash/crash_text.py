@@ -25,11 +25,13 @@ from rankscope.model.job import Job
 
 _HEADLINES = 2
 _SCOPES_SHOWN = 6
+_BLAMELESS = ", so no rank is to blame"
 
 
 def with_ending(verdict: Verdict, failure: Verdict) -> Verdict:
     """Adds how a job ended that was stalled or slow before."""
-    words = f"In the end: {failure.reason}"
+    # No rank is to blame for the ending, but one may be for what came before it.
+    words = f"In the end: {failure.reason.replace(_BLAMELESS, '')}"
     ended = Evidence("ended", words, ranks_of(failure.culprits))
     return replace(verdict, evidence=[*verdict.evidence, ended])
 
@@ -62,7 +64,7 @@ class CrashText:
     def _headline(self) -> str:
         crash = self._crash
         if crash.interrupted:
-            return f"the job was ended by {crash.interrupted.what}, so no rank is to blame"
+            return f"the job was ended by {crash.interrupted.what}{_BLAMELESS}"
         if call := crash.failed_call:
             failing = [e for e in crash.endings if any(c.call == call.call for c in e.failed)]
             after = "" if call.stuck_ns is None else f" after {format_ns(call.stuck_ns)}"
@@ -84,7 +86,7 @@ class CrashText:
             return words
         if any(ending.manner == "silent" for ending in crash.endings):
             return f"{words}, and who went first cannot be told"
-        return f"{words} at about the same time, so no rank is to blame"
+        return f"{words} at about the same time{_BLAMELESS}"
 
     def _name(self, ending: Ending) -> str:
         return self._job.names(self._parties([ending]))

@@ -54,8 +54,8 @@ def tell(study: Study, account: Account, explained: Explained, readings: list[Re
         when = f", from {since} to {until} into the run"
         if found.pattern != "pauses" and to_ns - from_ns > 0.9 * account.wall_ns:
             when = ", throughout"
-    mending = _MENDING.get(found.pattern, "Mending that")
-    outcome = f"{mending} would win" if not found.expected else "That is expected, and costs"
+    mending = _MENDING.get(found.pattern, "Fixing that")
+    outcome = f"{mending} would save" if not found.expected else "That is expected, and costs"
     text = f"{sentence(because + when)} {outcome} {cost(account, found.ns)}."
     loss = Loss(
         found.pattern,
