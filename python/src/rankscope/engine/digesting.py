@@ -15,6 +15,8 @@ from rankscope.model.calls import load_calls
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.item(), decimal_format="number")
+
 
 class Tables(ExitStack):
     """One part's rows. Its kinds of digest share each parse."""
@@ -68,4 +70,4 @@ def compute(run: Run, part: Part, kinds: Sequence[Kind]) -> list[bytes]:
     if not kinds:
         return []
     with Tables(run, part) as tables:
-        return [msgspec.json.encode(kind.digest(tables)) for kind in kinds]
+        return [_ENCODER.encode(kind.digest(tables)) for kind in kinds]

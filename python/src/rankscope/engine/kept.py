@@ -35,7 +35,8 @@ class Kept:
         with run.part(after_ns, through_ns) as rows:
             pieces = rows.pieces()
         begun = bisect_right(self._started_ns, (1 << 63) if through_ns is None else through_ns)
-        inputs = (__version__, options, since_ns, until_ns, pieces, self._owners[begun])
+        state = run.updated_ns if through_ns is None else None  # What is open is the last part's.
+        inputs = (__version__, options, since_ns, until_ns, pieces, self._owners[begun], state)
         key = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:24]
         return f"{kind}.{after_ns}.{through_ns}.{key}.json"
 

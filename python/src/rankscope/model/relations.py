@@ -85,4 +85,6 @@ def _definition(run: Run, name: str) -> str:
     where = ""
     if name == "pending" and run.until_ns is not None:  # The store leaves state tables whole.
         where = f"WHERE coalesce(start_ns <= {run.until_ns:d}, true)"
+    if name == "pending" and run.through_ns is not None:  # Like unfinished rows: the last part's.
+        where = "WHERE false"
     return f"(SELECT {columns}, hash(source) AS source_key FROM {table} {where})"

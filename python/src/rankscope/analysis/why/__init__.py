@@ -1,6 +1,6 @@
 """Who made the others wait, or where the job hangs. docs/diagnosis.md has the verdicts."""
 
-from rankscope.analysis.why.diagnosis import diagnose, find_stall, find_trouble
+from rankscope.analysis.why.diagnosis import Inquest, diagnose, find_stall, find_trouble
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness
 from rankscope.analysis.why.verdict import BlockingCall, Evidence, Party, Verdict
 
@@ -8,6 +8,7 @@ __all__ = [
     "STALLED_AFTER_NS",
     "BlockingCall",
     "Evidence",
+    "Inquest",
     "MinLateness",
     "Party",
     "Verdict",

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rankscope.analysis.why import mixups
 from rankscope.analysis.why.enqueues import (
     allow_for_enqueues,
     with_unmet_calls,
 )
-from rankscope.analysis.why.hang.aborted import any_call_failed, load_aborted
-from rankscope.analysis.why.hang.mismatch import first_mismatch
+from rankscope.analysis.why.examination import Examination, Examined
+from rankscope.analysis.why.hang.aborted import load_aborted
 from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
 from rankscope.analysis.why.hang.stall_text import unknown_since
 from rankscope.analysis.why.hang.whereabouts import with_whereabouts
-from rankscope.analysis.why.loss.judge import explain_losses
 from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness, Settings
 from rankscope.analysis.why.trouble import Trouble, look_for_trouble, with_last_wait
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
+from rankscope.analysis.why.whole.joining import join_parts
 from rankscope.analysis.words import format_ns, join_words, plural
-from rankscope.model.calls import load_calls
+from rankscope.engine import Kind, Part, digests
 from rankscope.model.job import LEFT_EARLY_NS, Job, Process, load_job
-from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 _NO_CALLS = "Nothing is stalled, and there are no timed calls between ranks to compare."
@@ -62,41 +61,91 @@ def diagnose(
     min_lateness: MinLateness | None = None,
     attempt: int | None = None,
     expect: Iterable[str] = (),
-    calls: str | None = None,
-    spans: str | None = None,
 ) -> Verdict:
-    """Judges one attempt, by default the latest. `expect` names the spans that are meant.
+    """Judges one attempt, by default the latest. `expect` names the spans that are meant."""
+    inquest = Inquest(
+        run,
+        stalled_after_ns=stalled_after_ns,
+        min_lateness=min_lateness,
+        attempt=attempt,
+        expect=expect,
+    )
+    if inquest.kinds:
+        for part, results in digests(run, inquest.kinds):
+            inquest.add(part, results)
+    return inquest.verdict()
 
-    A caller that has parsed the files may name the tables of `load_calls` and `load_timed_spans`.
+
+class Inquest:
+    """`diagnose` in steps, for a caller that needs other digests of the same parts.
+
+    Attributes:
+        kinds: The digests that it needs of each part, if any. Give their results to `add`.
     """
-    job = load_job(run, attempt)
-    if refusal := mixups.unjudgeable(job):
-        return _with_remarks(refusal, job)
-    pending = _open_items(run, job, stalled_after_ns)
-    trouble = look_for_trouble(run, job, pending, stalled_after_ns)
-    verdict = trouble.verdict
-    if run.row_count("collectives") and (verdict is None or _may_be_out_of_step(job, verdict)):
-        with ExitStack() as stack:
-            calls = calls or stack.enter_context(load_calls(run))
-            if not (verdict and verdict.blocking) and any_call_failed(run, calls):
-                failed = load_aborted(run, job, stalled_after_ns)
-                trouble = look_for_trouble(run, job, pending, stalled_after_ns, failed)
-                verdict = trouble.verdict
-            if mismatch := first_mismatch(run, job, calls):
-                verdict = with_mismatch(job, mismatch, verdict)
-            if verdict is None:
-                settings = Settings(min_lateness or MinLateness(), tuple(expect))
-                scratch = stack.enter_context(Scratch(run))
-                verdict = explain_losses(scratch, job, calls, spans, settings)
-    if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
-        if verdict is None and run.row_count("collectives"):
-            verdict = Verdict("inconclusive", reason=_NO_CALLS)
-        verdict = _at_rest(job, pending, verdict, stalled_after_ns)
-        states = {process.state for process in job.processes.values()}
-        if states == {"silent"} and not (job.went_on or trouble.cut_short):
-            verdict = with_last_wait(run, job, pending, verdict, stalled_after_ns)
-    verdict = with_whereabouts(run, job, trouble.beside(verdict))
-    return _with_remarks(mixups.of_all_jobs(verdict, job) if attempt is None else verdict, job)
+
+    def __init__(
+        self,
+        run: Run,
+        *,
+        stalled_after_ns: float = STALLED_AFTER_NS,
+        min_lateness: MinLateness | None = None,
+        attempt: int | None = None,
+        expect: Iterable[str] = (),
+    ) -> None:
+        self._run, self._limit_ns, self._attempt = run, stalled_after_ns, attempt
+        self._job = job = load_job(run, attempt)
+        self._refusal = mixups.unjudgeable(job)
+        self._parts: list[Examined] = []
+        self._kind: Examination | None = None
+        self.kinds: list[Kind] = []
+        if self._refusal:
+            return
+        self._pending = _open_items(run, job, stalled_after_ns)
+        self._trouble = look_for_trouble(run, job, self._pending, stalled_after_ns)
+        found = self._trouble.verdict
+        if run.row_count("collectives") and (found is None or _may_be_out_of_step(job, found)):
+            settings = Settings(min_lateness or MinLateness(), tuple(expect))
+            number = job.attempt if job.attempts else None
+            self._kind = Examination(number, settings, in_trouble=found is not None)
+            # A log's times may be those of its writing, so it cannot be cut by them.
+            if not any(process.imported for process in job.processes.values()):
+                self.kinds.append(self._kind)
+
+    def add(self, part: Part, results: Sequence[Any]) -> None:
+        self._parts += [result for result in results if isinstance(result, Examined)]
+
+    def verdict(self) -> Verdict:
+        run, job, limit_ns = self._run, self._job, self._limit_ns
+        if self._refusal:
+            return _with_remarks(self._refusal, job)
+        verdict = self._by_calls(self._kind) if self._kind else self._trouble.verdict
+        pending, trouble = self._pending, self._trouble
+        if verdict is None or verdict.verdict in ("healthy", "inconclusive"):
+            if verdict is None and run.row_count("collectives"):
+                verdict = Verdict("inconclusive", reason=_NO_CALLS)
+            verdict = _at_rest(job, pending, verdict, limit_ns)
+            states = {process.state for process in job.processes.values()}
+            if states == {"silent"} and not (job.went_on or trouble.cut_short):
+                verdict = with_last_wait(run, job, pending, verdict, limit_ns)
+        verdict = with_whereabouts(run, job, trouble.beside(verdict))
+        if self._attempt is None:
+            verdict = mixups.of_all_jobs(verdict, job)
+        return _with_remarks(verdict, job)
+
+    def _by_calls(self, kind: Examination) -> Verdict | None:
+        run, job, limit_ns = self._run, self._job, self._limit_ns
+        parts = self._parts or [found for _, [found] in digests(run, [kind], [Part()])]
+        verdict = self._trouble.verdict
+        if not (verdict and verdict.blocking) and any(part.any_failed for part in parts):
+            failed = load_aborted(run, job, limit_ns)
+            self._trouble = look_for_trouble(run, job, self._pending, limit_ns, failed)
+            verdict = self._trouble.verdict
+        if mismatch := next((part.mismatch for part in parts if part.mismatch), None):
+            return with_mismatch(job, mismatch, verdict)
+        if verdict is None and kind.in_trouble:  # The failed calls have explained it away.
+            kind = replace(kind, in_trouble=False)
+            parts = [found for _, [found] in digests(run, [kind], None if self.kinds else [Part()])]
+        return verdict or join_parts(run, kind, parts)
 
 
 def _open_items(run: Run, job: Job, limit_ns: float) -> Pending:

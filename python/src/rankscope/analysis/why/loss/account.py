@@ -65,6 +65,25 @@ class Account:
     def is_slow(self) -> bool:
         return self.lost_ns >= self.minimum_ns
 
+    def within(self, from_ns: int, to_ns: int) -> Account | None:
+        """Of only the steps whose middle lies in that time."""
+        steps = self.digest.steps
+        middles = steps.start_ns + (steps.end_ns - steps.start_ns) // 2
+        first, stop = np.searchsorted(middles, [from_ns, to_ns]).tolist()
+        if not steps.wall[first:stop].any():
+            return None
+        share = (stop - first) / middles.size
+        losses = [replace(loss, found=loss.found.between(first, stop)) for loss in self.losses]
+        return replace(
+            self,
+            digest=self.digest.between(first, stop),
+            warm_up=None,
+            losses=sorted((x for x in losses if x.found.ns > 0), key=lambda x: -x.found.ns),
+            minimum_ns=self.minimum_ns * share,
+            calls=self.calls * share,
+            work_ns=self.work_ns * share,
+        )
+
     def blames(self, found: Found) -> bool:
         """Where all ranks stopped, no one kept another waiting. A steady rank is weighed against
         the time that would be left without the other losses, so a great one does not hide it."""

@@ -68,8 +68,8 @@ class Activities:
                 usual = self._usual(row, key, peers, usual_steps)
                 totals[key] += spent[ns > 0].sum(), usual[ns > 0].sum()
         longer = {key: float(ns - usual) for key, (ns, usual) in totals.items()}
-        telling = _telling(longer, sum(float(ns.sum()) for ns in extra.values()))
-        return [Activity(key.what, key.name, *totals[key].tolist()) for key in telling[:3]]
+        keys = telling(longer, sum(float(ns.sum()) for ns in extra.values()))
+        return [Activity(key.what, key.name, *totals[key].tolist()) for key in keys[:3]]
 
     def name_steps(self, extra: dict[int, Floats], usual_steps: Flags) -> list[str | None]:
         """For each step, what its latest rank spent the extra time in; else the commonest such."""
@@ -82,17 +82,21 @@ class Activities:
                 for key, spent in self._spent[row].items()
             }
             for step in np.flatnonzero((ns > 0) & (ns == most)):
-                telling = _telling({key: more[step] for key, more in longer.items()}, ns[step])
-                names[int(step)] = telling[0].name or telling[0].what if telling else None
+                keys = telling({key: more[step] for key, more in longer.items()}, ns[step])
+                names[int(step)] = keys[0].name or keys[0].what if keys else None
         [(commonest, _)] = Counter(names.values()).most_common(1) or [(None, 0)]
         return [names.get(step, commonest) for step in range(usual_steps.size)]
 
+    def spent(self, row: int) -> dict[Key, float]:
+        """A rank's work in all steps, by what it was in."""
+        self._load([row])
+        return {key: float(ns.sum()) for key, ns in self._spent[row].items()}
+
     def main_span(self, row: int) -> str | None:
         """The innermost span that takes most of a rank's work."""
-        self._load([row])
-        spent = {key: float(ns.sum()) for key, ns in self._spent[row].items() if key.what == "span"}
-        telling = _telling(spent, float(np.nansum(self._digest.sums.own[row])))
-        return telling[0].name if telling else None
+        spent = {key: ns for key, ns in self.spent(row).items() if key.what == "span"}
+        keys = telling(spent, float(np.nansum(self._digest.sums.own[row])))
+        return keys[0].name if keys else None
 
     def has_span(self, row: int, name: str) -> bool:
         self._load([row])
@@ -168,7 +172,8 @@ class Activities:
 
     def _parts(self) -> list[str]:
         """What has no start, such as a wait's total, is spread over all steps."""
-        before = "0" if self._matching.run.since_ns is None else "min(total_ns)"
+        run = self._matching.run
+        before = "0" if run.since_ns is None and run.after_ns is None else "min(total_ns)"
         parts = [
             f"""SELECT {_PARTY}, 'pass' AS what, name, {_PASS} AS depth, start_ns,
                        self_ns AS duration_ns FROM model.passes WHERE self_ns >= 0""",
@@ -198,19 +203,19 @@ def recompiles_differ(matching: Matching) -> bool:
     return bool(max(counts) >= min(counts) + 2)
 
 
-def _telling(longer: dict[Key, float], extra_ns: float) -> list[Key]:
+def telling(longer: dict[Key, float], extra_ns: float) -> list[Key]:
     """An outer span is as much longer as those in it. So the cause is the inner one that gained
     most, unless the outer one gained more outside all of them."""
-    telling = [key for key, ns in longer.items() if ns >= thresholds.EXPLAINS * extra_ns > 0]
-    telling.sort(key=lambda key: (key.depth, -longer[key]))
-    if not telling:
+    keys = [key for key, ns in longer.items() if ns >= thresholds.EXPLAINS * extra_ns > 0]
+    keys.sort(key=lambda key: (key.depth, -longer[key]))
+    if not keys:
         return []
-    cause = telling[0]
-    for key in telling:
+    cause = keys[0]
+    for key in keys:
         inner_ns = sum(ns for other, ns in longer.items() if other.depth == key.depth and ns > 0)
         if key.depth > cause.depth and longer[key] >= min(longer[cause], extra_ns) - inner_ns:
             cause = key
-    return [cause, *sorted(set(telling) - {cause}, key=lambda key: (-longer[key], str(key)))]
+    return [cause, *sorted(set(keys) - {cause}, key=lambda key: (-longer[key], str(key)))]
 
 
 def _summed(starts: Ints, ends: Ints, times: Ints) -> Floats:

@@ -6,11 +6,12 @@ from dataclasses import asdict
 
 import numpy as np
 
+from rankscope.analysis.why.loss import sentences
 from rankscope.analysis.why.loss.account import Account, Explained
 from rankscope.analysis.why.loss.arrays import lower_median
+from rankscope.analysis.why.loss.sentences import crowded, percent
 from rankscope.analysis.why.loss.step_times import StepTimes
 from rankscope.analysis.why.loss.study import Study
-from rankscope.analysis.why.loss.text import crowded, percent
 from rankscope.analysis.why.loss.thresholds import CROWDED, LEAST_SHARE, LEAST_UNTIMED_WAIT
 from rankscope.analysis.why.loss.transfer import split_time
 from rankscope.analysis.why.verdict import (
@@ -23,8 +24,6 @@ from rankscope.analysis.why.verdict import (
 from rankscope.analysis.why.waiting import Awaited
 from rankscope.analysis.words import format_ns, join_words, plural
 from rankscope.model.job import Party
-
-_FOUND_BY = {"step": "by the job's `step`", "repeats": "by the repeats of its calls"}
 
 
 def of_loss(study: Study, account: Account, explained: Explained) -> list[Evidence]:
@@ -124,13 +123,9 @@ def of_steps(study: Study, account: Account) -> list[Evidence]:
     """What was judged, and what was set aside."""
     digest, job = account.digest, study.matching.job
     members, steps = digest.team.members, digest.steps.wall.size
-    words = (
-        f"judged: {format_ns(account.wall_ns)} of a job whose calls do not repeat"
-        if digest.found_by == "time"
-        else f"judged: {plural(steps, 'step')} of {format_ns(float(np.median(digest.steps.wall)))},"
-        f" found {_FOUND_BY[digest.found_by]}"
-    )
-    evidence = [Evidence(StepTimes.FINDING, sentence(words), [], asdict(StepTimes.of(account)))]
+    usual_ns = float(np.median(digest.steps.wall))
+    words = sentences.of_steps(digest.found_by, steps, usual_ns, account.wall_ns)
+    evidence = [Evidence(StepTimes.FINDING, words, [], asdict(StepTimes.of(account)))]
     if not digest.wall_known:
         words = "the logs do not say when calls began, so only their durations were compared"
         evidence = [Evidence("durations_only", sentence(words))]
@@ -151,7 +146,7 @@ def of_steps(study: Study, account: Account) -> list[Evidence]:
         )
     if account.crowding >= CROWDED:
         data = {"wait_share": account.crowding / (1 + account.crowding)}
-        evidence.append(Evidence("crowded", sentence(crowded(account)), [], data))
+        evidence.append(Evidence("crowded", sentence(crowded(account.crowding)), [], data))
     if (share := account.jitter_ns / account.wall_ns) >= LEAST_SHARE:
         words = f"ordinary jitter among the ranks costs another {percent(share)}, which is no fault"
         evidence.append(Evidence("jitter", sentence(words), [], {"share": share}))
@@ -174,11 +169,4 @@ def of_steps(study: Study, account: Account) -> list[Evidence]:
 
 def of_split(study: Study) -> list[Evidence]:
     split = split_time(study.matching)
-    if not split.calls:
-        return []
-    words = (
-        f"In {plural(split.calls, 'synchronising call')}, the ranks together spent"
-        f" {format_ns(split.transfer_ns)} in transfer and {format_ns(split.waiting_ns)} waiting."
-    )
-    data = {name: round(value) for name, value in asdict(split).items()}
-    return [Evidence("split", words, [], data)]
+    return [sentences.of_split(**asdict(split))] if split.calls else []

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rankscope.analysis.why.loss import blame, findings, text
+from rankscope.analysis.why.loss import blame, findings, sentences, text
 from rankscope.analysis.why.loss.account import Account, settle
 from rankscope.analysis.why.loss.arrivals import allow_for_offsets, with_estimated_waits
 from rankscope.analysis.why.loss.doubts import Doubts, find_doubts
+from rankscope.analysis.why.loss.pace import Pace
+from rankscope.analysis.why.loss.sentences import Judged, Told
+from rankscope.analysis.why.loss.step_times import StepTimes
 from rankscope.analysis.why.loss.study import Study
 from rankscope.analysis.why.matching import Matching
 from rankscope.analysis.why.settings import Settings
@@ -21,10 +24,36 @@ from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
 
 
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict, and what is needed to join it with those on other parts of the run."""
+
+    verdict: Verdict
+    judged: Judged | None = None
+    told: list[Told] = field(default_factory=list)
+    remarks: list[Evidence] = field(default_factory=list)  # The findings that are of no one loss.
+    pace: Pace | None = None
+
+    @property
+    def steps(self) -> StepTimes | None:
+        """None unless the verdict is `slow` or `healthy`, and the wall time is known."""
+        return StepTimes.in_verdict(self.verdict) if self.verdict.lost else None
+
+
 def explain_losses(
-    scratch: Scratch, job: Job, calls: str, spans: str | None, settings: Settings
-) -> Verdict | None:
-    """None for a job with no calls between ranks. `spans` is from `load_timed_spans`."""
+    scratch: Scratch,
+    job: Job,
+    calls: str,
+    spans: str | None,
+    settings: Settings,
+    within: tuple[int, int] | None = None,
+    *,
+    paced: bool = False,
+) -> Judgement | None:
+    """None for a job with no calls between ranks. `spans` is from `load_timed_spans`.
+
+    Steps outside `within` serve only to compare with.
+    """
     calls, offsets = with_estimated_waits(scratch, job, calls)
     matching = Matching(scratch, job, calls)
     if not matching.seats:
@@ -33,14 +62,22 @@ def explain_losses(
         warnings.simplefilter("ignore", RuntimeWarning)  # Steps with no data are expected.
         study = Study(matching, settings, spans)
         accounts = [settle(study, digest, settings.minimum) for digest in study.digests]
+        if within:
+            accounts = [found for account in accounts if (found := account.within(*within))]
+            if not accounts:
+                return None
         # Teams run side by side, so their losses do not add up. The worst one's are the job's.
         accounts.sort(key=lambda account: (not account.is_slow, -account.lost_ns))
-        verdict = _verdict(study, accounts, settings)
-    verdict = allow_for_offsets(verdict, job, offsets, settings.minimum)
-    return replace(verdict, evidence=verdict.evidence + _unknown_spans(study, settings))
+        judgement = _judge(study, accounts, settings)
+        pace = Pace.of(study, accounts[0]) if paced and judgement.judged else None
+    verdict = allow_for_offsets(judgement.verdict, job, offsets, settings.minimum)
+    verdict = replace(verdict, evidence=verdict.evidence + _unknown_spans(study, settings))
+    of_losses = [found for told in judgement.told for found in told.evidence]
+    remarks = [e for e in verdict.evidence if e not in of_losses and e.finding != "awaited"]
+    return replace(judgement, verdict=verdict, remarks=remarks, pace=pace)
 
 
-def _verdict(study: Study, accounts: list[Account], settings: Settings) -> Verdict:
+def _judge(study: Study, accounts: list[Account], settings: Settings) -> Judgement:
     blamed = [
         {row for loss in account.losses if account.blames(loss.found) for row in loss.found.ranks}
         for account in accounts
@@ -63,8 +100,7 @@ def _verdict(study: Study, accounts: list[Account], settings: Settings) -> Verdi
             else:
                 words = f"In another team of ranks: {item.loss.text}"
                 evidence.append(Evidence("other_team", words, item.loss.ranks))
-            evidence += findings.of_loss(study, account, loss)
-            evidence += [reading.evidence for reading in readings]
+            evidence += item.evidence
     evidence += findings.of_waiting(study, awaited)
     evidence += findings.of_steps(study, worst) + findings.of_split(study)
     if not worst.is_slow and doubts.decisive:
@@ -76,21 +112,24 @@ def _verdict(study: Study, accounts: list[Account], settings: Settings) -> Verdi
         lost=lost if worst.digest.wall_known else None,
         losses=[item.loss for item in told],
     )
+    judged = text.judged(worst)
     if not worst.is_slow:
-        return replace(verdict, reason=text.healthy(worst, told, settings.minimum))
-    return replace(
+        reason = sentences.healthy(judged, told, settings.minimum)
+        return Judgement(replace(verdict, reason=reason), judged, told)
+    verdict = replace(
         verdict,
         verdict="slow",
         culprits=in_order(member.party for member in culprits),
         waiting=in_order(party for team in teams for party in blame.find_waiters(*team)),
         blocking=list(dict.fromkeys(findings.blocking_call(study, a[0]) for a in awaited.values())),
-        reason=text.headline(worst, told),
+        reason=sentences.headline(judged, told),
     )
+    return Judgement(verdict, judged, told)
 
 
-def _inconclusive(doubts: Doubts, evidence: list[Evidence]) -> Verdict:
+def _inconclusive(doubts: Doubts, evidence: list[Evidence]) -> Judgement:
     reason = (doubts.decisive or doubts.all)[0].text
-    return Verdict("inconclusive", reason=reason, evidence=doubts.all + evidence)
+    return Judgement(Verdict("inconclusive", reason=reason, evidence=doubts.all + evidence))
 
 
 def _unknown_spans(study: Study, settings: Settings) -> list[Evidence]:

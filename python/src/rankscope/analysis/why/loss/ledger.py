@@ -6,7 +6,7 @@ loss, and the next pattern sees only what is left. So losses add up.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Found:
     @property
     def ns(self) -> float:
         return float(self.lost.sum())
+
+    def between(self, first: int, stop: int) -> Found:
+        extra = {row: ns[first:stop] for row, ns in self.extra.items()}
+        return replace(self, lost=self.lost[first:stop], extra=extra)
 
 
 def largest_rows(extra: Floats) -> dict[int, Floats]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from rankscope.analysis.why.loss.arrays import Floats, lower_median
+from rankscope.analysis.why.loss.arrays import Floats, Ints, lower_median
 
 if TYPE_CHECKING:
     from rankscope.analysis.why.loss.account import Account
@@ -46,7 +47,7 @@ class StepTimes:
     @classmethod
     def of(cls, account: Account) -> StepTimes:
         steps = account.digest.steps
-        firsts = np.unique(np.linspace(0, steps.wall.size, _POINTS, endpoint=False).astype(int))
+        firsts = _firsts(steps.wall.size)
         counts = np.diff([*firsts, steps.wall.size])
 
         def means(values: Floats) -> list[int]:
@@ -69,5 +70,46 @@ class StepTimes:
         )
 
     @classmethod
+    def joined(cls, parts: Sequence[StepTimes]) -> StepTimes:
+        parts = sorted(parts, key=lambda part: part.from_ns)
+        counts = np.concatenate([np.diff([*_firsts(part.steps), part.steps]) for part in parts])
+        point = (np.cumsum(counts) - counts) * _POINTS // counts.sum()
+        firsts = np.unique(point, return_index=True)[1]
+
+        def means(values: list[list[int]]) -> list[int]:
+            sums = np.add.reduceat(np.concatenate(values) * counts.astype(np.float64), firsts)
+            return [round(ns) for ns in sums / np.add.reduceat(counts, firsts)]
+
+        def maxima(values: list[list[int]]) -> list[int]:
+            return [int(ns) for ns in np.maximum.reduceat(np.concatenate(values), firsts)]
+
+        return cls(
+            max(parts, key=lambda part: part.wall_ns).found_by,
+            int(counts.sum()),
+            sum(part.wall_ns for part in parts),
+            sum(part.work_ns for part in parts),
+            sum(part.transfer_ns for part in parts),
+            parts[0].from_ns,
+            maxima([part.end_ns for part in parts]),
+            means([part.mean_ns for part in parts]),
+            maxima([part.longest_ns for part in parts]),
+            means([part.mended_ns for part in parts]),
+        )
+
+    def mended_by(self, work_ns: float, other_ns: float) -> StepTimes:
+        """With a further loss in every step."""
+        return replace(
+            self,
+            work_ns=max(self.work_ns - round(work_ns * self.steps), 0),
+            transfer_ns=max(self.transfer_ns - round(other_ns * self.steps), 0),
+            mended_ns=[max(round(ns - work_ns - other_ns), 0) for ns in self.mended_ns],
+        )
+
+    @classmethod
     def in_verdict(cls, verdict: Verdict) -> StepTimes | None:
         return next((cls(**e.data) for e in verdict.evidence if e.finding == cls.FINDING), None)
+
+
+def _firsts(steps: int) -> Ints:
+    """The first step of each point."""
+    return np.unique(np.linspace(0, steps, _POINTS, endpoint=False).astype(np.int64))

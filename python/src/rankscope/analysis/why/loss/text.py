@@ -1,40 +1,36 @@
-"""Losses in words. Nothing is judged here."""
+"""Each pattern's cause, in words. Nothing is judged here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from textwrap import shorten
 
 import numpy as np
 
 from rankscope.analysis.why.causes.inquiry import Reading
+from rankscope.analysis.why.loss import findings, sentences
 from rankscope.analysis.why.loss.account import Account, Explained
 from rankscope.analysis.why.loss.arrays import runs
+from rankscope.analysis.why.loss.sentences import Because, Judged, Told
 from rankscope.analysis.why.loss.study import Study
-from rankscope.analysis.why.loss.thresholds import CROWDED, EPISODE_STEPS
-from rankscope.analysis.why.settings import MinLateness
-from rankscope.analysis.why.verdict import Loss, Pattern, ranks_of, sentence
-from rankscope.analysis.words import format_bytes, format_ns, join_words, plural
+from rankscope.analysis.why.loss.thresholds import EPISODE_STEPS
+from rankscope.analysis.why.verdict import Loss, Pattern, ranks_of
+from rankscope.analysis.words import format_bytes, format_ns, join_words
 
 _REASON_CHARACTERS = 160  # Of a recompile, in a headline. The evidence has all of it.
-_MENDING: dict[Pattern, str] = {"uneven_stages": "Spreading the work evenly"}
 
 
-@dataclass(frozen=True)
-class Told:
-    loss: Loss
-    because: str  # Holds no id and no time of day, so runs with one fault read alike.
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"
-
-
-def cost(account: Account, ns: float) -> str:
-    if not account.digest.wall_known:
-        return format_ns(ns)
-    return f"{percent(ns / account.wall_ns)} ({format_ns(ns)})"
+def judged(account: Account) -> Judged:
+    digest, warm_up = account.digest, account.warm_up
+    return Judged(
+        account.wall_ns,
+        digest.wall_known,
+        account.calls,
+        len(digest.team.members),
+        account.crowding,
+        float(warm_up.steps.wall.sum()) if warm_up else 0,
+    )
 
 
 def tell(study: Study, account: Account, explained: Explained, readings: list[Reading]) -> Told:
@@ -43,63 +39,17 @@ def tell(study: Study, account: Account, explained: Explained, readings: list[Re
     because = _CLAUSES[found.pattern](words)
     clauses = list(dict.fromkeys(reading.clause for reading in readings if reading.clause))
     if clauses and "link" not in found.data:
-        because += f", and {join_words(clauses)}"
+        because = replace(because, readings=f", and {join_words(clauses)}")
     steps = np.flatnonzero(found.lost)
-    from_ns = to_ns = None
-    when = ""
+    from_ns = to_ns = share = None
     if digest.wall_known:
         from_ns, to_ns = int(digest.steps.start_ns[steps[0]]), int(digest.steps.end_ns[steps[-1]])
-        origin_ns = min(study.matching.run.start_ns or from_ns, from_ns)
-        since, until = (format_ns(ns - origin_ns) for ns in (from_ns, to_ns))
-        when = f", from {since} to {until} into the run"
-        if found.pattern != "pauses" and to_ns - from_ns > 0.9 * account.wall_ns:
-            when = ", throughout"
-    mending = _MENDING.get(found.pattern, "Fixing that")
-    outcome = f"{mending} would save" if not found.expected else "That is expected, and costs"
-    text = f"{sentence(because + when)} {outcome} {cost(account, found.ns)}."
-    loss = Loss(
-        found.pattern,
-        found.ns / account.wall_ns if digest.wall_known else None,
-        round(found.ns),
-        ranks_of(words.parties),
-        words.span,
-        from_ns,
-        to_ns,
-        text,
-        found.expected,
-    )
-    return Told(loss, because)
-
-
-def headline(account: Account, told: list[Told]) -> str:
-    """For a slow job."""
-    counted = [item for item in told if not item.loss.expected]
-    first, words = counted[0], f"the job lost {cost(account, account.lost_ns)}"
-    if first.loss.ns >= 0.75 * account.lost_ns:
-        return sentence(f"{words} because {first.because}")
-    parts = [f"{cost(account, item.loss.ns)} because {item.because}" for item in counted[:2]]
-    return sentence(f"{words}: {'; '.join(parts)}" + "; and more" * (len(counted) > 2))
-
-
-def crowded(account: Account) -> str:
-    return (
-        f"a typical rank waited for a CPU {percent(account.crowding / (1 + account.crowding))} of"
-        " the time, and on a crowded host only large losses can be told from the scheduler's doing"
-    )
-
-
-def healthy(account: Account, told: list[Told], minimum: MinLateness) -> str:
-    ranks = plural(len(account.digest.team.members), "rank")
-    lost = cost(account, account.lost_ns) if account.lost_ns else "nothing beyond ordinary jitter"
-    words = f"the job's {ranks} lost {lost}; it would be slow from {minimum}"
-    if account.crowding >= CROWDED:
-        words += f". But {crowded(account)}"
-    warm_up_ns = account.warm_up.steps.wall.sum() if account.warm_up else 0
-    if warm_up_ns >= account.wall_ns / 2:
-        words += f". Its first steps took {format_ns(warm_up_ns)}, and count as warm-up"
-    if meant := [item.loss for item in told if item.loss.expected]:
-        words += f". Expected spans took {cost(account, sum(loss.ns for loss in meant))}"
-    return sentence(words)
+        share = found.ns / account.wall_ns
+    ranks, ns = ranks_of(words.parties), round(found.ns)
+    loss = Loss(found.pattern, share, ns, ranks, words.span, from_ns, to_ns, "", found.expected)
+    text = sentences.of_loss(judged(account), loss, because, study.matching.run.start_ns)
+    evidence = findings.of_loss(study, account, explained) + [r.evidence for r in readings]
+    return Told(replace(loss, text=text), because, words.parties, evidence)
 
 
 class _Words:
@@ -155,26 +105,22 @@ class _Words:
             return f"spend{self._s} {amount} more than {than}{self._in}{each}"
         return f"work{self._s} {amount} longer than {than}{each}"
 
-    def steady_rank(self) -> str:
-        return f"{self._who} {self._longer(f'{self._their} peers')}"
-
-    def episode(self) -> str:
-        steps = plural(int(np.count_nonzero(self._found.lost)), "step")
-        return f"for {steps} {self.steady_rank()}"
+    def late(self) -> Because:
+        lost = self._found.lost
+        steps = int(np.count_nonzero(lost)) if self._found.pattern == "episode" else lost.size
+        return Because(f"{self._who} {self._longer(f'{self._their} peers')}", steps)
 
     def uneven_stages(self) -> str:
         stage = f"the stage of {self._who}" if self._account.digest.items else self._who
         self._s = "s" if self._account.digest.items else self._s
         return f"{stage} {self._longer('the others')}"
 
-    def pauses(self) -> str:
+    def pauses(self) -> Because:
         stops = runs(self._found.lost > 0)
         times = int(np.count_nonzero(self._found.lost)) if self._recompiling else len(stops)
-        each = format_ns(self._found.ns / times)
-        how = f"once for {each}" if times == 1 else f"{times:,} times for {each} each"
         if not self.parties:
-            return f"all ranks were held up inside calls {how}"
-        return f"{self._who} stopped {how}{',' * self._recompiling}{self._in}"
+            return Because("", times, "all ranks were held up inside calls")
+        return Because(f"{',' * self._recompiling}{self._in}", times, f"{self._who} stopped")
 
     def rotating(self) -> str:
         lost = self._found.lost
@@ -188,14 +134,12 @@ class _Words:
         does = f"spends {amount} more{self._in}" if self._in else f"works {amount} longer"
         return f"{when} one rank, a different one, {does}"
 
-    def drift(self) -> str:
+    def drift(self) -> Because:
         lost, wall = self._found.lost, self._account.digest.steps.wall
         worst = lost >= np.quantile(lost[lost > 0], 0.8)
         more = lost[worst].mean() / max((wall - lost)[worst].mean(), 1)
-        if not lost[-max(EPISODE_STEPS, lost.size // 8) :].any():
-            steps = plural(int(np.count_nonzero(lost)), "step")
-            return f"for {steps} every rank was slower{self._in}: they took up to {more:.0%} longer"
-        return f"every rank has become slower{self._in}: steps take up to {more:.0%} longer"
+        is_over = not lost[-max(EPISODE_STEPS, lost.size // 8) :].any()
+        return Because(self._in, int(np.count_nonzero(lost)), longer=float(more), is_over=is_over)
 
     def slow_transfer(self) -> str:
         if link := self._found.data.get("link"):
@@ -223,12 +167,12 @@ class _Words:
         )
 
 
-_CLAUSES: dict[Pattern, Callable[[_Words], str]] = {
-    "steady_rank": _Words.steady_rank,
-    "episode": _Words.episode,
+_CLAUSES: dict[Pattern, Callable[[_Words], Because]] = {
+    "steady_rank": _Words.late,
+    "episode": _Words.late,
     "pauses": _Words.pauses,
-    "rotating": _Words.rotating,
-    "uneven_stages": _Words.uneven_stages,
+    "rotating": lambda words: Because(words.rotating()),
+    "uneven_stages": lambda words: Because(words.uneven_stages()),
     "drift": _Words.drift,
-    "slow_transfer": _Words.slow_transfer,
+    "slow_transfer": lambda words: Because(words.slow_transfer()),
 }

@@ -92,3 +92,14 @@ BESIDE = 0.25
 LEAST_UNTIMED_WAIT = 0.1
 # and if its rank then arrives no later than the rank that it waited for, to within this share.
 ARRIVES_WITH = 0.05
+
+# Runs that are judged in parts
+
+# A cut between two parts leaves out up to this many usual steps.
+SEAM_STEPS = 3
+# What it leaves out beyond them is judged apart, from this share of a part: a tenth of any loss.
+LEAST_SEAM = LEAST_SHARE / 10
+# It is judged beside so many steps on each side, which are more than any warm-up.
+STEPS_BESIDE_A_SEAM = 24
+# Steps of two parts are alike if their calls and bytes differ too little to feign a slowing.
+ALIKE_STEPS = LEAST_SLOWING / 2

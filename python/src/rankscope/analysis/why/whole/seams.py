@@ -1,0 +1,62 @@
+"""The step that a cut between two parts goes through is in neither. It matters if it is long."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rankscope.analysis.why.examination import Examination, Examined
+from rankscope.analysis.why.loss import thresholds
+from rankscope.analysis.why.loss.judge import Judgement, explain_losses
+from rankscope.analysis.why.loss.step_times import StepTimes
+from rankscope.engine import Part, Tables, digests
+from rankscope.model.job import load_job
+from rankscope.store.run import Run
+
+
+@dataclass(frozen=True)
+class Seam:
+    """The steps between two times, judged beside some on either side."""
+
+    name: ClassVar[str] = "seam"
+    result: ClassVar[type] = list[Judgement]
+
+    examination: Examination
+    within: tuple[int, int]
+
+    def digest(self, tables: Tables) -> list[Judgement]:
+        job = load_job(tables.run, self.examination.attempt)
+        settings = self.examination.settings
+        found = explain_losses(tables.scratch, job, tables.calls, None, settings, self.within)
+        return [found] if found and found.steps else []
+
+
+def judge_seams(run: Run, kind: Examination, parts: Sequence[Examined]) -> Iterator[Judgement]:
+    for before, after in _neighbours(parts):
+        from_ns, step_ns = before.end_ns[-1], statistics.median_low(before.mean_ns)
+        to_ns = after.from_ns if after else min(run.end_ns or 0, run.until_ns or 1 << 62)
+        beyond_ns = to_ns - from_ns - thresholds.SEAM_STEPS * step_ns
+        if beyond_ns < thresholds.LEAST_SEAM * before.wall_ns:
+            continue
+        margin_ns = thresholds.STEPS_BESIDE_A_SEAM * step_ns
+        part = Part(from_ns - margin_ns, to_ns + margin_ns if after else None)
+        for _, [found] in digests(run, [Seam(kind, (from_ns, to_ns))], [part]):
+            yield from found
+
+
+def _neighbours(parts: Sequence[Examined]) -> Iterator[tuple[StepTimes, StepTimes | None]]:
+    """Parts with too few calls to be judged alone belong to the seam, also at the run's end."""
+    few = max(part.calls for part in parts) / 4
+    before, calls_between = None, 0
+    for part in parts:
+        steps = part.judgement.steps if part.judgement else None
+        if steps is None:
+            calls_between += part.calls
+            continue
+        if before and calls_between <= few:
+            yield before, steps
+        before, calls_between = None if steps.found_by == "time" else steps, 0
+    if before and 0 < calls_between <= few:
+        yield before, None

@@ -1,0 +1,104 @@
+"""A run that is judged in parts gets the verdict that it would get whole."""
+
+import random
+
+import pytest
+
+from rankscope.analysis.why.loss.step_times import StepTimes
+from support.runs import write_run
+from why.training import FAULTS, Training
+from why.why_scenes import findings, judge, ranks
+
+
+@pytest.fixture
+def why(tmp_path, monkeypatch):
+    def run(tables, part_rows=800, **options):
+        monkeypatch.setenv("RANKSCOPE_PART_ROWS", str(part_rows))
+        verdict = judge(write_run(tmp_path / "run", **tables), **options)
+        assert len(list((tmp_path / "run").glob("digests/**/*why*"))) > 1
+        return verdict
+
+    return run
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_with_its_ranks_span_and_cost(why, name):
+    span, fault, who, culprits = FAULTS[name]
+    job = Training(**{span: fault})
+    verdict = why(job.tables())
+    loss, pattern = verdict.losses[0], name.replace(",", "").split()[0]
+    assert (verdict.verdict, loss.pattern, loss.ranks) == ("slow", pattern, who)
+    assert (loss.span, ranks(verdict.culprits)) == (None if span == "transfer" else span, culprits)
+    assert verdict.lost.share == pytest.approx(job.true_share(), abs=0.03)
+    assert verdict.lost.ns == sum(loss.ns for loss in verdict.losses)
+    assert verdict.reason.startswith(f"The job lost {verdict.lost.share:.0%} (")
+
+
+def test_a_healthy_job_loses_nothing_and_its_steps_are_all_shown(why, tmp_path):
+    job = Training(steps=400, numbered=False)
+    verdict = why(job.tables(), 1600)
+    assert (verdict.verdict, verdict.losses) == ("healthy", [])
+    steps = StepTimes.in_verdict(verdict)
+    assert 0.95 * job.wall_ns < steps.wall_ns < job.wall_ns
+    assert (steps.end_ns, len(steps.end_ns)) == (sorted(steps.end_ns), 120)
+    assert judge(tmp_path / "run") == verdict  # From the digests that were kept.
+
+
+@pytest.mark.parametrize(("span", "pattern"), [("compute", "drift"), ("transfer", "slow_transfer")])
+def test_a_slowing_that_is_too_gentle_for_any_one_part(why, span, pattern):
+    job = Training(steps=800, **{span: lambda _, step: 20 * step / 800})
+    verdict = why(job.tables(), 1600)
+    [loss] = verdict.losses
+    assert (loss.pattern, loss.span) == (pattern, span if pattern == "drift" else None)
+    assert (loss.share, verdict.culprits) == (pytest.approx(job.true_share(), abs=0.04), [])
+
+
+def test_steps_that_come_to_move_more_are_no_drift(why):
+    tables = Training(steps=400, compute=lambda _, step: 40 * (step >= 200)).tables()
+    for call in tables["collectives"]:
+        call["bytes"] <<= call["step"] >= 200
+    assert why(tables, 1600).verdict == "healthy"
+
+
+@pytest.mark.parametrize("step", [100, 397])
+def test_a_hang_that_ended_is_counted_once_though_cuts_go_through_it(why, step):
+    job = Training(steps=400, load=lambda r, s: 60_000 * (r == 3 and s == step))
+    verdict = why(job.tables(), 1600)
+    [loss] = verdict.losses
+    assert (loss.pattern, loss.ns) == ("pauses", pytest.approx(60e9, rel=0.01))
+    assert "rank 3 stopped once" in verdict.reason
+    assert (ranks(verdict.culprits), ranks(verdict.waiting)) == ([3], [0, 1, 2])
+
+
+def test_rare_stops_that_come_to_another_rank_in_each_part_blame_no_one(why):
+    order = random.Random(2).sample(range(8), 8)
+    job = Training(8, steps=400, gc=lambda r, s: 900 * (s % 50 == 30 and r == order[s // 50]))
+    verdict = why(job.tables(), 2000)
+    assert [(loss.pattern, loss.span) for loss in verdict.losses] == [("rotating", "gc")]
+    assert (verdict.culprits, verdict.lost.share) == (
+        [],
+        pytest.approx(job.true_share(8), abs=0.03),
+    )
+
+
+def test_an_expected_span_is_meant_in_every_part(why):
+    job = Training(steps=400, save=lambda r, s: 900 * (r == 0 and s % 150 == 70))
+    verdict = why(job.tables(), 1600, expect=["save"])
+    assert (verdict.verdict, [loss.expected for loss in verdict.losses]) == ("healthy", [True])
+    assert not findings(verdict, "unknown_span")
+
+
+def test_calls_that_differ_in_an_early_part(why):
+    tables = Training(steps=400).tables()
+    tables["collectives"][4 * 30 + 1]["bytes"] = 8
+    verdict = why(tables, 1600)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", [1])
+    assert verdict.blocking[0].seq == 31
+
+
+def test_a_run_with_much_that_cannot_be_judged_is_not_called_healthy(why):
+    tables = Training(steps=400).tables()
+    tables["collectives"] = [c for c in tables["collectives"] if c["rank"] or c["step"] < 150]
+    verdict = why(tables, 1600)
+    assert verdict.verdict == "inconclusive"
+    assert "could not be judged" in verdict.reason
