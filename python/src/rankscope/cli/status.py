@@ -26,7 +26,7 @@ def status(
     from rankscope.views.status import print_status
     from rankscope.views.terminal import console, print_json
 
-    with open_run(*runs) as run:
+    with open_run(*runs, check_all=True) as run:
         if as_json:
             print_json(run.status())
         else:

@@ -40,6 +40,7 @@ class Lines:
         self._size = sum(map(len, self._vocabulary))
         self._words: list[tuple[npt.NDArray[Any] | int, int]] = []  # Codes, and where 0 points.
         self._constant = ""  # Goes in front of the next word.
+        self.starts = np.zeros(1, np.int32)  # After `finish`: each line's offset, then the size.
 
     def add_constant(self, text: str) -> None:
         self._constant += text
@@ -73,7 +74,8 @@ class Lines:
         vocabulary = pa.concat_arrays(self._vocabulary)
         text = pc.take(vocabulary, pa.array(codes.ravel(), pa.int32()), boundscheck=False)
         _, offsets, data = text.buffers()
-        return data[: memoryview(offsets).cast("i")[codes.size]]
+        self.starts = np.frombuffer(offsets, np.int32, codes.size + 1)[:: len(self._words)]
+        return data[: int(self.starts[-1])]
 
     def _add_counts(self, numbers: npt.NDArray[Any], low: int, present: pa.Array | None) -> None:
         """Peels off groups of digits until what leads them has few values. Nulls are given as 0."""

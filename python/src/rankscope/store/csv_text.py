@@ -54,12 +54,18 @@ def _as_cells(text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
 
 
 def encode(rows: pa.RecordBatch) -> tuple[pa.Buffer, list[str]]:
-    """The lines of rows whose text is dictionary-encoded, and the columns that had an escape.
+    """The lines of rows whose text is dictionary-encoded, and the columns that had an escape."""
+    if not rows.num_rows:
+        return pa.py_buffer(b""), []
+    lines, escaped = assemble(rows)
+    return lines.finish(), escaped
+
+
+def assemble(rows: pa.RecordBatch) -> tuple[Lines, list[str]]:
+    """The same of at least one row, yet to be finished.
 
     This is a collector's main cost, so text is examined once for each dictionary, not each row.
     """
-    if not rows.num_rows:
-        return pa.py_buffer(b""), []
     lines, escaped = Lines(rows.num_rows), []
     words, cells, formulas = pa.nulls(0), pa.nulls(0), None
     for place, (name, values) in enumerate(zip(rows.schema.names, rows.columns, strict=True)):
@@ -78,7 +84,7 @@ def encode(rows: pa.RecordBatch) -> tuple[pa.Buffer, list[str]]:
         else:
             lines.add_numbers(values)
     lines.add_constant("\n")
-    return lines.finish(), escaped
+    return lines, escaped
 
 
 def to_csv(rows: pa.Table) -> bytes:

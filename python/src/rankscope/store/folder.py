@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import json
 import os
-import sys
 import time
 import zlib
-from contextlib import ExitStack
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import csv_text, integrity, lock
+from rankscope.store.blocks import Blocks, read_blocks
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, plain
 from rankscope.store.manifest import (
     SILENT_AFTER_NS,
@@ -27,24 +28,31 @@ from rankscope.store.manifest import (
     read_manifest,
     source_from_json,
 )
+from rankscope.store.pieces import Stretch, TableIndex
 from rankscope.store.schema import TABLES
 from rankscope.store.sources import Source
+from rankscope.store.stored_files import Readable, StoredFiles, cause
+from rankscope.store.windows import Selection
+from rankscope.store.workspace import Workspace
 
 RETIRED = "retired.jsonl"
 
 _ATTEMPTS = 5
+_BYTES_AN_OPEN = 256 << 10  # Opening a file costs about as much as a checksum of these.
+_FILES_HELD = 32  # Of each table, those that will expire first.
 
 
 class Folder:
     """Checks each file against `run.json`, and offers its committed part. Never writes there."""
 
-    def __init__(self, path: Path, *, locked: bool = False) -> None:
-        """`locked` says that the caller holds the lock, so that nobody else is writing."""
+    def __init__(self, path: Path, *, locked: bool = False, check_bytes: int | None = None) -> None:
+        """`locked` says that the caller holds the lock, so that nobody else is writing.
+
+        If the folder has more than `check_bytes`, each file is checked only once it is needed.
+        """
         self.path = path
-        self._absolute = path.absolute()
-        self._locked = locked
-        self._resources = ExitStack()
-        self._scratch: Path | None = None
+        self._locked, self._check_bytes = locked, check_bytes
+        self._workspace = Workspace()
         self.manifest = Manifest()
         # A commit can replace or expire a file between our reading `run.json` and that file.
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -55,14 +63,13 @@ class Folder:
                 if not attempts_left or not self._has_moved_on():
                     self.close()
                     if isinstance(error, OSError):
-                        raise RankscopeError(f"{error.filename}: {_cause(error)}") from None
+                        raise RankscopeError(f"{error.filename}: {cause(error)}") from None
                     raise
             self.close()
             time.sleep(0.005)
 
     def close(self) -> None:
-        self._resources.close()
-        self._scratch = None
+        self._workspace.close()
 
     def _has_moved_on(self) -> bool:
         try:
@@ -74,9 +81,10 @@ class Folder:
         """False if the state files are from a later commit, and another try may do better."""
         self.manifest, active = read_manifest(self.path)
         self.live = self._has_writer()
-        self.restored: dict[str, Path] = {}
-        self._readable: dict[str, str] = {}
-        self._open: dict[str, BinaryIO] = {}
+        self._workspace = Workspace()
+        self.files = StoredFiles(self.path, self.manifest, self.live, self._workspace)
+        self._entries: dict[str, list[FileEntry]] = defaultdict(list)
+        self._indexes: dict[str, TableIndex] = {}
         self._state: dict[str, bytes] = {}
         self._active = [source.source for source in active]
         self._retired: dict[str, dict[str, Any]] = {}
@@ -85,12 +93,11 @@ class Folder:
         for entry in self.manifest.files:
             if entry.name == RETIRED:
                 self._load_retired(entry)
-            elif entry.table in SNAPSHOTS:
+            elif (table := entry.table) in SNAPSHOTS:
                 in_step &= self._load_state(entry)
-        newest = {entry.table: entry.name for entry in self.manifest.files}
-        for entry in self.manifest.files:
-            if entry.table in TABLES and entry.table not in SNAPSHOTS:
-                self._check(entry, not self.manifest.finished and newest[entry.table] == entry.name)
+            elif table in TABLES:
+                self._entries[table].append(entry)
+        self._check_growing_tables()
 
         retired = (source_from_json(line["source"]) for line in self._retired.values())
         self.sources = {source.source: source for source in (*retired, *active)}
@@ -113,73 +120,44 @@ class Folder:
 
     def _load_state(self, entry: FileEntry) -> bool:
         if self.manifest.finished:
-            self._check(entry, may_grow=False)
+            self.files.check(entry, grows=False)
         if entry.table == "sources":  # It is for people: `run.json` has the same, and more.
             return True
-        data = self.restored.get(entry.name, self.path / entry.name).read_bytes()
+        data = self.files.restored.get(entry.name, self.path / entry.name).read_bytes()
         self._state[entry.name] = data
         return self.manifest.finished or zlib.crc32(data) == entry.crc32
 
-    def _check(self, entry: FileEntry, may_grow: bool) -> None:
-        path = self.path / entry.name
-        may_grow &= path.suffix == ".csv"
-        with ExitStack() as opened:
-            file = opened.enter_context(open(path, "rb"))
-            size = os.fstat(file.fileno()).st_size
-            # A live writer has just checked or written the file itself.
-            trusted = self.live and (size == entry.bytes or (may_grow and size > entry.bytes))
-            if not trusted and not integrity.is_intact(file, entry, may_grow=may_grow):
-                self.restored[entry.name] = self.scratch() / entry.name
-                integrity.restore(path, entry, self.restored[entry.name])
-                self._readable[entry.name] = str(self.restored[entry.name])
-            elif may_grow:
-                self._open[entry.name] = file
-                self._resources.push(opened.pop_all())
-            elif self.live and self.manifest.keep_bytes and sys.platform == "linux":
-                # By this name it can be read even after it has expired.
-                self._readable[entry.name] = f"/proc/self/fd/{file.fileno()}"
-                self._resources.push(opened.pop_all())
+    def _check_growing_tables(self) -> None:
+        if self.live and self.manifest.keep_bytes:
+            for of_table in self._entries.values():
+                for entry in of_table[:_FILES_HELD]:
+                    self.files.hold(entry)
+        entries = [entry for of_table in self._entries.values() for entry in of_table]
+        cost = sum(entry.bytes for entry in entries) + len(entries) * _BYTES_AN_OPEN
+        if self._check_bytes is None or cost <= self._check_bytes:
+            for entry in entries:
+                self.files.check(entry)
+        elif missing := {entry.name for entry in entries}.difference(os.listdir(self.path)):
+            raise FileNotFoundError(errno.ENOENT, "missing", str(self.path / min(missing)))
 
-    def scratch(self) -> Path:
-        """A temporary folder that lasts until `close`."""
-        if self._scratch is None:
-            made = self._resources.enter_context(TemporaryDirectory(prefix="rankscope-"))
-            self._scratch = Path(made)
-        return self._scratch
+    def row_count(self, table: str) -> int:
+        """Of a table that grows."""
+        return sum(entry.rows for entry in self._entries.get(table, ()))
 
-    def readable_path(self, entry: FileEntry) -> str:
-        """A file with exactly the committed bytes.
+    def find(self, table: str, wanted: Selection) -> Iterator[tuple[FileEntry, list[Stretch]]]:
+        """The files of a growing table that may hold such rows, and where in them."""
+        if table not in self._indexes:
+            self._indexes[table] = TableIndex(table, self._entries.get(table, []), self.blocks)
+        return self._indexes[table].find(wanted)
 
-        DuckDB cannot stop at an offset, so a file that may still grow is copied that far.
-        """
-        if entry.name in self._readable:
-            return self._readable[entry.name]
-        path = self._absolute / entry.name
-        try:
-            if entry.name in self._open:
-                path = self._copy(self._open[entry.name], entry)
-            elif path.stat().st_size > entry.bytes:  # A writer has resumed the run since.
-                with open(path, "rb") as file:
-                    path = self._copy(file, entry)
-            # SQL cannot name a path that is not UTF-8, and DuckDB's patterns split at a backslash.
-            elif not str(path).isprintable() or "\\" in str(path):
-                (self.scratch() / entry.name).symlink_to(path)
-                path = self.scratch() / entry.name
-        except OSError as error:
-            raise RankscopeError(f"{path}: {_cause(error)}") from None
-        return self._readable.setdefault(entry.name, str(path))
+    def blocks(self, entry: FileEntry) -> Blocks:
+        return read_blocks(self.path, entry)
 
-    def _copy(self, file: BinaryIO, entry: FileEntry) -> Path:
-        copy = self.scratch() / entry.name
-        try:
-            with open(copy, "wb") as out:
-                out.writelines(integrity.blocks(file, entry.bytes))
-        except OSError as error:
-            raise RankscopeError(
-                f"{copy}: no temporary copy of a growing file could be made ({error.strerror}); "
-                "set TMPDIR to a folder with room."
-            ) from None
-        return copy
+    def readable(
+        self, entry: FileEntry, stretches: Sequence[Stretch], workspace: Workspace
+    ) -> Readable:
+        """Those rows in a file that lasts as long as `workspace`. Every query comes here."""
+        return self.files.readable(entry, stretches, workspace)
 
     def sources_now(self) -> list[Source]:
         """With `silent` for each running source that nobody is hearing from."""
@@ -223,9 +201,3 @@ class Folder:
             return list(csv_text.decode(entry.table, rows, entry.columns))
         except pa.ArrowInvalid as error:
             raise RankscopeError(f"{path}: cannot be read: {error}") from None
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, FileNotFoundError):
-        return "is missing, though run.json lists it; restore it from a copy."
-    return f"cannot be read: {error.strerror}."

@@ -39,16 +39,15 @@ def is_intact(file: BinaryIO, entry: FileEntry, *, may_grow: bool) -> bool:
     return checksum(file, entry.bytes) == entry.crc32
 
 
-def blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
-    """The first `size` bytes."""
-    for offset in range(0, size, _BLOCK_BYTES):
-        yield os.pread(file.fileno(), min(_BLOCK_BYTES, size - offset), offset)
+def chunks(file: BinaryIO, end: int, start: int = 0) -> Iterator[bytes]:
+    for offset in range(start, end, _BLOCK_BYTES):
+        yield os.pread(file.fileno(), min(_BLOCK_BYTES, end - offset), offset)
 
 
 def checksum(file: BinaryIO, size: int) -> int:
     value = 0
-    for block in blocks(file, size):
-        value = zlib.crc32(block, value)
+    for chunk in chunks(file, size):
+        value = zlib.crc32(chunk, value)
     return value
 
 

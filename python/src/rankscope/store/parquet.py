@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from rankscope.errors import RankscopeError
+from rankscope.store.blocks import INDEX, Indexer, describe
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, time_range
 from rankscope.store.integrity import checksum
 from rankscope.store.manifest import MANIFEST, FileEntry, Manifest, source_from_json
@@ -48,6 +51,7 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
         for name in (MANIFEST, *(f"{table}.parquet" for table in TABLES)):
             with suppress(OSError):
                 (folder / name).unlink()
+        shutil.rmtree(folder / INDEX, ignore_errors=True)
         if isinstance(error, OSError):
             raise RankscopeError(f"{folder}: cannot write: {error.strerror or error}.") from None
         raise
@@ -59,26 +63,34 @@ def _source(row: dict[str, Any]) -> Source:
     return source_from_json(row | parsed | {"dropped": json.loads(row["dropped_by_reason"])})
 
 
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    group: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        group.append(batch)
+        if sum(map(len, group)) >= _ROW_GROUP_ROWS:
+            yield from pa.Table.from_batches(group).combine_chunks().to_batches()
+            group = []
+    if group:
+        yield from pa.Table.from_batches(group).combine_chunks().to_batches()
+
+
 def _write_table(
     folder: Path, table: str, batches: Iterable[pa.RecordBatch], advance: Callable[[int], object]
 ) -> FileEntry:
     schema = arrow_schema(table)
     entry = FileEntry(f"{table}.parquet", columns=schema.names)
+    indexer = Indexer(folder)
     with open(folder / entry.name, "x+b") as file:
         with ParquetWriter(file, schema, compression="zstd") as parquet:
-            group: list[pa.RecordBatch] = []
-            for batch in batches:
-                group.append(batch.cast(schema))
-                entry.rows += batch.num_rows
+            for group in _row_groups(batch.cast(schema) for batch in batches):
+                parquet.write_batch(group)
+                before = replace(entry)
+                entry.rows += group.num_rows
                 if table not in SNAPSHOTS:
-                    entry.widen(*time_range(table, batch))
+                    entry.widen(*time_range(table, group))
+                    indexer.add(entry, before, describe(table, group))
                 if TABLES[table].kind != "state":
-                    advance(batch.num_rows)
-                if sum(map(len, group)) >= _ROW_GROUP_ROWS:
-                    parquet.write_table(pa.Table.from_batches(group))
-                    group = []
-            if group:
-                parquet.write_table(pa.Table.from_batches(group))
+                    advance(group.num_rows)
         file.flush()
         written = os.fstat(file.fileno())
         entry.bytes, entry.mtime_ns = written.st_size, written.st_mtime_ns

@@ -18,15 +18,16 @@ import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import sources
-from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain
-from rankscope.store.compaction.follow import readable
+from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain, start_columns
 from rankscope.store.folder import Folder
 from rankscope.store.identity import Identities, identify
 from rankscope.store.identity.seats import with_members
 from rankscope.store.pieces import Piece
 from rankscope.store.schema import TABLES
-from rankscope.store.sql_views import Window, view_query, with_true_ranks
+from rankscope.store.sql_views import view_query, with_true_ranks
 from rankscope.store.status import Status, summarize
+from rankscope.store.windows import Between, Selection, Window
+from rankscope.store.workspace import Workspace
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -35,6 +36,7 @@ Params: TypeAlias = "Sequence[Any] | Mapping[str, Any] | None"
 
 _MEMORY_BYTES = 1 << 30
 _BATCH_ROWS = 65536
+_CHECKED_AT_ONCE_BYTES = 64 << 20
 
 
 def open_run(
@@ -44,19 +46,22 @@ def open_run(
     until_ns: int | None = None,
     threads: int | None = None,
     memory_bytes: int = _MEMORY_BYTES,
+    check_all: bool = False,
 ) -> Run:
     """Opens one run folder, or several as one run, as of their last commit.
 
     `since_ns` and `until_ns` (Unix time) or `last_ns` (before the run's end) narrow the records
     and readings to those that overlap that time. Queries use `threads` cores, by default all,
-    and go on in temporary files beyond `memory_bytes`.
+    and go on in temporary files beyond `memory_bytes`. The files of a large run are checked for
+    changes as they are needed, or with `check_all` at once.
     """
     if not paths:
         raise RankscopeError("open_run needs the path of at least one run folder.")
+    check_bytes = None if check_all else _CHECKED_AT_ONCE_BYTES // len(paths)
     with ExitStack() as opened:
         folders = []
         for path in {os.path.realpath(path): Path(path) for path in paths}.values():
-            folders.append(Folder(path))
+            folders.append(Folder(path, check_bytes=check_bytes))
             opened.callback(folders[-1].close)
         run = Run(folders, opened.pop_all(), threads, memory_bytes)
     if last_ns is not None and run.end_ns is not None:
@@ -83,7 +88,7 @@ class Run:
         self, folders: list[Folder], resources: ExitStack, threads: int | None, memory_bytes: int
     ) -> None:
         self._folders = folders
-        self._resources = resources
+        self._resources = resources.enter_context(Workspace())
         self._finalizer = weakref.finalize(self, resources.close)
         self._settings = {"memory_limit": f"{memory_bytes}B"}
         if threads is not None:
@@ -91,6 +96,7 @@ class Run:
         self._lock = threading.RLock()
         self._database: DuckDBPyConnection | None = None
         self._defined: set[str] = set()
+        self._ranges: dict[tuple[str, Between], str] = {}
 
         copies: dict[str, list[tuple[sources.Source, Folder]]] = {}
         for folder in folders:
@@ -142,19 +148,41 @@ class Run:
 
     def pieces(self) -> list[Piece]:
         """What must be read for its records and readings."""
-        return [
-            Piece(number, entry.table, entry.index, 0, entry.rows, entry.min_ns, entry.max_ns)
-            for number, folder in enumerate(self._folders)
-            for entry in folder.manifest.files
-            if entry.table in TABLES and entry.table not in (*SNAPSHOTS, *UNCOUNTED)
-            if entry.rows and self._window(entry.table).may_hold(entry)
-        ]
+        found = []
+        for number, folder in enumerate(self._folders):
+            for table in (name for name in TABLES if name not in (*SNAPSHOTS, *UNCOUNTED)):
+                timed = bool(start_columns(table))
+                for entry, stretches in folder.find(table, self._window(table)):
+                    for first_row, rows, _, _, first_ns, last_ns in stretches:
+                        ends = (first_ns, last_ns) if timed and first_ns <= last_ns else (None,) * 2
+                        found.append(Piece(number, table, entry.index, first_row, rows, *ends))
+        return found
+
+    def between(self, table: str, least: int | None, most: int | None) -> str:
+        """The name of a view with a range of a table's rows, whatever this run is narrowed to.
+
+        The range is of `time_ns` in `cpu`, of `time_ns + offset_ns` in `clocks`, and of `group`
+        in `group_calls`.
+        """
+        key = (table, Between(least, most))
+        with self._lock, _translated_errors():
+            database = self._prepare("")
+            if key not in self._ranges:
+                name = f"_range_{len(self._ranges)}"
+                database.execute(f"CREATE VIEW {name} AS {self._view(*key)}")
+                self._ranges[key] = name
+            return self._ranges[key]
+
+    def rows_between(self, table: str, least: int | None, most: int | None) -> int:
+        """How many rows a query of that view reads."""
+        found = (file for f in self._folders for file in f.find(table, Between(least, most)))
+        return sum(stretch.rows for _, stretches in found for stretch in stretches)
 
     def _again(self) -> Run:
         """It shares the folders and who is who, and has a database of its own."""
         run = copy.copy(self)
         run.identities, run._sources = self.identities, self._sources
-        run._resources = ExitStack()
+        run._resources, run._ranges = Workspace(), {}
         run._finalizer = weakref.finalize(run, run._resources.close)
         run._lock, run._database, run._defined = threading.RLock(), None, set()
         return run
@@ -181,7 +209,7 @@ class Run:
         if table in SNAPSHOTS:
             return int(self.table(table).num_rows)
         _require_table(table)
-        return sum(e.rows for f in self._folders for e in f.manifest.files if e.table == table)
+        return sum(folder.row_count(table) for folder in self._folders)
 
     def table(self, name: str) -> pa.Table:
         """A whole table, in memory."""
@@ -216,7 +244,7 @@ class Run:
             yield from self._state(name).to_batches()
         else:
             with self._lock, _translated_errors():
-                query = self._files(name)
+                query = self._files(name, self._window(name))
             yield from self.stream(query)
 
     def register(self, name: str, rows: pa.Table) -> None:
@@ -244,7 +272,7 @@ class Run:
         return self._states[table]
 
     def _prepare(self, query: str) -> DuckDBPyConnection:
-        """Defines the tables that the query may use. Those of a live folder cost a copy."""
+        """Defines the tables that the query may use. Parts of files cost a copy."""
         if not self._finalizer.alive:
             raise RankscopeError("This run is closed; open it again.")
         if self._database is None:
@@ -256,7 +284,8 @@ class Run:
                 if table in SNAPSHOTS:
                     self.register(table, self.table(table))
                 else:
-                    self._database.execute(f"CREATE VIEW {table} AS {self._view(table)}")
+                    view = self._view(table, self._window(table))
+                    self._database.execute(f"CREATE VIEW {table} AS {view}")
                 self._defined.add(table)
         return self._database
 
@@ -266,7 +295,7 @@ class Run:
         database = duckdb.connect(
             config={
                 **self._settings,
-                "temp_directory": str(self._folders[0].scratch() / "spill"),
+                "temp_directory": str(self._resources.new_path("spill")),
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
             }
@@ -275,25 +304,23 @@ class Run:
         database.execute("SET enable_progress_bar = false")
         return database
 
-    def _view(self, table: str) -> str:
+    def _view(self, table: str, wanted: Selection) -> str:
         if TABLES[table].kind == "record" and self.identities.ranks:
-            return with_true_ranks(self._files(table), self.identities.ranks)
-        return self._files(table)
+            return with_true_ranks(self._files(table, wanted), self.identities.ranks)
+        return self._files(table, wanted)
 
     def _window(self, table: str) -> Window:
         if table == "clocks":
             return Window()
         return Window(self.since_ns, self.until_ns, self.after_ns, self.through_ns)
 
-    def _files(self, table: str) -> str:
-        window = self._window(table)
+    def _files(self, table: str, wanted: Selection) -> str:
         files = (
-            readable(folder, entry, self._resources)
+            folder.readable(entry, stretches, self._resources)
             for folder in self._folders
-            for entry in folder.manifest.files
-            if entry.table == table and entry.rows and window.may_hold(entry)
+            for entry, stretches in folder.find(table, wanted)
         )
-        return view_query(table, files, window)
+        return view_query(table, files, wanted.condition(table))
 
 
 def _require_table(name: str) -> None:

@@ -4,59 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from rankscope.store import csv_text
-from rankscope.store.columns import start_columns
-from rankscope.store.manifest import FileEntry
 from rankscope.store.schema import TABLES
+from rankscope.store.stored_files import Readable
 
 _TYPES = {"text": "VARCHAR", "int": "BIGINT", "float": "DOUBLE"}
-
-
-@dataclass(frozen=True)
-class Window:
-    """Selects the rows that overlap `since_ns` to `until_ns`, and those that have no time.
-
-    Of these it keeps the ones that end after `after_ns`, and by `through_ns`. A row that has no
-    time, or is unfinished, ends after all times.
-    """
-
-    since_ns: int | None = None
-    until_ns: int | None = None
-    after_ns: int | None = None
-    through_ns: int | None = None
-
-    def may_hold(self, entry: FileEntry) -> bool:
-        if entry.min_ns is None or entry.max_ns is None:
-            return self.through_ns is None
-        if self.through_ns is not None and (
-            entry.min_ns > self.through_ns
-            or (self.after_ns is not None and entry.max_ns <= self.after_ns)
-        ):
-            return False
-        return (self.since_ns is None or entry.max_ns >= self.since_ns) and (
-            self.until_ns is None or entry.min_ns <= self.until_ns
-        )
-
-    def condition(self, table: str) -> str:
-        if not start_columns(table):
-            return "true" if self.through_ns is None else "false"
-        start = end = f"coalesce({', '.join(start_columns(table))})"
-        if "duration_ns" in TABLES[table].column_names:
-            end = f"{start}::HUGEINT + coalesce(duration_ns, 0)"
-        tests = []
-        if self.since_ns is not None:
-            tests.append(f"coalesce({end} >= {self.since_ns:d}, true)")
-        if self.until_ns is not None:
-            tests.append(f"coalesce({start} <= {self.until_ns:d}, true)")
-        if "status" in TABLES[table].column_names:
-            end = f"if(status = 'unfinished', NULL, {end})"
-        if self.after_ns is not None:
-            tests.append(f"coalesce({end} > {self.after_ns:d}, true)")
-        if self.through_ns is not None:
-            tests.append(f"{end} <= {self.through_ns:d}")
-        return " AND ".join(tests) or "true"
+_MOST_RANGES = 64  # Each is a scan of its own, and DuckDB limits how many a query may have.
 
 
 def literal(text: str) -> str:
@@ -92,19 +46,33 @@ def _select(table: str, present: Sequence[str], escaped: set[str]) -> str:
     return "SELECT " + ", ".join(cells)
 
 
-def view_query(table: str, files: Iterable[tuple[FileEntry, str]], window: Window) -> str:
+def _scan_range(path: str, first: int, end: int) -> str:
+    """DuckDB skips the row groups outside it."""
+    return (
+        f"read_parquet({_path_list([path])}, hive_partitioning = false, file_row_number = true)"
+        f" WHERE file_row_number >= {first:d} AND file_row_number < {end:d}"
+    )
+
+
+def view_query(table: str, files: Iterable[Readable], condition: str) -> str:
     """Files with the same columns share one scan. Only escaped columns pay for undoing it."""
-    groups: dict[tuple[tuple[str, ...], bool], list[tuple[FileEntry, str]]] = {}
-    for entry, path in files:
-        key = (tuple(entry.columns), entry.name.endswith(".parquet"))
-        groups.setdefault(key, []).append((entry, path))
-    selects = []
+    groups: dict[tuple[tuple[str, ...], bool], list[Readable]] = {}
+    selects: list[str] = []
+    for file in files:
+        ranges = file.ranges
+        if len(selects) + len(ranges) > _MOST_RANGES:
+            ranges = [(0, ranges[-1][1])] if file.has_later_rows else []
+        select = _select(table, file.entry.columns, set()) if ranges else ""
+        selects += (f"{select} FROM {_scan_range(file.path, *rows)}" for rows in ranges)
+        if not ranges:
+            key = (tuple(file.entry.columns), file.entry.name.endswith(".parquet"))
+            groups.setdefault(key, []).append(file)
     for (columns, parquet), members in groups.items():
-        escaped = {name for entry, _ in members for name in entry.escaped}
-        scan = _scan(table, [path for _, path in members], columns, parquet)
+        escaped = {name for file in members for name in file.entry.escaped}
+        scan = _scan(table, [file.path for file in members], columns, parquet)
         selects.append(f"{_select(table, columns, escaped)} FROM {scan}")
     rows = " UNION ALL ".join(selects) or f"{_select(table, (), set())} WHERE false"
-    return f"SELECT * FROM ({rows}) WHERE {window.condition(table)}"
+    return f"SELECT * FROM ({rows}) WHERE {condition}"
 
 
 def _number(value: int | None) -> str:

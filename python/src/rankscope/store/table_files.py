@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from rankscope.store import csv_text, integrity
+from rankscope.store.blocks import Block, Indexer, describe
 from rankscope.store.columns import conform, rows_by_source, time_range
 from rankscope.store.manifest import FileEntry, file_name
 from rankscope.store.schema import TABLES
@@ -54,6 +55,7 @@ class _Chunk:
     escaped: list[str]
     times: tuple[int | None, int | None]
     rows_by_source: dict[str, int]
+    blocks: list[Block]
 
 
 class TableFiles:
@@ -67,13 +69,16 @@ class TableFiles:
         self._roll_bytes = roll_bytes
         self._sync = sync
         self._queue: list[_Chunk] = []
+        self._indexer = Indexer(folder)
         self._counts: dict[int, Counter[str]] = {}  # Of the files that this writer began.
 
     def queue(self, rows: pa.RecordBatch) -> dict[str, int]:
         """Encodes the rows for the next `flush`, and counts them by source."""
         counts = rows_by_source(rows.column("source"))
-        lines, escaped = csv_text.encode(rows)
-        self._queue.append(_Chunk(lines, escaped, time_range(self._table, rows), counts))
+        assembled, escaped = csv_text.assemble(rows)
+        lines = assembled.finish()
+        blocks = describe(self._table, rows, assembled.starts)
+        self._queue.append(_Chunk(lines, escaped, time_range(self._table, rows), counts, blocks))
         self.queued_bytes += lines.size
         return counts
 
@@ -83,17 +88,17 @@ class TableFiles:
         while self._queue:
             last = self.entries[-1] if self.entries else None
             if last is not None and last.columns == columns and self._can_grow(last):
-                entry, blocks = last, []
+                entry, header = last, []
             else:
                 name = file_name(self._table, last.index + 1 if last else 0)
-                entry, blocks = FileEntry(name, columns=columns), [csv_text.header(columns)]
+                entry, header = FileEntry(name, columns=columns), [csv_text.header(columns)]
             chunks, size = [], entry.bytes
             for chunk in self._queue:
                 chunks.append(chunk)
                 size += chunk.lines.size
                 if size >= self._roll_bytes:
                     break
-            grown = extend(self._folder, entry, blocks + [c.lines for c in chunks], self._sync)
+            grown = extend(self._folder, entry, header + [c.lines for c in chunks], self._sync)
 
             if entry is last:
                 self.entries[-1] = grown
@@ -109,6 +114,9 @@ class TableFiles:
                     self._counts[grown.index].update(chunk.rows_by_source)
                 self.queued_bytes -= chunk.lines.size
             del self._queue[: len(chunks)]
+            self._indexer.add(grown, entry, (block for chunk in chunks for block in chunk.blocks))
+            if grown.bytes >= self._roll_bytes:
+                self._indexer.seal(grown)
 
     def _can_grow(self, entry: FileEntry) -> bool:
         """A file that was deleted, cut or saved again meanwhile is left as it is."""

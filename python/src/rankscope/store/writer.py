@@ -15,10 +15,19 @@ import pyarrow as pa
 from rankscope.errors import RankscopeError, WriteError
 from rankscope.store import csv_text, lock
 from rankscope.store.bandwidth import with_bandwidths
+from rankscope.store.blocks import index_name
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, Rows, conform, plain
 from rankscope.store.compaction.offers import take_offers
 from rankscope.store.folder import RETIRED, Folder
-from rankscope.store.manifest import MANIFEST, Expired, FileEntry, Manifest, read_manifest, table_of
+from rankscope.store.manifest import (
+    MANIFEST,
+    EncodedFiles,
+    Expired,
+    FileEntry,
+    Manifest,
+    read_manifest,
+    table_of,
+)
 from rankscope.store.schema import TABLES
 from rankscope.store.source_state import SourceState, empty_state
 from rankscope.store.sources import Source
@@ -76,6 +85,7 @@ class RunWriter:
             # The state files, and the tables of later versions.
             self._others = {e.name: e for e in files if e.table not in self._tables}
             self._unlisted: list[str] = []
+            self._encoded: EncodedFiles = {}
             self._sources_csv_due = 0.0
             self.commit()
         except BaseException as error:
@@ -192,10 +202,10 @@ class RunWriter:
             manifest = folder.manifest
             if any(entry.name == "sources.parquet" for entry in manifest.files):
                 raise RankscopeError(f"{self.path}: is a Parquet export, which cannot grow.")
-            if folder.restored:
+            if folder.files.restored:
                 raise RankscopeError(
-                    f"{self.path / min(folder.restored)}: another program saved it again, so it "
-                    "can be read but not added to; choose a new folder."
+                    f"{self.path / min(folder.files.restored)}: another program saved it again, "
+                    "so it can be read but not added to; choose a new folder."
                 )
             state = SourceState(folder.sources, {table: folder.state(table) for table in REPLACED})
         self._cut_back(manifest)
@@ -247,7 +257,7 @@ class RunWriter:
             manifest.rejected_messages, manifest.notes = self.rejected_messages, self.notes
             manifest.files = [e for files in self._tables.values() for e in files.entries]
             manifest.files += (self._others | staged).values()
-            self._stage(MANIFEST, [manifest.encode(self._state.active_json())])
+            self._stage(MANIFEST, [manifest.encode(self._state.active_json(), self._encoded)])
             self._publish([*staged, MANIFEST])
         self._others |= staged
         self._state.stale_tables -= {entry.table for entry in staged.values()}
@@ -266,7 +276,7 @@ class RunWriter:
             if not full:
                 return
             entry, counts = min(full, key=lambda files: files.entries[0].mtime_ns).forget_oldest()
-            self._unlisted.append(entry.name)
+            self._unlisted += [entry.name, index_name(entry)]
             size -= entry.bytes
             gone = self._manifest.expired.get(entry.table, Expired())
             self._manifest.expired[entry.table] = gone + Expired(1, entry.rows, entry.bytes)
