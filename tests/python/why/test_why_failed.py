@@ -11,6 +11,7 @@ from why.why_scenes import MS, NOW, SECOND, Hang, findings, judge, lockstep, ran
 
 KILL, TERM, SEGV = ({"state": "died", "signal": f"SIG{name}"} for name in ("KILL", "TERM", "SEGV"))
 ERROR, DONE = {"state": "closed", "exit_code": 1}, {"state": "closed", "exit_code": 0}
+ABORT = TERM | {"notes": {"MPI": "this rank called MPI_Abort"}}
 SILENT = {"state": "silent"}
 
 
@@ -50,6 +51,7 @@ class Ends(Hang):
         pytest.param([(KILL, 10), (KILL, 0), (KILL, 11), (KILL, 12)], [1], id="10_ms_later"),
         pytest.param([(KILL, 9), (KILL, 0), (KILL, 30), (KILL, 55)], [], id="one_slow_kill"),
         pytest.param([(TERM, 0), (SEGV, 1), (TERM, 0), (TERM, 1)], [1], id="a_tie"),
+        pytest.param([(TERM, 0), (TERM, 1), (ABORT, 30), (TERM, 2)], [2], id="abort_ends_last"),
         pytest.param([(KILL, 0), (KILL, 1), (TERM, 20), (TERM, 20)], [0, 1], id="two_victims"),
         pytest.param([(TERM, 0), (TERM, 40), (TERM, 90), (KILL, 30_000)], [], id="scancel"),
         pytest.param([(TERM, 0), (TERM, 1000), (TERM, 1001)], [0], id="one_terminated"),

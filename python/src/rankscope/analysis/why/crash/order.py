@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rankscope.analysis.why.crash.endings import BY_ITSELF, Ending
+from rankscope.analysis.why.crash.endings import BY_ITSELF, Ending, called_abort
 
 # A death is stamped when the kernel has taken the process apart, and an exit when it begins.
 # So times this close say nothing.
@@ -59,6 +59,10 @@ def went_ns(ending: Ending) -> int:
 
 def first_to_go(candidates: list[Ending], endings: list[Ending]) -> list[Ending]:
     """Empty if all went together, or the order cannot be told."""
+    # `MPI_Abort` asks the launcher to end all ranks, and the one that called it may go last.
+    unasked = [ending for ending in candidates if ending.manner != "asked"]
+    if len(unasked) == 1 and called_abort(unasked[0].process):
+        return unasked
     head = min(candidates, key=lambda e: e.by_ns if e.manner == "silent" else went_ns(e))
     head_ns = head.by_ns if head.manner == "silent" else went_ns(head)
     group = [e for e in candidates if went_ns(e) <= head_ns + e.doubt(head) + _TIE_NS]
