@@ -12,7 +12,7 @@ from why.why_scenes import findings, judge, ranks
 
 @pytest.fixture
 def why(tmp_path, monkeypatch):
-    def run(tables, part_rows=800, **options):
+    def run(tables, part_rows, **options):
         monkeypatch.setenv("RANKSCOPE_PART_ROWS", str(part_rows))
         verdict = judge(write_run(tmp_path / "run", **tables), **options)
         assert len(list((tmp_path / "run").glob("digests/**/*why*"))) > 1
@@ -25,7 +25,7 @@ def why(tmp_path, monkeypatch):
 def test_a_fault_is_found_with_its_ranks_span_and_cost(why, name):
     span, fault, who, culprits = FAULTS[name]
     job = Training(**{span: fault})
-    verdict = why(job.tables())
+    verdict = why(job.tables(), 1100)
     loss, pattern = verdict.losses[0], name.replace(",", "").split()[0]
     assert (verdict.verdict, loss.pattern, loss.ranks) == ("slow", pattern, who)
     assert (loss.span, ranks(verdict.culprits)) == (None if span == "transfer" else span, culprits)
@@ -86,6 +86,13 @@ def test_an_expected_span_is_meant_in_every_part(why):
     verdict = why(job.tables(), 1600, expect=["save"])
     assert (verdict.verdict, [loss.expected for loss in verdict.losses]) == ("healthy", [True])
     assert not findings(verdict, "unknown_span")
+
+
+def test_parts_with_too_few_steps_are_judged_together(why):
+    job = Training(load=lambda rank, _: 25 * (rank == 2))
+    verdict = why(job.tables(), 100)
+    assert (verdict.verdict, ranks(verdict.culprits)) == ("slow", [2])
+    assert verdict.lost.share == pytest.approx(job.true_share(), abs=0.02)
 
 
 def test_calls_that_differ_in_an_early_part(why):

@@ -21,6 +21,7 @@ from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness, Setti
 from rankscope.analysis.why.trouble import Trouble, look_for_trouble, with_last_wait
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
+from rankscope.analysis.why.whole.grouping import regroup
 from rankscope.analysis.why.whole.joining import join_parts
 from rankscope.analysis.words import format_ns, join_words, plural
 from rankscope.engine import Kind, Part, digests
@@ -95,7 +96,7 @@ class Inquest:
         self._run, self._limit_ns, self._attempt = run, stalled_after_ns, attempt
         self._job = job = load_job(run, attempt)
         self._refusal = mixups.unjudgeable(job)
-        self._parts: list[Examined] = []
+        self._parts: dict[Part, Examined] = {}
         self._kind: Examination | None = None
         self.kinds: list[Kind] = []
         if self._refusal:
@@ -112,7 +113,9 @@ class Inquest:
                 self.kinds.append(self._kind)
 
     def add(self, part: Part, results: Sequence[Any]) -> None:
-        self._parts += [result for result in results if isinstance(result, Examined)]
+        for result in results:
+            if isinstance(result, Examined):
+                self._parts[part] = result
 
     def verdict(self) -> Verdict:
         run, job, limit_ns = self._run, self._job, self._limit_ns
@@ -134,18 +137,26 @@ class Inquest:
 
     def _by_calls(self, kind: Examination) -> Verdict | None:
         run, job, limit_ns = self._run, self._job, self._limit_ns
-        parts = self._parts or [found for _, [found] in digests(run, [kind], [Part()])]
+        found = self._parts or _examine(run, kind, [Part()])
         verdict = self._trouble.verdict
-        if not (verdict and verdict.blocking) and any(part.any_failed for part in parts):
+        if not (verdict and verdict.blocking) and any(one.any_failed for one in found.values()):
             failed = load_aborted(run, job, limit_ns)
             self._trouble = look_for_trouble(run, job, self._pending, limit_ns, failed)
             verdict = self._trouble.verdict
-        if mismatch := next((part.mismatch for part in parts if part.mismatch), None):
+        if mismatch := next((one.mismatch for one in found.values() if one.mismatch), None):
             return with_mismatch(job, mismatch, verdict)
-        if verdict is None and kind.in_trouble:  # The failed calls have explained it away.
+        if verdict:
+            return verdict
+        if kind.in_trouble:  # The failed calls have explained it away.
             kind = replace(kind, in_trouble=False)
-            parts = [found for _, [found] in digests(run, [kind], None if self.kinds else [Part()])]
-        return verdict or join_parts(run, kind, parts)
+            found = _examine(run, kind, list(found))
+        parts = regroup(found, sum(len(process.ranks) for process in job.processes.values()))
+        found = found | _examine(run, kind, [part for part in parts if part not in found])
+        return join_parts(run, kind, [found[part] for part in parts])
+
+
+def _examine(run: Run, kind: Examination, parts: list[Part]) -> dict[Part, Examined]:
+    return {part: found for part, [found] in digests(run, [kind], parts)} if parts else {}
 
 
 def _open_items(run: Run, job: Job, limit_ns: float) -> Pending:

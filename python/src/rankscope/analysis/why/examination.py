@@ -12,11 +12,13 @@ from rankscope.analysis.why.settings import Settings
 from rankscope.analysis.why.verdict import BlockingCall, Party
 from rankscope.engine import Tables
 from rankscope.model.job import load_job
+from rankscope.model.query import records
 
 
 @dataclass(frozen=True)
 class Examined:
     calls: int
+    numbered_steps: int
     any_failed: bool
     differing: tuple[BlockingCall, list[tuple[Shape, list[Party]]], bool] | None
     judgement: Judgement | None
@@ -51,8 +53,10 @@ class Examination:
         differing = None
         if mismatch:
             differing = mismatch.call, list(mismatch.variants.items()), mismatch.finished
+        [counts] = records(run, f"SELECT count(*) AS n, count(DISTINCT step) AS steps FROM {calls}")
         return Examined(
-            run.sql(f"SELECT count(*) FROM {calls}")[0][0].as_py(),
+            counts["n"],
+            counts["steps"],
             any_call_failed(run, calls),
             differing,
             judgement,

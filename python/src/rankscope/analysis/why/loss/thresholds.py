@@ -103,3 +103,7 @@ LEAST_SEAM = LEAST_SHARE / 10
 STEPS_BESIDE_A_SEAM = 24
 # Steps of two parts are alike if their calls and bytes differ too little to feign a slowing.
 ALIKE_STEPS = LEAST_SLOWING / 2
+# Every pattern can show in so many steps. Where none were found, a step may have so many calls.
+STEPS_A_PART, CALLS_A_STEP = 32, 256
+# For the sake of memory, no more parts than this are judged as one.
+MOST_PARTS = 16
