@@ -4,23 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.model.clocks import load_readers, measurements_sql, readers_table
+from rankscope.model.clocks import load_readers, nearest_sql
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
-# Measurements up to this much further from the time in question than the nearest one count too.
-_NEAR_NS = 30 * 10**9
 _MINUTE_NS = 60 * 10**9
 
 # The best estimate of each minute shows drift, which a single shift cannot follow.
 _ESTIMATES = f"""
-WITH known AS (
-    SELECT *, greatest($first - (time_ns + offset_ns), time_ns + offset_ns - $last, 0) AS away_ns
-    FROM {{measurements}}
-    QUALIFY away_ns <= min(away_ns) OVER (PARTITION BY clock) + {_NEAR_NS}
-)
 SELECT clock, arg_min(offset_ns, (bound_ns, time_ns)) AS offset_ns, min(bound_ns) AS bound_ns
-FROM known GROUP BY clock, time_ns // {_MINUTE_NS} ORDER BY bound_ns, offset_ns
+FROM {{known}} GROUP BY clock, time_ns // {_MINUTE_NS} ORDER BY bound_ns, offset_ns
 """
 
 
@@ -35,8 +28,8 @@ def shifts(run: Run, first_ns: int, last_ns: int) -> dict[str, Shift]:
     """For the time from `first_ns` to `last_ns`. The bound covers the drift within it."""
     readers = load_readers(run)
     with Scratch(run) as scratch:
-        query = _ESTIMATES.format(measurements=measurements_sql(readers_table(scratch, readers)))
-        rows = run.sql(query, {"first": first_ns, "last": last_ns}).to_pylist()
+        known = nearest_sql(scratch, readers, first_ns, last_ns)
+        rows = run.sql(_ESTIMATES.format(known=known)).to_pylist()
     estimates: dict[str, list[tuple[int, int]]] = {}
     for row in rows:
         estimates.setdefault(row["clock"], []).append((row["offset_ns"], row["bound_ns"]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from rankscope.model.clock_rows import NEAR_NS, extent, rows_near
 from rankscope.model.query import Row
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
@@ -64,14 +65,24 @@ def readers_table(scratch: Scratch, readers: dict[str, Reader]) -> str:
     return scratch.rows(pa.table(columns))
 
 
-def measurements_sql(readers: str) -> str:
-    """The rows of `clocks` by `clock`: any source's measurement holds for all that share it."""
+def _measurements(rows: str, readers: str) -> str:
+    """Rows of `clocks` by `clock`: any source's measurement holds for all that share it."""
     return f"""(SELECT clock, time_ns, offset_ns - skew_ns AS offset_ns, bound_ns
-                FROM clocks JOIN {readers} USING (source)
+                FROM {rows} JOIN {readers} USING (source)
                 WHERE offset_ns + bound_ns + time_ns IS NOT NULL
                 QUALIFY NOT shared OR row_number() OVER (
                     PARTITION BY clock, time_ns // {_POOLED_NS}
                     ORDER BY bound_ns, time_ns, source) = 1)"""
+
+
+def nearest_sql(scratch: Scratch, readers: dict[str, Reader], first_ns: int, last_ns: int) -> str:
+    """Each clock's measurements in that time and close to it, or else those that are nearest."""
+    rows = rows_near(scratch.run, first_ns, last_ns)
+    measured = "time_ns::HUGEINT + offset_ns"
+    away = f"greatest({first_ns:d} - ({measured}), {measured} - {last_ns:d}, 0)"
+    return f"""(SELECT *, {away} AS away_ns
+                FROM {_measurements(rows, readers_table(scratch, readers))}
+                QUALIFY away_ns <= min(away_ns) OVER (PARTITION BY clock) + {NEAR_NS})"""
 
 
 def with_arrivals(scratch: Scratch, rows: str) -> str:
@@ -81,13 +92,14 @@ def with_arrivals(scratch: Scratch, rows: str) -> str:
     `arrive_ns` does, each within its `doubt_ns`, which is null if the clock was never measured.
     """
     readers = readers_table(scratch, load_readers(scratch.run))
+    measurements = _measurements(rows_near(scratch.run, *extent(scratch.run)), readers)
     return f"""(
         WITH measured AS (
             SELECT hash(clock) AS clock_key, offset_ns, bound_ns,
                    time_ns + offset_ns AS measured_ns,
                    if(time_ns = min(time_ns) OVER (PARTITION BY clock), -(1::BIGINT << 62),
                       measured_ns) AS from_ns
-            FROM {measurements_sql(readers)}
+            FROM {measurements}
             -- In DuckDB 1.4 and 1.5, an ASOF LEFT JOIN with no rows can give no rows.
             UNION ALL SELECT 0::UBIGINT, NULL, NULL, NULL, 0)
         SELECT l.*, local_ns - coalesce(m.offset_ns, 0) AS arrive_ns,
@@ -98,10 +110,10 @@ def with_arrivals(scratch: Scratch, rows: str) -> str:
 
 
 def typical_bounds(scratch: Scratch, readers: dict[str, Reader]) -> dict[str, float]:
-    """By clock, the median bound. Those that were never measured are left out."""
+    """By clock, the median bound in the run's time. Those that were not measured are left out."""
     rows = scratch.run.sql(
         f"""SELECT clock, median(bound_ns) AS ns
-            FROM {measurements_sql(readers_table(scratch, readers))}
+            FROM {nearest_sql(scratch, readers, *extent(scratch.run))}
             WHERE bound_ns >= 0 GROUP BY clock"""
     )
     return {row["clock"]: row["ns"] for row in rows.to_pylist()}

@@ -13,6 +13,7 @@ from rankscope.model.query import select
 from rankscope.store.run import Run
 
 _TOTALS = ("cpu_ns", "cpu_wait_ns", "major_faults")
+_BEYOND_NS = 20 * 10**9  # A row is stored at least twice in this time.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,19 @@ class CpuSeries:
         return CpuUse(*used)
 
 
+def _rows(run: Run) -> str:
+    """A part also has the heartbeats on either side of it, which cover its first and last steps."""
+    if run.after_ns is None and run.through_ns is None:
+        return "model.cpu"
+    firsts = (run.since_ns, None if run.after_ns is None else run.after_ns - _BEYOND_NS)
+    lasts = (run.until_ns, None if run.through_ns is None else run.through_ns + _BEYOND_NS)
+    return run.between(
+        "cpu",
+        max((ns for ns in firsts if ns is not None), default=None),
+        min((ns for ns in lasts if ns is not None), default=None),
+    )
+
+
 def load_cpu(
     run: Run, sources: Collection[str], first_ns: int, last_ns: int
 ) -> dict[str, CpuSeries]:
@@ -56,7 +70,7 @@ def load_cpu(
     rows = select(
         run,
         f"""SELECT source, {", ".join(f"list({n} ORDER BY time_ns) AS {n}" for n in names)}
-            FROM model.cpu WHERE source IN (SELECT unnest($sources::VARCHAR[]))
+            FROM {_rows(run)} WHERE source IN (SELECT unnest($sources::VARCHAR[]))
                 AND {" AND ".join(f"{name} >= 0" for name in names)}
             GROUP BY source""",
         {"sources": list(sources)},

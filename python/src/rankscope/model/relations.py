@@ -76,7 +76,19 @@ def expand(run: Run, query: str) -> str:
     return re.sub(r"\bmodel\.(\w+)", lambda found: _definition(run, found[1]), query)
 
 
-def _definition(run: Run, name: str) -> str:
+def group_calls_of(run: Run, calls: str) -> str:
+    """`model.group_calls`, with at least the rows of the groups among `calls`.
+
+    They have no time, so a window or a part finds its own by the numbers of their groups.
+    """
+    if (run.since_ns, run.until_ns, run.after_ns, run.through_ns) == (None,) * 4:
+        return _definition(run, "group_calls")
+    numbers = f"""SELECT min("group"), max("group") FROM {calls} WHERE kind = 'group'"""
+    least, most = (column[0].as_py() or 0 for column in run.sql(expand(run, numbers)).columns)
+    return _definition(run, "group_calls", run.between("group_calls", least, most))
+
+
+def _definition(run: Run, name: str, rows: str | None = None) -> str:
     table, columns = _DEFINED[name]
     if "{rank}" in columns:
         columns = columns.replace("{rank}", rank_sql(run))
@@ -87,4 +99,4 @@ def _definition(run: Run, name: str) -> str:
         where = f"WHERE coalesce(start_ns <= {run.until_ns:d}, true)"
     if name == "pending" and run.through_ns is not None:  # Like unfinished rows: the last part's.
         where = "WHERE false"
-    return f"(SELECT {columns}, hash(source) AS source_key FROM {table} {where})"
+    return f"(SELECT {columns}, hash(source) AS source_key FROM {rows or table} {where})"

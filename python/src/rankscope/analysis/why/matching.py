@@ -15,6 +15,7 @@ import pyarrow as pa
 from rankscope.model.calls import TAG_CLASSES
 from rankscope.model.job import Job, Party, Process
 from rankscope.model.kinds import RECV, SEND, SETUP, SYNCHRONISING
+from rankscope.model.relations import group_calls_of
 from rankscope.model.scratch import Scratch
 from rankscope.model.steps import MIN_STEP_ENDS
 
@@ -137,7 +138,7 @@ class Matching:
                            c.seq, c.kind, c.peer, c.bytes, c.flow, false AS synchronising
                     FROM (SELECT source_key, hash(comm_id) AS comm_key, "group", origin, seq, kind,
                                  peer::INTEGER AS peer, bytes, flow
-                          FROM model.group_calls WHERE seq IS NOT NULL) c
+                          FROM {group_calls_of(self.run, self.rows)} WHERE seq IS NOT NULL) c
                     JOIN (FROM {finished} WHERE kind = 'group') g
                     USING (source_key, comm_key, "group")"""
             )
