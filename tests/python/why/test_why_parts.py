@@ -4,10 +4,12 @@ import random
 
 import pytest
 
+from rankscope import open_run
+from rankscope.analysis.why import diagnose
 from rankscope.analysis.why.loss.step_times import StepTimes
 from support.runs import write_run
 from why.training import FAULTS, Training
-from why.why_scenes import findings, judge, ranks
+from why.why_scenes import Mpi, findings, judge, ranks
 
 
 @pytest.fixture
@@ -109,3 +111,15 @@ def test_a_run_with_much_that_cannot_be_judged_is_not_called_healthy(why):
     verdict = why(tables, 1600)
     assert verdict.verdict == "inconclusive"
     assert "could not be judged" in verdict.reason
+
+
+def test_ranks_that_a_cut_leaves_at_different_exchanges_of_a_step(tmp_path):
+    job, noise = Mpi(2), random.Random(1)
+    for exchange in range(400):
+        job.now = [now + (10 * noise.gauss(1, 0.02) if exchange % 4 == 0 else 0) for now in job.now]
+        arrivals = [job.send(rank, 1 - rank, 1) for rank in (0, 1)]
+        for rank in (0, 1):
+            job.recv(rank, 1 - rank, 1, arrivals[1 - rank])
+    del job.rows[-1]
+    with open_run(write_run(tmp_path, **job.tables()), until_ns=1 << 62) as run:
+        assert diagnose(run).losses == []

@@ -20,6 +20,8 @@ FoundBy = Literal["step", "repeats", "time"]
 
 # Ranks that were started or stopped together differ by no more repeats than this.
 _SPARE_REPEATS = 2
+# Another pairing of two ranks' repeats is taken if they then differ by under this share as much.
+_CLEARLY = 0.7
 # Repeats whose work has a rhythm of n are parts of one step, if n is no more than this,
 _FEW_REPEATS = 8
 # or up to this where most come back to back: after less than this share of the mean gap.
@@ -107,7 +109,7 @@ class Cutter:
         if channel in shared:
             cuts = self._at_calls(team, channel, lead.seq[last])
         else:
-            cuts = self._by_count(team, last.size)
+            cuts = self._by_count(team, lead.end_ns[last])
         cuts = cuts or self._by_time(team, lead.end_ns[last], "repeats")
         return self._regrouped(team, cuts)
 
@@ -137,17 +139,21 @@ class Cutter:
         ]
         return _by_key("repeats", ends) if len(ends) == len(team.members) else None
 
-    def _by_count(self, team: Team, count: int) -> Cuts | None:
+    def _by_count(self, team: Team, lead_ns: Ints) -> Cuts | None:
         if any(member.missing for member in team.members):
             return None
-        ends, shared = [], team.shared_channels
+        ends, shared, count = [], team.shared_channels, lead_ns.size
+        run, job = self._matching.run, self._matching.job
+        is_open = any(process.state != "closed" for process in job.processes.values())
+        is_cut = is_open or run.until_ns is not None or run.through_ns is not None
         for batch in batches(team.members):
             for calls in load_calls_of(self._matching, batch, with_transfer=False).values():
                 repeats = calls.find_repeats(shared)
                 if repeats is None or abs(repeats.last_calls.size - count) > _SPARE_REPEATS:
                     return None
                 end_ns = calls.end_ns[repeats.last_calls]
-                ends.append((np.arange(-end_ns.size, 0), end_ns))
+                ahead = _repeats_ahead(end_ns, lead_ns) if is_cut else 0
+                ends.append((np.arange(-end_ns.size, 0) + ahead, end_ns))
         return _by_key("repeats", ends) if len(ends) == len(team.members) else None
 
     def _regrouped(self, team: Team, cuts: Cuts) -> Cuts:
@@ -197,6 +203,18 @@ class Cutter:
         inside = np.array(known, np.float64) >= 0.9 * np.diff(lead_ns)
         edges = np.pad(inside, ((0, 0), (1, 0))) | np.pad(inside, ((0, 0), (0, 1)))
         return Cuts(found_by, np.array(ends_ns), edges)
+
+
+def _repeats_ahead(ends_ns: Ints, lead_ns: Ints) -> int:
+    """Rows that stop at some time leave ranks at different repeats. Like ones take like times."""
+    ours, theirs = (np.log(np.diff(ns)[::-1] + 1.0) for ns in (ends_ns, lead_ns))
+    size = min(ours.size, theirs.size) - _SPARE_REPEATS
+    unlike = {
+        ahead: np.abs(ours[max(ahead, 0) :][:size] - theirs[max(-ahead, 0) :][:size]).mean()
+        for ahead in sorted(range(-_SPARE_REPEATS, _SPARE_REPEATS + 1), key=abs)
+    }
+    best = min(unlike, key=lambda ahead: unlike[ahead])
+    return best if unlike[best] < _CLEARLY * unlike[0] else 0
 
 
 def comparable(one: Shift, other: Shift) -> bool:
