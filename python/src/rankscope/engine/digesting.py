@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextvars import ContextVar
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import msgspec
 
@@ -44,30 +48,76 @@ class Kind(Protocol):
     def digest(self, tables: Tables) -> Any: ...
 
 
+Work: TypeAlias = Callable[[Run, Part, Sequence[Kind]], list[Any]]
+Progress: TypeAlias = Callable[[int], AbstractContextManager[Callable[[int], None]]]
+
+# It is given the number of parts, and what it yields is told of each one that is done.
+PROGRESS: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+class DelegatingRun(Run, ABC):
+    """A run whose parts are digested by other processes, several at a time."""
+
+    @abstractmethod
+    def parts_at_once(self) -> int:
+        """At least 1. It changes as workers come and go."""
+
+    @abstractmethod
+    def start(self, work: Work, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
+        """Has `work` called elsewhere, with this same snapshot. The function waits for it."""
+
+
 def digests(
     run: Run, kinds: Sequence[Kind], parts: Sequence[Part] | None = None
 ) -> Iterator[tuple[Part, list[Any]]]:
     """Each part in turn, by default those of `plan`, with one digest for each kind."""
     parts = plan(run) if parts is None else parts
     if len(parts) == 1 and parts[0].is_whole:
-        with Tables(run, parts[0]) as tables:
-            found = [kind.digest(tables) for kind in kinds]
-        yield parts[0], found
+        yield parts[0], _start(run, digest, parts[0], kinds)()
         return
-    kept = Kept(run)
-    for part in parts:
-        names = {kind: kept.name(part, kind.name, repr(kind)) for kind in kinds}
-        results = {kind: kept.read(names[kind], kind.result) for kind in kinds}
-        missing = [kind for kind in kinds if results[kind] is None]
-        for kind, data in zip(missing, compute(run, part, missing), strict=True):
+    kept, waiting, progress = Kept(run), iter(parts), PROGRESS.get()
+    begun: deque[Callable[[], list[Any]]] = deque()
+    with progress(len(parts)) if progress else nullcontext() as advance:
+        for part in parts:
+            at_once = run.parts_at_once() if isinstance(run, DelegatingRun) else 1
+            for later in islice(waiting, max(at_once - len(begun), 0)):
+                begun.append(_begin(run, kept, later, kinds))
+            yield part, begun.popleft()()
+            if advance:
+                advance(1)
+
+
+def _begin(run: Run, kept: Kept, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
+    """The function gives the part's digests, and keeps those that are new."""
+    names = {kind: kept.name(part, kind.name, repr(kind)) for kind in kinds}
+    results = {kind: kept.read(names[kind], kind.result) for kind in kinds}
+    missing = [kind for kind in kinds if results[kind] is None]
+    computed = _start(run, compute, part, missing)
+
+    def finish() -> list[Any]:
+        for kind, data in zip(missing, computed(), strict=True):
             kept.write(names[kind], data)
             results[kind] = msgspec.json.decode(data, type=kind.result)
-        yield part, [results[kind] for kind in kinds]
+        return [results[kind] for kind in kinds]
+
+    return finish
 
 
-def compute(run: Run, part: Part, kinds: Sequence[Kind]) -> list[bytes]:
-    """From the rows, as JSON."""
+def _start(run: Run, work: Work, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
+    """In this process, the work is done only once its result is asked for."""
+    if kinds and isinstance(run, DelegatingRun):
+        return run.start(work, part, kinds)
+    return partial(work, run, part, kinds)
+
+
+def digest(run: Run, part: Part, kinds: Sequence[Kind]) -> list[Any]:
+    """From the rows."""
     if not kinds:
         return []
     with Tables(run, part) as tables:
-        return [_ENCODER.encode(kind.digest(tables)) for kind in kinds]
+        return [kind.digest(tables) for kind in kinds]
+
+
+def compute(run: Run, part: Part, kinds: Sequence[Kind]) -> list[bytes]:
+    """The same as JSON."""
+    return [_ENCODER.encode(found) for found in digest(run, part, kinds)]
