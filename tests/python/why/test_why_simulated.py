@@ -1,4 +1,4 @@
-"""A seeded part of the simulation whose figures are in docs/slow-jobs.md."""
+"""A seeded part of the simulation whose figures are in docs/performance.md."""
 
 import pytest
 
