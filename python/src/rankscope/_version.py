@@ -1,3 +1,3 @@
 """The one version number of both languages: CMake reads it from here."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
