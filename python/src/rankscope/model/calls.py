@@ -9,14 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rankscope.model.kinds import BLOCKED_SQL as BLOCKED_SQL
-from rankscope.model.kinds import FLOW as FLOW
 from rankscope.model.kinds import KINDS, STATUSES, listed
-from rankscope.model.kinds import OTHER as OTHER
-from rankscope.model.kinds import RECV as RECV
-from rankscope.model.kinds import SEND as SEND
-from rankscope.model.kinds import SETUP as SETUP
-from rankscope.model.kinds import SYNCHRONISING as SYNCHRONISING
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
