@@ -233,6 +233,15 @@ def test_an_index_expires_with_its_file(tmp_path):
     assert "spans" not in kept and {path.stem for path in tmp_path.glob("index/*")} <= kept
 
 
+def test_a_file_that_has_expired_is_not_called_lost(tmp_path):
+    with RunWriter(tmp_path, sync=False, roll_bytes=1) as writer:
+        grow(writer, range(50))
+    with open_run(tmp_path) as run:
+        RunWriter(tmp_path, sync=False, keep_bytes=100).close()
+        with pytest.raises(RankscopeError, match=r"spans\.csv: has expired under --keep"):
+            run.table("spans")
+
+
 def test_of_many_files_each_is_checked_when_it_is_needed(tmp_path, cli):
     with RunWriter(tmp_path, sync=False, roll_bytes=1) as writer:
         for step in range(300):

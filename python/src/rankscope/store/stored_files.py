@@ -85,7 +85,12 @@ class StoredFiles:
                 return Readable(entry, self._csv(entry, stretches, workspace))
             except FileNotFoundError:
                 if (successor := self._successor(entry)) is None:
-                    raise
+                    if entry.name in self._listed_since:
+                        raise
+                    raise RankscopeError(
+                        f"{self._folder / entry.name}: has expired under --keep since the run was "
+                        "opened; ask again, or narrow the time with --last."
+                    ) from None
                 return self._parquet(successor, entry, stretches, workspace)
 
     def _csv(self, entry: FileEntry, stretches: Sequence[Stretch], workspace: Workspace) -> str:
