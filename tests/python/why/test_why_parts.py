@@ -83,6 +83,12 @@ def test_rare_stops_that_come_to_another_rank_in_each_part_blame_no_one(why):
     )
 
 
+def test_a_late_rank_that_another_joins_for_a_while_is_one_cause(why):
+    job = Training(steps=400, load=lambda r, s: 25 * (r == 2 or (r == 3 and 150 < s < 250)))
+    loss = why(job.tables(), 1600).losses[0]
+    assert (loss.pattern, loss.ranks) == ("steady_rank", [2])
+
+
 def test_an_expected_span_is_meant_in_every_part(why):
     job = Training(steps=400, save=lambda r, s: 900 * (r == 0 and s % 150 == 70))
     verdict = why(job.tables(), 1600, expect=["save"])
@@ -113,13 +119,14 @@ def test_a_run_with_much_that_cannot_be_judged_is_not_called_healthy(why):
     assert "could not be judged" in verdict.reason
 
 
-def test_ranks_that_a_cut_leaves_at_different_exchanges_of_a_step(tmp_path):
+@pytest.mark.parametrize("behind", [0, 1])
+def test_ranks_that_a_cut_leaves_at_different_exchanges_of_a_step(tmp_path, behind):
     job, noise = Mpi(2), random.Random(1)
     for exchange in range(400):
         job.now = [now + (10 * noise.gauss(1, 0.02) if exchange % 4 == 0 else 0) for now in job.now]
         arrivals = [job.send(rank, 1 - rank, 1) for rank in (0, 1)]
         for rank in (0, 1):
             job.recv(rank, 1 - rank, 1, arrivals[1 - rank])
-    del job.rows[-1]
+    del job.rows[-2 + behind], job.rows[-3 + behind]
     with open_run(write_run(tmp_path, **job.tables()), until_ns=1 << 62) as run:
         assert diagnose(run).losses == []

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.judge import Judgement
 from rankscope.analysis.why.loss.sentences import Because, Told
 from rankscope.analysis.why.loss.step_times import StepTimes
-from rankscope.analysis.why.verdict import Loss, Pattern
+from rankscope.analysis.why.verdict import Loss, Party, Pattern
 from rankscope.analysis.words import plural
 
 NAMING_RANKS: tuple[Pattern, ...] = ("steady_rank", "episode", "pauses")
@@ -23,10 +23,11 @@ class Sum:
     """One cause. It is described by the part in which it cost the most."""
 
     items: list[tuple[Told, Judgement]]
+    beside: list[tuple[Told, Judgement]] = field(default_factory=list)  # These only add to it.
 
     @property
     def ns(self) -> int:
-        return sum(told.loss.ns for told, _ in self.items)
+        return sum(told.loss.ns for told, _ in self.items + self.beside)
 
     @property
     def worst(self) -> tuple[Told, Judgement]:
@@ -38,7 +39,7 @@ class Sum:
 
     def told(self, steps: StepTimes) -> Told:
         """With no text yet."""
-        worst, every = self.worst[0], [told for told, _ in self.items]
+        worst, every = self.worst[0], [told for told, _ in self.items + self.beside]
         to_ns = max(told.loss.to_ns or 0 for told in every)
         pattern, count = worst.loss.pattern, sum(told.because.count for told in every)
         if pattern in ("steady_rank", "episode"):
@@ -66,7 +67,7 @@ def add_up(items: Iterable[tuple[Told, Judgement]], least_ns: float) -> list[Sum
     causes: dict[Hashable, Sum] = defaultdict(lambda: Sum([]))
     for item in items:
         causes[_cause(item[0])].items.append(item)
-    sums = list(causes.values())
+    sums = _with_company(list(causes.values()))
     in_turn = _in_turn(sums, least_ns)
     sums = [one for one in sums if not any(one is other for other in in_turn)]
     if in_turn:
@@ -84,6 +85,27 @@ def _cause(told: Told) -> Hashable:
     if loss.pattern in ("rotating", "drift"):
         return loss.pattern, False
     return "late" if loss.pattern in NAMING_RANKS else loss.pattern, parties
+
+
+def _with_company(sums: list[Sum]) -> list[Sum]:
+    """A rank that is late for long is one cause, though others join or leave it in some parts."""
+    kept: list[Sum] = []
+    late: list[tuple[set[Party], Sum]] = []
+    for one in sorted(sums, key=lambda one: -one.ns):
+        if one.loss.pattern in ("steady_rank", "episode") and not one.loss.expected:
+            ours = set(one.worst[0].parties)
+            if major := next((s for theirs, s in late if _mostly(ours, theirs)), None):
+                major.beside += one.items
+                continue
+            late.append((ours, one))
+        kept.append(one)
+    return kept
+
+
+def _mostly(ours: set[Party], theirs: set[Party]) -> bool:
+    """Whether one is within the other, and at least half of it."""
+    fewer, more = sorted((ours, theirs), key=len)
+    return fewer <= more and 2 * len(fewer) >= len(more)
 
 
 def _in_turn(sums: list[Sum], least_ns: float) -> list[Sum]:
@@ -115,5 +137,5 @@ def _as_rotating(sums: list[Sum]) -> list[tuple[Told, Judgement]]:
     return [
         (Told(replace(told.loss, pattern="rotating", ranks=[], span=span), because, [], []), part)
         for one in sums
-        for told, part in one.items
+        for told, part in one.items + one.beside
     ]
