@@ -1,4 +1,4 @@
-"""Where compile time went: as one tree, by pass, and by compile."""
+"""Where compile time went, as one tree."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import Times, times_sql, whole
-from rankscope.model.kinds import FAILED_SQL
-from rankscope.model.query import Row, records
-from rankscope.store.run import Run
+from rankscope.analysis.merging.straddlers import split
+from rankscope.analysis.merging.tally import Tally, count, least, total
+from rankscope.analysis.stats import TROUBLES, Times, times
+from rankscope.engine import Tables
+from rankscope.model.passes import PASS_COLUMNS, with_places
+from rankscope.model.query import Row
+from rankscope.model.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -29,40 +32,46 @@ class PassNode:
     unfinished: int
 
 
-@dataclass(frozen=True)
-class PassTotal:
-    """One pass wherever it ran. Self times add up; total times would count nested passes twice."""
-
-    name: str | None
-    kind: str | None
-    compiles: int
-    runs: int | None
-    self_ns: int | None
-    failed: int
-
-
-@dataclass(frozen=True)
-class CompileSummary:
-    """The compiles of one name, which for the clang plugin is the source file."""
-
-    name: str | None
-    time: Times
-    failed: int
-    unfinished: int
-    top_pass: str | None  # The one with the most self time.
-    top_pass_self_ns: int | None
-    recompiles: int  # Those that gave a reason.
-    reason: str | None  # The latest.
+# What `pass_tree` reads, of rows that have their places.
+PLACES = Tally(
+    ("place", "parent_place", "name", "occurrence"),
+    {
+        "kind": least("kind"),
+        "rows": count(),
+        "siblings": total("sibling"),
+        "runs": total("runs"),
+        "time": times("duration_ns"),
+        "self_ns": total("self_ns"),
+        "summed_ns": total("summed_ns"),
+        **TROUBLES,
+    },
+)
 
 
-# The aggregates that `pass_tree` reads, over rows of `placed_passes` grouped by place.
-PLACE_SQL = f"""
-    place, any_value(parent_place) AS parent_place, any_value(name) AS name,
-    any_value(occurrence) AS occurrence, min(kind) AS kind, sum(sibling) / count(*) AS sibling,
-    sum(runs) AS runs, {times_sql("duration_ns")} AS time, sum(self_ns) AS self_ns,
-    sum(summed_ns) AS summed_ns, count(*) FILTER ({FAILED_SQL}) AS failed,
-    count(*) FILTER (status = 'unfinished') AS unfinished
-"""
+def load_compiles(tables: Tables) -> str:
+    return tables.scratch.table(
+        """SELECT compile_key, source, source_key, for_rank, op, name, start_ns, duration_ns,
+               status, nullif(reason, '') AS reason, plan_hash IS NOT NULL AS hashed
+           FROM model.compiles"""
+    )
+
+
+def split_passes(tables: Tables, compiles: str) -> tuple[str, bytes]:
+    """As `split`, of the passes and of their `compiles`, which is `load_compiles`' table."""
+    times = "compile_key AS unit, start_ns, start_ns + duration_ns AS end_ns"
+    rows = tables.scratch.table(
+        f"""SELECT {times}, false AS closes, {PASS_COLUMNS}, ir_hash IS NOT NULL AS hashed
+            FROM model.passes
+            UNION ALL BY NAME
+            SELECT {times}, true AS closes, compile_key, name FROM {compiles}"""
+    )
+    return split(tables.scratch, rows, tables.part)
+
+
+def place(scratch: Scratch, rows: str) -> tuple[str, str]:
+    """Of rows from `split_passes`: the passes with their places, and each `compile_name`."""
+    names = f"(SELECT compile_key, name AS compile_name FROM {rows} WHERE closes)"
+    return with_places(scratch, f"(FROM {rows} WHERE NOT closes)"), names
 
 
 def label(name: str | None, occurrence: int) -> str:
@@ -73,7 +82,9 @@ def label(name: str | None, occurrence: int) -> str:
 def _walk(places: Iterable[Row]) -> Iterator[tuple[Row, str, int]]:
     """Each place with its path and depth: in pre-order, siblings in the order in which they ran."""
     children: dict[int | None, list[Row]] = defaultdict(list)
-    for row in sorted(places, key=lambda r: (r["sibling"], r["name"] or "", r["occurrence"])):
+    for row in sorted(
+        places, key=lambda r: (r["siblings"] / r["rows"], r["name"] or "", r["occurrence"])
+    ):
         children[row["parent_place"]].append(row)
     stack = [(row, "", 0) for row in reversed(children[None])]
     while stack:
@@ -91,10 +102,10 @@ def pass_tree(places: Iterable[Row]) -> list[PassNode]:
             occurrence=row["occurrence"],
             depth=depth,
             kind=row["kind"],
-            runs=whole(row["runs"]),
-            time=Times.from_sql(row["time"]),
-            self_ns=whole(row["self_ns"]),
-            summed_ns=whole(row["summed_ns"]),
+            runs=row["runs"],
+            time=Times.of(row["time"]),
+            self_ns=row["self_ns"],
+            summed_ns=row["summed_ns"],
             failed=row["failed"],
             unfinished=row["unfinished"],
         )
@@ -102,55 +113,5 @@ def pass_tree(places: Iterable[Row]) -> list[PassNode]:
     ]
 
 
-def _places(run: Run, placed: str) -> list[Row]:
-    return records(run, f"SELECT {PLACE_SQL} FROM {placed} GROUP BY place")
-
-
-def summarise_tree(run: Run, placed: str) -> list[PassNode]:
-    return pass_tree(_places(run, placed))
-
-
-def place_paths(run: Run, placed: str) -> dict[int, str]:
-    return {row["place"]: path for row, path, _ in _walk(_places(run, placed))}
-
-
-def summarise_passes(run: Run, placed: str) -> list[PassTotal]:
-    """Most self time first."""
-    rows = records(
-        run,
-        f"""
-        SELECT name, kind, count(DISTINCT compile_key) AS compiles, sum(runs)::BIGINT AS runs,
-            sum(self_ns)::BIGINT AS self_ns, count(*) FILTER ({FAILED_SQL}) AS failed
-        FROM {placed} GROUP BY name, kind ORDER BY self_ns DESC NULLS LAST, name, kind
-        """,
-    )
-    return [PassTotal(**row) for row in rows]
-
-
-def summarise_compiles(run: Run, placed: str) -> list[CompileSummary]:
-    """Longest total time first."""
-    rows = records(
-        run,
-        f"""
-        WITH own AS MATERIALIZED (
-            SELECT compile_key, name, start_ns, duration_ns, status,
-                nullif(reason, '') AS reason
-            FROM model.compiles),
-        top AS (
-            SELECT own.name, placed.name AS top_pass, sum(self_ns)::BIGINT AS top_pass_self_ns
-            FROM own JOIN {placed} AS placed USING (compile_key) WHERE self_ns IS NOT NULL
-            GROUP BY own.name, placed.name
-            QUALIFY row_number() OVER (
-                PARTITION BY own.name ORDER BY top_pass_self_ns DESC, top_pass) = 1),
-        totals AS (
-            SELECT name, {times_sql("duration_ns")} AS time,
-                count(*) FILTER ({FAILED_SQL}) AS failed,
-                count(*) FILTER (status = 'unfinished') AS unfinished,
-                count(reason) AS recompiles, arg_max(reason, start_ns) AS reason
-            FROM own GROUP BY name)
-        SELECT totals.*, top_pass, top_pass_self_ns
-        FROM totals LEFT JOIN top ON totals.name IS NOT DISTINCT FROM top.name
-        ORDER BY time.total DESC NULLS LAST, totals.name
-        """,
-    )
-    return [CompileSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows]
+def place_paths(places: Iterable[Row]) -> dict[int, str]:
+    return {row["place"]: path for row, path, _ in _walk(places)}

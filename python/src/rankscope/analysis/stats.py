@@ -1,13 +1,37 @@
 """Summary statistics whose values do not depend on the order in which rows are read.
 
-Percentiles are exact and are values that occurred (nearest rank). Floating-point columns are
-summed as decimals, so a run and its Parquet copy agree to the last digit.
+Percentiles go by nearest rank. In a run of one part they are exact, and otherwise within 1%.
+Floats are summed as decimals, so a run and its Parquet copy agree to the last digit.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
+
+from rankscope.analysis.merging.spread import Spread, spread, values_at
+from rankscope.analysis.merging.tally import Aggregate, count
+from rankscope.model.kinds import FAILED_SQL
+
+TROUBLES = {"failed": count(FAILED_SQL), "unfinished": count("status = 'unfinished'")}
+
+
+def percentiles(value: str, summed: str = "NULL::INT") -> Aggregate:
+    """What `p50_and_p99` reads."""
+    return spread(value, f"quantile_disc({value}, [0.5, 0.99])", summed)
+
+
+def p50_and_p99(found: Spread) -> list[Any]:
+    if not found["count"]:
+        return [None, None]
+    places = [(found["count"] * percent - 1) // 100 for percent in (50, 99)]
+    return found.get("exact") or values_at(found, places)
+
+
+def times(column: str, summed: str | None = None) -> Aggregate:
+    """What `Times.of` reads. `summed` is another column for the total."""
+    return percentiles(column, summed or column)
 
 
 @dataclass(frozen=True)
@@ -21,18 +45,11 @@ class Times:
     max_ns: int | None
 
     @classmethod
-    def from_sql(cls, value: dict[str, Any]) -> Times:
-        p50, p99 = value["quantiles"] or (None, None)
-        total = None if value["total"] is None else int(value["total"])
-        return cls(value["count"], total, p50, p99, value["max"])
-
-
-def times_sql(column: str, summed: str | None = None) -> str:
-    """The aggregate that `Times.from_sql` reads. `summed` is another column for the total."""
-    return (
-        f"{{'count': count({column}), 'total': sum({summed or column}), 'max': max({column}),"
-        f" 'quantiles': quantile_disc({column}, [0.5, 0.99])}}"
-    )
+    def of(cls, found: Spread | None) -> Times:
+        if found is None:
+            return cls(0, None, None, None, None)
+        p50_ns, p99_ns = p50_and_p99(found)
+        return cls(found["count"], found["total"], p50_ns, p99_ns, found["max"])
 
 
 @dataclass(frozen=True)
@@ -45,24 +62,14 @@ class Readings:
     p99: float
 
 
-def exact_sum_sql(expression: str) -> str:
-    return f"sum(try_cast({expression} AS DECIMAL(38, 6)))::DOUBLE"
-
-
-def readings_sql(column: str) -> str:
-    """The fields of `Readings`, as a struct."""
-    return (
-        f"{{'samples': count(*), 'mean': round({exact_sum_sql(column)} / count(*), 3),"
-        f" 'min': min({column}), 'max': max({column}),"
-        f" 'p50': quantile_disc({column}, 0.5), 'p99': quantile_disc({column}, 0.99)}}"
-    )
+def thousandths(value: float) -> float:
+    """Rounded as SQL rounds: a half goes away from 0."""
+    if not math.isfinite(value * 1000):
+        return value
+    fraction, whole = math.modf(value * 1000)
+    return (whole + int(2 * fraction)) / 1000
 
 
 def size_class_sql(column: str) -> str:
     """The power of two at or above a size, which bounds the groups when sizes vary freely."""
     return f"CASE WHEN {column} > 0 THEN ceil(log2({column}))::INT WHEN {column} = 0 THEN -1 END"
-
-
-def whole(value: Any) -> int | None:
-    """A SQL sum of integers arrives as a Decimal."""
-    return None if value is None else int(value)

@@ -10,6 +10,10 @@ from collections.abc import Sequence
 
 from rankscope.model.scratch import Scratch
 
+PASS_COLUMNS = (
+    "compile_key, position, parent, name, kind, runs, duration_ns, self_ns, summed_ns, status"
+)
+
 # Far deeper than any pipeline. It ends the walk of rows whose parents form a ring.
 _MAX_DEPTH = 256
 
@@ -41,16 +45,16 @@ _PLACED = f"""
 
 
 def placed_passes(scratch: Scratch, ops: Sequence[str] | None = None) -> str:
-    """A table of the passes' rows, or of those of some operations, with their places.
-
-    Its further columns: `compile_key`, `place`, `parent_place`, `depth`, `occurrence` (from 1) and
-    `sibling` (the order under the parent). A row whose parent was dropped stands at the top.
-    """
+    """A table of the passes' rows, or of those of some operations, as `with_places` gives them."""
     chosen = "" if ops is None else "WHERE op IN (SELECT unnest($ops::TEXT[]))"
-    query = f"""
-        SELECT compile_key, position, parent, name, kind, runs,
-            duration_ns, self_ns, summed_ns, ir_hash, status
-        FROM model.passes {chosen}
+    query = f"SELECT {PASS_COLUMNS}, ir_hash FROM model.passes {chosen}"
+    return with_places(scratch, scratch.table(query, None if ops is None else {"ops": list(ops)}))
+
+
+def with_places(scratch: Scratch, rows: str) -> str:
+    """A table of these rows of whole compiles, with their places.
+
+    Its further columns: `place`, `parent_place`, `depth`, `occurrence` (from 1) and `sibling` (the
+    order under the parent). A row whose parent was dropped stands at the top.
     """
-    rows = scratch.table(query, None if ops is None else {"ops": list(ops)})
     return scratch.table(_PLACED.format(rows=rows))

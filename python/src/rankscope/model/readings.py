@@ -28,6 +28,15 @@ THROTTLED_SQL = "(throttle <> 'none')::INT"
 # No powered card draws nothing: a zero is an unsupported sensor, or a partition without one.
 POWER_SQL = "nullif(power_w, 0)"
 
+# No sensor gives NaN, infinity and the like.
+SENSIBLE_SQL = "abs(value) < 1e18"
+# The end of a query of `valued`, which makes each row the interval since its series' previous one.
+LAGGED_SQL = """
+    , lag(value) OVER series AS previous, time_ns - lag(time_ns) OVER series AS elapsed_ns
+    FROM valued WINDOW series AS (PARTITION BY series ORDER BY time_ns, value)
+    QUALIFY previous IS NOT NULL"""
+MIDDLE_SQL = "time_ns - elapsed_ns // 2"
+
 _GPU = """
     SELECT series, device, tiebreak, source_key, scraped, partition, host, index, uuid, model,
         vendor, via, time_ns, util_pct, memory_used_bytes, memory_total_bytes, power_w, energy_j,
@@ -40,6 +49,11 @@ _NIC = """
         time_ns - lag(time_ns) OVER (PARTITION BY series ORDER BY time_ns) AS interval_ns
     FROM model.link_readings WHERE time_ns IS NOT NULL
 """
+
+
+def rise(previous: float, value: float) -> float:
+    """As `RISE_SQL`."""
+    return value - previous if value >= previous else value * (value < _RESET_BELOW * previous)
 
 
 def load_readings(scratch: Scratch) -> tuple[str, str]:
@@ -77,17 +91,10 @@ def once_sql(table: str, value: str, *, by_partition: bool = False, changes: boo
     So are values that no sensor gives: NaN, infinity and the like.
     """
     device = "device, partition" if by_partition else "device"
-    lagged = (
-        """, lag(value) OVER series AS previous, time_ns - lag(time_ns) OVER series AS elapsed_ns
-        FROM valued WINDOW series AS (PARTITION BY series ORDER BY time_ns, value)
-        QUALIFY previous IS NOT NULL"""
-        if changes
-        else "FROM valued"
-    )
-    middle = "time_ns - elapsed_ns // 2" if changes else "time_ns"
+    lagged, middle = (LAGGED_SQL, MIDDLE_SQL) if changes else ("FROM valued", "time_ns")
     return f"""
         WITH valued AS NOT MATERIALIZED (
-            SELECT *, {value} AS value FROM {table} WHERE abs(value) < 1e18),
+            SELECT *, {value} AS value FROM {table} WHERE {SENSIBLE_SQL}),
         ranked AS MATERIALIZED (
             SELECT series, hash({device}) AS shared, min(time_ns) AS since, max(time_ns) AS until,
                 row_number() OVER (

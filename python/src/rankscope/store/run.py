@@ -133,9 +133,13 @@ class Run:
 
     def since(self, since_ns: int) -> Run:
         """The same snapshot, narrowed to that time and after. Close it before this one."""
-        tail = self._again()
-        tail.since_ns, tail.until_ns = since_ns, None
-        return tail
+        return self.within(since_ns, None)
+
+    def within(self, since_ns: int | None, until_ns: int | None) -> Run:
+        """The same snapshot, narrowed to another time. Close it before this one."""
+        other = self._again()
+        other.since_ns, other.until_ns = since_ns, until_ns
+        return other
 
     def part(self, after_ns: int | None, through_ns: int | None) -> Run:
         """The same with only the rows that end in that time. Close it before this one.

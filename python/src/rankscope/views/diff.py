@@ -29,6 +29,10 @@ def print_diff(out: Console, diff: Diff, *, show_all: bool = False) -> None:
     out.print(safe(_hashes(diff.hashes)))
     for warning in diff.warnings:
         out.print(warning, style="yellow")
+    if diff.approximate_percentiles:
+        out.print(
+            "In a run this large, medians are within 1%; spreads allow for that.", style="dim"
+        )
     for title, changes, name in (
         ("End to end", diff.operations, _name),
         ("Compiles", diff.compiles, _name),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rankscope.analysis.passes import PassNode, label
@@ -20,6 +21,7 @@ from rankscope.views.terminal import UNKNOWN, format_bytes, format_count, format
 # A tree with more places than this is also listed flat, by self time.
 _SMALL_TREE = 16
 _NOTES = 3
+_APPROXIMATE = "~ In a run this large, percentiles are within 1%. Counts and totals are exact."
 # An interface is idle below this rate, which a login or rankscope's own heartbeats can reach.
 _IDLE_BYTES_PER_S = 64 * 1024
 
@@ -41,7 +43,21 @@ def report_sheets(report: Report, *, in_full: bool = False) -> list[Sheet[Any]]:
         _links(report),
         _nics(report, in_full),
     ]
-    return [sheet for sheet in sheets if sheet.items]
+    sheets = [sheet for sheet in sheets if sheet.items]
+    return _marked(sheets) if report.approximate_percentiles else sheets
+
+
+def _marked(sheets: list[Sheet[Any]]) -> list[Sheet[Any]]:
+    """With a `~` on each column of percentiles, which the first such sheet explains."""
+    marked, notes = [], [_APPROXIMATE]
+    for sheet in sheets:
+        if any(column.percentile for column in sheet.columns):
+            columns = [replace(c, header="~" * c.percentile + c.header) for c in sheet.columns]
+            marked.append(replace(sheet, columns=columns, notes=[*sheet.notes, *notes]))
+            notes = []
+        else:
+            marked.append(sheet)
+    return marked
 
 
 def _total(values: Any) -> int:
@@ -67,8 +83,8 @@ _TROUBLES: Column[Any] = Column("", _troubles, left=True, optional=1, alert=True
 _TIMES: list[Column[Any]] = [
     Column("count", lambda item: format_count(item.time.count)),
     Column("total", lambda item: format_ns(item.time.total_ns)),
-    Column("p50", lambda item: format_ns(item.time.p50_ns)),
-    Column("p99", lambda item: format_ns(item.time.p99_ns)),
+    Column("p50", lambda item: format_ns(item.time.p50_ns), percentile=True),
+    Column("p99", lambda item: format_ns(item.time.p99_ns), percentile=True),
 ]
 
 
@@ -78,10 +94,10 @@ def _operations(report: Report) -> Sheet[Any]:
         [
             Column("Operations", lambda o: o.name),
             Column("count", lambda o: format_count(o.count)),
-            Column("end to end", lambda o: format_ns(o.end_to_end.p50_ns)),
-            Column("p99", lambda o: format_ns(o.end_to_end.p99_ns), optional=2),
-            Column("compile", lambda o: format_ns(o.compile.p50_ns)),
-            Column("execution", lambda o: format_ns(o.execution.p50_ns)),
+            Column("end to end", lambda o: format_ns(o.end_to_end.p50_ns), percentile=True),
+            Column("p99", lambda o: format_ns(o.end_to_end.p99_ns), optional=2, percentile=True),
+            Column("compile", lambda o: format_ns(o.compile.p50_ns), percentile=True),
+            Column("execution", lambda o: format_ns(o.execution.p50_ns), percentile=True),
             Column("all bytes", lambda o: format_bytes(o.total_bytes)),
             _TROUBLES,
         ],
@@ -136,8 +152,8 @@ def tree_sheet(nodes: Sequence[PassNode], compile_ns: int | None) -> Sheet[PassN
             Column("total", lambda n: format_ns(n.time.total_ns)),
             Column("self", lambda n: format_ns(n.self_ns)),
             Column("all threads", summed, optional=1),
-            Column("p50", across(lambda n: n.time.p50_ns), optional=4),
-            Column("p99", across(lambda n: n.time.p99_ns), optional=4),
+            Column("p50", across(lambda n: n.time.p50_ns), optional=4, percentile=True),
+            Column("p99", across(lambda n: n.time.p99_ns), optional=4, percentile=True),
             Column("share", lambda n: _share(n.time.total_ns, compile_ns), optional=2),
             _TROUBLES,
         ],
@@ -179,7 +195,7 @@ def _collectives(report: Report) -> Sheet[Any]:
             Column("size", _sizes),
             Column("count", lambda c: format_count(c.count)),
             *_TIMES[1:],
-            Column("bus GB/s", _bus_bandwidth),
+            Column("bus GB/s", _bus_bandwidth, percentile=True),
             _TROUBLES,
         ],
         report.collectives,
@@ -317,7 +333,9 @@ def _gpu_readings(report: Report) -> Sheet[_GpuReading]:
         items += [_GpuReading(name, readings, show) for name, readings, show in found if readings]
 
     def statistic(name: str) -> Column[_GpuReading]:
-        return Column(name, lambda item: item.show(getattr(item.readings, name)))
+        return Column(
+            name, lambda item: item.show(getattr(item.readings, name)), percentile=name[0] == "p"
+        )
 
     return Sheet(
         [

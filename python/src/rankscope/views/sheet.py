@@ -28,6 +28,7 @@ class Column(Generic[T]):
     left: bool = False
     optional: int = 0
     alert: bool = False
+    percentile: bool = False
 
 
 @dataclass(frozen=True)

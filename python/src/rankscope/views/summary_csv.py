@@ -22,6 +22,7 @@ from rankscope.store.status import SourceStatus
 from rankscope.views.terminal import to_json
 
 _NUMBERS = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_MARK = "approximate_percentiles"  # A last column, only where it is true.
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,19 @@ class _Table:
 def write_summary(folder: Path, report: Report | OperationReport) -> list[Path]:
     """Replaces an earlier summary's files, and refuses to replace any other."""
     tables = _report_tables(report) if isinstance(report, Report) else _operation_tables(report)
-    files = {folder / f"{name}.csv": _encode(table) for name, table in tables.items()}
+    marked = isinstance(report, Report) and report.approximate_percentiles
+    files = {folder / f"{name}.csv": _encode(table, marked) for name, table in tables.items()}
     if (folder / "run.json").exists():
         raise RankscopeError(f"{folder} is a run folder; give --csv a folder of its own.")
     if folder.exists() and not folder.is_dir():
         raise RankscopeError(f"{folder} is not a folder; --csv writes one file a table.")
     for path, content in files.items():
-        header = content[: content.index(b"\n") + 1]
+        header = content[: content.index(b"\n")].removesuffix(f",{_MARK}".encode())
         if path.exists():
             with path.open("rb") as existing:
-                if existing.read(len(header)) != header:
+                if not existing.read(len(content) + len(_MARK) + 1).startswith(
+                    (header + b"\n", header + f",{_MARK}\n".encode())
+                ):
                     raise RankscopeError(
                         f"{path} exists and is not this summary; move it, or choose another folder."
                     )
@@ -104,7 +108,9 @@ def _columns(kind: Any, values: Sequence[Any], prefix: str = "") -> Iterator[tup
             yield prefix + name, pa.array(texts, pa.string())
 
 
-def _encode(table: _Table) -> bytes:
+def _encode(table: _Table, approximate: bool) -> bytes:
     columns = {name: pa.array(values) for name, values in table.lead.items()}
     columns.update(_columns(table.kind, table.items))
+    if approximate and any("p50" in name for name in columns):
+        columns[_MARK] = pa.array([True] * len(table.items), pa.bool_())
     return csv_text.to_csv(pa.table(columns))

@@ -4,6 +4,7 @@ Samples are compared in strata of like with like, such as calls of one size or c
 source file. A quantity is the weighted mean of its strata's medians, and its spread is the same
 mean of their quartiles. It has changed when the two runs' spreads do not overlap; with few samples
 they must also lie well apart. Quartiles, so that one cold start neither is nor hides a change.
+In a run of several parts they come from a histogram, and are moved apart by its error.
 """
 
 from __future__ import annotations
@@ -15,8 +16,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from rankscope.model.query import select
-from rankscope.store.run import Run
+from rankscope.analysis.merging.spread import MIDDLE_WITHIN, Spread, spread, values_at
+from rankscope.analysis.merging.tally import Aggregate
+from rankscope.model.query import Row
 
 Finding = Literal[
     "higher", "lower", "same", "minor", "noise", "too_few_samples", "added", "removed"
@@ -67,18 +69,33 @@ class Change:
         return (not changed, get_args(Metric).index(self.metric), -abs(new - old), self.name)
 
 
-def measure(run: Run, samples: str) -> dict[Hashable, Strata]:
-    """The strata of each key, from a query for `key`, `stratum` and `value`."""
-    table = select(
-        run,
-        f"""SELECT key, stratum, n, q[1] AS median, q[2] AS low, q[3] AS high FROM (
-                SELECT key, stratum, count(*) AS n,
-                    quantile_cont(value::DOUBLE, [0.5, 0.25, 0.75]) AS q
-                FROM ({samples}) WHERE value IS NOT NULL GROUP BY key, stratum)""",
+def quartiles(value: str) -> Aggregate:
+    """What `stratum_of` reads."""
+    value = f"({value})::DOUBLE"
+    return spread(value, f"quantile_cont({value}, [0.5, 0.25, 0.75])")
+
+
+def stratum_of(found: Spread) -> Stratum:
+    samples = found["count"]
+    if "exact" in found:
+        return Stratum(samples, *found["exact"])
+    places = [(samples - 1) * share for share in (0.5, 0.25, 0.75)]
+    below, above = (values_at(found, list(map(way, places))) for way in (math.floor, math.ceil))
+    median, low, high = (
+        a + (b - a) * (place % 1) for a, b, place in zip(below, above, places, strict=True)
     )
+    if samples > 2:  # The extremes are exact.
+        low = max(low - MIDDLE_WITHIN * abs(low), found["min"])
+        high = min(high + MIDDLE_WITHIN * abs(high), found["max"])
+    return Stratum(samples, median, low, high)
+
+
+def measure(rows: Iterable[Row], column: str = "value") -> dict[Hashable, Strata]:
+    """The strata of each `key`, from rows with a column of `quartiles` and perhaps a `stratum`."""
     found: dict[Hashable, Strata] = defaultdict(dict)
-    for key, stratum, *values in zip(*table.to_pydict().values(), strict=True):
-        found[key][stratum] = Stratum(*values)
+    for row in rows:
+        if row[column]["count"]:
+            found[row["key"]][row.get("stratum", 0)] = stratum_of(row[column])
     return found
 
 

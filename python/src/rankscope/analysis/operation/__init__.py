@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from rankscope.analysis.merging.tally import Tally
 from rankscope.analysis.operation.model import (
     Compile,
     NamedParticipant,
@@ -21,9 +22,10 @@ from rankscope.analysis.operation.model import (
     Worker,
     WorkerStep,
 )
-from rankscope.analysis.operation.queries import QUERIES
-from rankscope.analysis.passes import PLACE_SQL, pass_tree
+from rankscope.analysis.operation.queries import EXTENT, QUERIES
+from rankscope.analysis.passes import PLACES, pass_tree
 from rankscope.analysis.words import join_words
+from rankscope.engine import plan
 from rankscope.model.passes import placed_passes
 from rankscope.model.query import Row, records, select
 from rankscope.model.scratch import Scratch
@@ -39,11 +41,29 @@ __all__ = [
 ]
 
 _LABELS_A_RANK = 3  # Any further ones are only counted, so that they fit a table's cell.
+_MARGIN_NS = 60 * 10**9  # For hosts' clocks, and for work that goes on after it was timed.
 
 
 def operation_report(run: Run, op: str) -> OperationReport | None:
-    """None if no row carries the id."""
+    """None if no row carries the id. Of a large run it reads only the operation's time, unless
+    that leaves a participant out."""
+    if during := _time_of(run, op):
+        with run.within(*during) as narrowed:
+            found = operation_reports(narrowed, [op])
+        if found and found[0].workers and found[0].complete is not False:
+            return found[0]
     return next(iter(operation_reports(run, [op])), None)
+
+
+def _time_of(run: Run, op: str) -> tuple[int, int] | None:
+    """None if it has no end, or if the run is small enough to be read whole."""
+    if not run.row_count("operations") or len(plan(run)) == 1:
+        return None
+    [found] = records(run, EXTENT, {"ops": [op]})
+    if not found["ended"]:
+        return None
+    since_ns, until_ns = found["start_ns"] - _MARGIN_NS, found["end_ns"] + _MARGIN_NS
+    return max(_known([since_ns, run.since_ns])), min(_known([until_ns, run.until_ns]))
 
 
 def list_operations(run: Run, offset: int = 0, limit: int | None = None) -> OperationPage:
@@ -74,9 +94,8 @@ def operation_reports(run: Run, ops: Sequence[str]) -> list[OperationReport]:
         return []
     places: dict[int, list[Row]] = defaultdict(list)
     with Scratch(run) as scratch:
-        placed = placed_passes(scratch, ops)
-        query = f"SELECT compile_key, {PLACE_SQL} FROM {placed} GROUP BY compile_key, place"
-        for row in records(run, query):
+        tally = Tally(("compile_key", *PLACES.keys), PLACES.columns)
+        for row in map(tally.row, tally.of(run, placed_passes(scratch, ops), exact=True)):
             places[row["compile_key"]].append(row)
     return [_assemble(op, found[op], places) for op in ops if op in found]
 

@@ -67,6 +67,13 @@ _WORK = f"""
     ORDER BY rank, source, step
 """
 
+# From the first start to the last end of the rows that time it. `ended` is true if all have one.
+EXTENT = f"""
+    SELECT min(start_ns) AS start_ns, max(end_ns) AS end_ns, bool_and(end_ns IS NOT NULL) AS ended
+    FROM (SELECT start_ns, start_ns + duration_ns AS end_ns FROM model.operations WHERE {_CHOSEN}
+          UNION ALL SELECT start_ns, NULL FROM model.pending WHERE {_CHOSEN})
+"""
+
 QUERIES = {
     "timed": _TIMED,
     "compiled": _COMPILED,

@@ -12,10 +12,12 @@ from rankscope.analysis.page.samples import take_samples
 from rankscope.analysis.page.timeline import Timeline, timeline
 from rankscope.analysis.page.trends import Trend, gpu_power, nic_rate
 from rankscope.analysis.page.waiting import WaitingMap, waiting_map
-from rankscope.analysis.report import Report, load, summarise
+from rankscope.analysis.report import Report, build_report
 from rankscope.analysis.why.loss.step_times import StepTimes
 from rankscope.analysis.why.verdict import ranks_of
+from rankscope.model.calls import load_calls
 from rankscope.model.query import records
+from rankscope.model.readings import load_readings
 from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
@@ -39,8 +41,9 @@ class Page:
 def build_page(run: Run, op: str | None = None, expect: Iterable[str] = ()) -> Page:
     """The timeline is of `op`; else of the operation that is stalled, or the slowest."""
     name = ", ".join(path.resolve().name for path in run.paths)
-    with load(run) as loaded, Scratch(run) as scratch:
-        report = summarise(run, loaded, expect=expect)
+    report = build_report(run, expect=expect)
+    with load_calls(run) as calls, Scratch(run) as scratch:
+        gpu, nic = load_readings(scratch)
         if report.start_ns is None or report.end_ns is None:
             return Page(name, report)
         period = (report.start_ns, report.end_ns)
@@ -54,7 +57,7 @@ def build_page(run: Run, op: str | None = None, expect: Iterable[str] = ()) -> P
             steps = None
         usual_ns = statistics.median_low(steps.mean_ns) if steps else 0
         axis = Axis.in_steps(*period, _BUCKETS, usual_ns)
-        samples = take_samples(scratch, loaded.calls, axis, period)
+        samples = take_samples(scratch, calls, axis, period)
         return Page(
             name,
             report,
@@ -63,9 +66,9 @@ def build_page(run: Run, op: str | None = None, expect: Iterable[str] = ()) -> P
             waiting_map(run, samples, report.why),
             breakdown(run, samples, report.why),
             None if op is None else timeline(run, op, report.why.culprits),
-            gpu_power(run, loaded.gpu, period, uuids, repeats),
-            nic_rate(run, loaded.nic, "rx", period, hosts),
-            nic_rate(run, loaded.nic, "tx", period, hosts),
+            gpu_power(run, gpu, period, uuids, repeats),
+            nic_rate(run, nic, "rx", period, hosts),
+            nic_rate(run, nic, "tx", period, hosts),
         )
 
 

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from rankscope.analysis.passes import (
-    CompileSummary,
-    PassNode,
-    PassTotal,
-    summarise_compiles,
-    summarise_passes,
-    summarise_tree,
+from rankscope.analysis.merging.tally import Totals
+from rankscope.analysis.passes import PassNode
+from rankscope.analysis.report.collectives import (
+    COLLECTIVES,
+    CollectiveSummary,
+    summarise_collectives,
 )
-from rankscope.analysis.report.collectives import CollectiveSummary, summarise_collectives
-from rankscope.analysis.report.counters import CounterSummary, WaitSummary, summarise_counters
-from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, summarise_gpus, total_of
-from rankscope.analysis.report.links import LinkSummary, summarise_links
-from rankscope.analysis.report.nics import NicSummary, summarise_nics
-from rankscope.analysis.report.operations import OperationSummary, summarise_operations
-from rankscope.analysis.report.spans import SpanSummary, load_spans
-from rankscope.analysis.why import STALLED_AFTER_NS, Verdict, diagnose
-from rankscope.model.calls import load_calls
-from rankscope.model.passes import placed_passes
-from rankscope.model.readings import load_readings
-from rankscope.model.scratch import Scratch
+from rankscope.analysis.report.compiles import CompileSummary, CompileTotals, PassTotal
+from rankscope.analysis.report.counters import CounterSummary, CounterTotals, WaitSummary
+from rankscope.analysis.report.digest import ReportDigest, Summary
+from rankscope.analysis.report.gpus import GpuSummary, GpuTotal, GpuTotals, total_of
+from rankscope.analysis.report.links import LinkSummary, LinkTotals
+from rankscope.analysis.report.nics import NicSummary, NicTotals
+from rankscope.analysis.report.operations import OperationSummary, OperationTotals
+from rankscope.analysis.report.spans import SPANS, SpanSummary, summarise_spans
+from rankscope.analysis.why import STALLED_AFTER_NS, Inquest, Verdict
+from rankscope.engine import Kind, Part, digests
 from rankscope.store.run import Run
 from rankscope.store.status import Status
 
@@ -51,65 +48,92 @@ class Report:
     gpu_total: GpuTotal
     nics: list[NicSummary]
     links: list[LinkSummary]
+    approximate_percentiles: bool = False  # In a run of several parts they are within 1%.
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """What one parse of a run's large tables leaves: the names of temporary tables."""
+class Analysis(Protocol):
+    """One that shares the report's pass over the parts, and so its parse of the rows."""
 
-    calls: str
-    span_summaries: list[SpanSummary]
-    spans: str
-    timed_spans: str
-    gpu: str
-    nic: str
+    @property
+    def kinds(self) -> Sequence[Kind]: ...
+
+    def add(self, part: Part, results: Sequence[Any]) -> None:
+        """Is given each part in turn, with a digest for each of its kinds."""
 
 
-@contextmanager
-def load(run: Run) -> Iterator[Loaded]:
-    with Scratch(run) as scratch:
-        summaries, spans, timed = load_spans(scratch)  # First, so that the calls reuse its memory.
-        with load_calls(run) as calls:
-            yield Loaded(calls, summaries, spans, timed, *load_readings(scratch))
+def report_kinds(run: Run) -> list[Kind]:
+    """The digests that a report with no options needs of each part."""
+    return [*_Sections.kinds, *Inquest(run).kinds]
 
 
 def build_report(
-    run: Run, stalled_after_ns: float = STALLED_AFTER_NS, expect: Iterable[str] = ()
+    run: Run,
+    stalled_after_ns: float = STALLED_AFTER_NS,
+    expect: Iterable[str] = (),
+    also: Sequence[Analysis] = (),
 ) -> Report:
-    with load(run) as loaded:
-        return summarise(run, loaded, stalled_after_ns, expect)
+    sections = _Sections(run)
+    inquest = Inquest(run, stalled_after_ns=stalled_after_ns, expect=expect)
+    analyses: list[Analysis] = [sections, inquest, *also]
+    for part, results in digests(run, [kind for each in analyses for kind in each.kinds]):
+        found = iter(results)
+        for each in analyses:
+            each.add(part, [next(found) for _ in each.kinds])
+    return sections.report(inquest.verdict())
 
 
-def summarise(
-    run: Run, loaded: Loaded, stalled_after_ns: float = STALLED_AFTER_NS, expect: Iterable[str] = ()
-) -> Report:
-    with Scratch(run) as scratch:
-        placed = placed_passes(scratch)
-        compiles = summarise_compiles(run, placed)
-        pass_tree, passes = summarise_tree(run, placed), summarise_passes(run, placed)
-    waits, counters = summarise_counters(run)
-    gpus = summarise_gpus(run, loaded.gpu, loaded.calls, loaded.spans)
-    start_ns, end_ns = run.start_ns, run.end_ns
-    if start_ns is not None and run.since_ns is not None:
-        start_ns = max(start_ns, run.since_ns)
-    if end_ns is not None and run.until_ns is not None:
-        end_ns = min(end_ns, run.until_ns)
-    return Report(
-        start_ns=start_ns,
-        end_ns=end_ns,
-        narrowed=(start_ns, end_ns) != (run.start_ns, run.end_ns),
-        why=diagnose(run, stalled_after_ns=stalled_after_ns, expect=expect),
-        status=run.status(),
-        operations=summarise_operations(run, loaded.calls, loaded.spans),
-        compiles=compiles,
-        pass_tree=pass_tree,
-        passes=passes,
-        collectives=summarise_collectives(run, loaded.calls),
-        spans=loaded.span_summaries,
-        waits=waits,
-        counters=counters,
-        gpus=gpus,
-        gpu_total=total_of(gpus),
-        nics=summarise_nics(run, loaded.nic),
-        links=summarise_links(run),
-    )
+class _Sections:
+    """All but the verdict, merged from the parts so far."""
+
+    kinds: Sequence[Kind] = (Summary(),)
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._spans, self._collectives = Totals(SPANS), Totals(COLLECTIVES)
+        self._operations, self._compiles = OperationTotals(run), CompileTotals(run)
+        self._counters, self._gpus = CounterTotals(), GpuTotals()
+        self._nics, self._links = NicTotals(), LinkTotals()
+        self._approximate = False
+
+    def add(self, part: Part, results: Sequence[ReportDigest]) -> None:
+        [digest] = results
+        self._spans.add(digest.spans)
+        self._collectives.add(digest.collectives)
+        self._operations.add(part, digest.operations)
+        self._compiles.add(part, digest.compiles)
+        self._counters.add(digest.counters)
+        self._gpus.add(digest.gpus)
+        self._nics.add(digest.nics)
+        self._links.add(digest.links)
+        self._approximate = not part.is_whole
+
+    def report(self, why: Verdict) -> Report:
+        run = self._run
+        compiles, pass_tree, passes = self._compiles.summarise()
+        waits, counters = self._counters.summarise(run)
+        gpus = self._gpus.summarise(run)
+        start_ns, end_ns = run.start_ns, run.end_ns
+        if start_ns is not None and run.since_ns is not None:
+            start_ns = max(start_ns, run.since_ns)
+        if end_ns is not None and run.until_ns is not None:
+            end_ns = min(end_ns, run.until_ns)
+        return Report(
+            start_ns=start_ns,
+            end_ns=end_ns,
+            narrowed=(start_ns, end_ns) != (run.start_ns, run.end_ns),
+            why=why,
+            status=run.status(),
+            operations=self._operations.summarise(),
+            compiles=compiles,
+            pass_tree=pass_tree,
+            passes=passes,
+            collectives=summarise_collectives(self._collectives),
+            spans=summarise_spans(self._spans),
+            waits=waits,
+            counters=counters,
+            gpus=gpus,
+            gpu_total=total_of(gpus),
+            nics=self._nics.summarise(),
+            links=self._links.summarise(),
+            approximate_percentiles=self._approximate,
+        )

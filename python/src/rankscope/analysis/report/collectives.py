@@ -4,11 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import Times, size_class_sql, times_sql, whole
+from rankscope.analysis.merging.tally import (
+    Group,
+    Tally,
+    Totals,
+    count,
+    in_order,
+    least,
+    most,
+    total,
+)
+from rankscope.analysis.stats import (
+    TROUBLES,
+    Times,
+    p50_and_p99,
+    percentiles,
+    size_class_sql,
+    times,
+)
+from rankscope.engine import Tables
 from rankscope.model.calls import with_waits
-from rankscope.model.kinds import FAILED_SQL
 from rankscope.model.query import records
-from rankscope.store.run import Run
 
 
 @dataclass(frozen=True)
@@ -27,37 +43,41 @@ class CollectiveSummary:
     unfinished: int
 
 
-def summarise_collectives(run: Run, calls: str) -> list[CollectiveSummary]:
-    """Longest total time first. `calls` is the table from `load_calls`."""
-    waits, summed = calls, "blocked_ns"
-    if records(run, f"FROM {calls} WHERE blocked_ns < duration_ns LIMIT 1"):  # Else none overlap.
-        waits, summed = with_waits(calls), "waited_ns"
-    rows = records(
-        run,
-        f"""
-        SELECT kind::TEXT AS kind, comm_size, min(bytes) AS min_bytes, max(bytes) AS max_bytes,
-            sum(bytes) AS total_bytes, count(*) AS count,
-            {times_sql("blocked_ns", summed)} AS time,
-            quantile_disc(busbw_gb_per_s, 0.5)
-                FILTER (isfinite(busbw_gb_per_s) AND blocked_ns = duration_ns) AS busbw,
-            count(*) FILTER ({FAILED_SQL}) AS failed,
-            count(*) FILTER (status = 'unfinished') AS unfinished
-        FROM {waits} AS calls GROUP BY calls.kind, comm_size, {size_class_sql("bytes")}
-        ORDER BY sum({summed}) DESC NULLS LAST, 1, 2, 3
-        """,
+COLLECTIVES = Tally(
+    ("kind", "comm_size", "size_class"),
+    {
+        "min_bytes": least("bytes"),
+        "max_bytes": most("bytes"),
+        "total_bytes": total("bytes"),
+        "count": count(),
+        "time": times("blocked_ns", "waited_ns"),
+        "busbw": percentiles("busbw"),
+        **TROUBLES,
+    },
+)
+
+
+def digest_collectives(tables: Tables) -> list[Group]:
+    run, calls = tables.run, tables.calls
+    if records(run, f"FROM {calls} WHERE blocked_ns < duration_ns LIMIT 1"):
+        waits = with_waits(calls)
+    else:  # None overlap.
+        waits = f"(SELECT *, blocked_ns AS waited_ns FROM {calls})"
+    rows = f"""(
+        SELECT *, {size_class_sql("bytes")} AS size_class,
+            if(isfinite(busbw_gb_per_s) AND blocked_ns = duration_ns, busbw_gb_per_s, NULL) AS busbw
+        FROM {waits})"""
+    return COLLECTIVES.of(run, rows, tables.part.is_whole)
+
+
+def summarise_collectives(totals: Totals) -> list[CollectiveSummary]:
+    """Longest total time first."""
+    found = []
+    for row in totals.rows():
+        del row["size_class"]
+        busbw, _ = p50_and_p99(row.pop("busbw"))
+        row.update(time=Times.of(row["time"]), busbw_gb_per_s=busbw and float(f"{busbw:.6g}"))
+        found.append(CollectiveSummary(**row))
+    return sorted(
+        found, key=lambda c: in_order(c.kind, c.comm_size, c.min_bytes, largest=c.time.total_ns)
     )
-    return [
-        CollectiveSummary(
-            row["kind"],
-            row["comm_size"],
-            row["min_bytes"],
-            row["max_bytes"],
-            whole(row["total_bytes"]),
-            row["count"],
-            Times.from_sql(row["time"]),
-            None if row["busbw"] is None else float(f"{row['busbw']:.6g}"),
-            row["failed"],
-            row["unfinished"],
-        )
-        for row in rows
-    ]

@@ -4,19 +4,40 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import ClassVar, NamedTuple
 
-from rankscope.model.query import Row, records
-from rankscope.store.run import Run, open_run
+from rankscope.analysis.merging.tally import in_order
+from rankscope.engine import Tables, digests, plan
+from rankscope.model.query import records
+from rankscope.store.run import Run
 
 _LATEST = """
-    SELECT name, kind, source, rank, device, latest.* FROM (
+    SELECT name, kind, rank, source, device, latest.* FROM (
         SELECT name, kind, source, rank, device,
             arg_max({'value': value, 'calls': calls, 'total_ns': total_ns, 'max_ns': max_ns,
                      'errors': errors}, (time_ns, calls, value)) AS latest
         FROM model.counters GROUP BY ALL)
-    ORDER BY name, kind, rank, source, device
 """
-_SERIES = ("name", "kind", "source", "rank", "device")
+_Series = tuple[str | None, str | None, int | None, str | None, str | None]
+
+
+class Latest(NamedTuple):
+    """A series' last row in a part."""
+
+    name: str | None = None
+    kind: str | None = None
+    rank: int | None = None
+    source: str | None = None
+    device: str | None = None
+    value: str | None = None  # As text, since JSON has no NaN or infinity.
+    calls: int | None = None
+    total_ns: int | None = None
+    max_ns: int | None = None
+    errors: int | None = None
+
+    @property
+    def series(self) -> _Series:
+        return self[:5]
 
 
 @dataclass(frozen=True)
@@ -43,42 +64,64 @@ class CounterSummary:
     max: float
 
 
-def summarise_counters(run: Run) -> tuple[list[WaitSummary], list[CounterSummary]]:
-    """Waits by total time, longest first, and the counters and gauges by name."""
-    latest = records(run, _LATEST)
-    before = _before_window(run) if latest else {}
-    waits, counters = [], []
-    for (name, kind), group in groupby(latest, key=lambda row: (row["name"], row["kind"])):
-        rows = list(group)
-        if kind == "wait":
-            waits.append(_wait(name, [(row, before.get(_series(row), {})) for row in rows]))
-        elif values := [row["value"] for row in rows if row["value"] is not None]:
-            counters.append(
-                CounterSummary(name, kind, len(values), sum(values), min(values), max(values))
-            )
-    return sorted(waits, key=lambda wait: -wait.total_ns), counters
+@dataclass(frozen=True)
+class LatestCounters:
+    """A kind of digest."""
+
+    name: ClassVar[str] = "counters"
+    result: ClassVar[object] = list[Latest]
+
+    def digest(self, tables: Tables) -> list[Latest]:
+        rows = records(tables.run, _LATEST) if tables.run.row_count("counters") else []
+        for row in rows:
+            row["value"] = None if row["value"] is None else repr(row["value"])
+        return [Latest(**row) for row in rows]
 
 
-def _series(row: Row) -> tuple[object, ...]:
-    return tuple(row[key] for key in _SERIES)
+class CounterTotals:
+    def __init__(self) -> None:
+        self._latest: dict[_Series, Latest] = {}
+
+    def add(self, digest: list[Latest]) -> None:
+        self._latest.update((row.series, row) for row in digest)
+
+    def summarise(self, run: Run) -> tuple[list[WaitSummary], list[CounterSummary]]:
+        """Waits by total time, longest first, and the counters and gauges by name."""
+        latest = sorted(self._latest.values(), key=lambda row: in_order(*row.series))
+        before = _before_window(run, {row.series for row in latest if row.kind == "wait"})
+        waits, counters = [], []
+        for (name, kind), rows in groupby(latest, key=lambda row: (row.name, row.kind)):
+            if kind == "wait":
+                waits.append(_wait(name, [(row, before.get(row.series, Latest())) for row in rows]))
+            elif values := [float(row.value) for row in rows if row.value is not None]:
+                counters.append(
+                    CounterSummary(name, kind, len(values), sum(values), min(values), max(values))
+                )
+        return sorted(waits, key=lambda wait: -wait.total_ns), counters
 
 
-def _before_window(run: Run) -> dict[tuple[object, ...], Row]:
-    if run.since_ns is None:
-        return {}
-    with open_run(*run.paths, until_ns=run.since_ns - 1) as earlier:
-        return {_series(row): row for row in records(earlier, _LATEST)}
+def _before_window(run: Run, wanted: set[_Series]) -> dict[_Series, Latest]:
+    """Goes back only as far as it takes to find them."""
+    found: dict[_Series, Latest] = {}
+    if run.since_ns is None or not wanted:
+        return found
+    with run.within(None, run.since_ns - 1) as earlier:
+        for _, [rows] in digests(earlier, [LatestCounters()], plan(earlier)[::-1]):
+            found = {row.series: row for row in rows} | found
+            if wanted <= found.keys():
+                break
+    return found
 
 
-def _wait(name: str | None, series: list[tuple[Row, Row]]) -> WaitSummary:
+def _wait(name: str | None, series: list[tuple[Latest, Latest]]) -> WaitSummary:
     def rise(column: str) -> int:
-        return sum((now[column] or 0) - (then.get(column) or 0) for now, then in series)
+        return sum(
+            (getattr(now, column) or 0) - (getattr(then, column) or 0) for now, then in series
+        )
 
     # A running maximum says something about the window only if it rose within it.
-    longest = max(
-        (now["max_ns"] for now, then in series if now["max_ns"] is not None), default=None
-    )
-    rose = any(now["max_ns"] == longest != then.get("max_ns") for now, then in series)
+    longest = max((now.max_ns for now, _ in series if now.max_ns is not None), default=None)
+    rose = any(now.max_ns == longest != then.max_ns for now, then in series)
     calls, total_ns = rise("calls"), rise("total_ns")
     mean_ns = total_ns // calls if calls else None
     return WaitSummary(name, calls, total_ns, mean_ns, longest if rose else None, rise("errors"))

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from rankscope.analysis.stats import Readings, exact_sum_sql, readings_sql
-from rankscope.model.query import Row, records
-from rankscope.model.readings import (
-    GAP_INTERVALS,
-    POWER_SQL,
-    RISE_SQL,
-    THROTTLED_SQL,
-    intervals_sql,
-    once_sql,
+import msgspec
+
+from rankscope.analysis.merging.tally import (
+    Group,
+    Tally,
+    Totals,
+    count,
+    in_order,
+    least,
+    most,
+    union,
 )
+from rankscope.analysis.report.gpu_readings import (
+    LEVELS,
+    Measured,
+    ReadingsDigest,
+    ReadingTotals,
+    digest_readings,
+)
+from rankscope.analysis.stats import Readings
+from rankscope.engine import Tables
+from rankscope.model.query import Row, records
+from rankscope.model.readings import GAP_INTERVALS
 from rankscope.store.run import Run
 
 # With fewer changes than this, one refresh more or less is over a tenth of a counter's rise.
@@ -76,63 +89,115 @@ class GpuTotal:
     energy_j: float | None
 
 
-def summarise_gpus(run: Run, gpu: str, calls: str, spans: str) -> list[GpuSummary]:
-    """`gpu` is the table from `load_readings`; `calls` and `spans` say which rank ran where."""
-    cards = _cards(run, gpu)
-    if not cards:
-        return []
-    ranks = _ranks(run, gpu, calls, spans)
-    samples = _by_card(run, f"SELECT device, count(DISTINCT time_ns) FROM ({once_sql(gpu, '1')})")
-    util, memory = (_by_partition(run, gpu, field) for field in ("util_pct", "memory_used_bytes"))
-    power, temperature = (_readings(run, gpu, field) for field in (POWER_SQL, "temperature_c"))
-    energy, throttled, ecc = (
-        _rise(run, gpu, f) for f in ("energy_j", "throttled_ns", "ecc_errors")
-    )
-    integrated, sampled = {}, {}
-    if not all(energy.get(device) for device in power):
-        integrated = _integral(run, gpu, POWER_SQL, "(value + previous) / 2")
-    if len(throttled) < len(cards):
-        sampled = _integral(run, gpu, THROTTLED_SQL, "previous")
-    notes = _notes(run, gpu)
-    for card in _repeats([card for card in cards if card["device"] in power]):
-        notes[card["device"]].append(_REPEAT)
+_NAMING = ("host", "index", "model")
+_CARDS = Tally(
+    ("device",),
+    {
+        # An exporter may number the cards otherwise, and name its container as their host.
+        **{f"own_{name}": least(f"if(scraped, NULL, {name})") for name in _NAMING},
+        **{name: least(name) for name in (*_NAMING, "uuid", "vendor")},
+        "via": union("via"),
+        "memory_total_bytes": most("if(partition IS NULL, memory_total_bytes, NULL)"),
+        "throttles": union("nullif(throttle, 'none')"),
+        "xid_codes": union("nullif(xid, 0)"),
+        "partitions": union("partition"),
+        # The rest is for the notes.
+        "rows": count(),
+        "series": union("series"),
+        "since": least("time_ns"),
+        "until": most("time_ns"),
+        "most_power": most("power_w"),
+        "energies": count("energy_j IS NOT NULL"),
+        "energy_values": union("if(energy_j IS NULL, NULL, hash(energy_j))", _FEW_CHANGES + 1),
+        **{f"last_{name}": most(f"if({name} IS NULL, NULL, time_ns)") for name in _WATCHED},
+    },
+)
+_USERS = Tally(("device_key",), {"ranks": union("rank")})
 
-    summaries = []
-    for card in cards:
-        key = card.pop("device")
-        joules, energy_from = energy.get(key), "counter"
-        if not joules:  # An exporter repeats its values for longer than a short run lasts.
-            joules, energy_from = integrated.get(key), "integrated_power"
-        throttled_ns, throttled_from = throttled.get(key), "counter"
-        if throttled_ns is None and key in sampled:
-            throttled_ns, throttled_from = sampled[key] * 1e9, "samples"
-        partitions = [
-            PartitionSummary(
-                name, ranks.get((key, name), []), util.get((key, name)), memory.get((key, name))
-            )
-            for name in card["partitions"]
-        ]
-        on_card = set(ranks.get((key, None), [])).union(*(part.ranks for part in partitions))
-        card.update(
-            ranks=sorted(on_card),
-            samples=samples[key],
-            util_pct=util.get((key, None)),
-            memory_used_bytes=memory.get((key, None)),
-            power_w=power.get(key),
-            temperature_c=temperature.get(key),
-            energy_j=None if joules is None else round(joules, 3),
-            energy_from=None if joules is None else energy_from,
-            throttled_ns=None if throttled_ns is None else round(throttled_ns),
-            throttled_from=None if throttled_ns is None else throttled_from,
-            throttle_reasons=sorted(
-                {r for each in card["throttle_reasons"] for r in each.split("|")}
-            ),
-            ecc_errors=round(ecc[key]) if key in ecc else None,
-            partitions=partitions,
-            notes=notes.get(key, []),
+
+class GpusDigest(msgspec.Struct):
+    users: list[Group]
+    cards: list[Group] = []
+    readings: ReadingsDigest = msgspec.field(default_factory=ReadingsDigest)
+
+
+def digest_gpus(tables: Tables, gpu: str | None, work: str) -> GpusDigest:
+    """`gpu` is the table from `load_readings`; `work` says which rank ran where."""
+    users = _USERS.of(tables.run, f"(FROM {work} WHERE device_key IS NOT NULL)")
+    if gpu is None or not (cards := _CARDS.of(tables.run, gpu)):
+        return GpusDigest(users)
+    return GpusDigest(users, cards, digest_readings(tables, gpu))
+
+
+class GpuTotals:
+    def __init__(self) -> None:
+        self._users, self._cards, self._readings = Totals(_USERS), Totals(_CARDS), ReadingTotals()
+
+    def add(self, digest: GpusDigest) -> None:
+        self._users.add(digest.users)
+        self._cards.add(digest.cards)
+        self._readings.add(digest.readings)
+
+    def summarise(self, run: Run) -> list[GpuSummary]:
+        cards = self._cards.rows()
+        if not cards:
+            return []
+        for card in cards:
+            card |= {
+                name: card[f"own_{name}"] for name in _NAMING if card[f"own_{name}"] is not None
+            }
+        cards.sort(key=lambda card: in_order(card["host"], card["index"], card["device"]))
+        names = [name for card in cards for name in (card["device"], *card["partitions"])]
+        query = "SELECT unnest($names::TEXT[]) AS name, hash(name) AS key"
+        keys = {row["name"]: row["key"] for row in records(run, query, {"names": names})}
+        at_work = (
+            "(SELECT hash(device) AS device_key, rank FROM model.pending WHERE device IS NOT NULL)"
         )
-        summaries.append(GpuSummary(**card))
-    return summaries
+        self._users.add(_USERS.of(run, at_work))
+        users = {row["device_key"]: row["ranks"] for row in self._users.rows()}
+        ranks = {name: users.get(key, []) for name, key in keys.items()}
+        measured = self._readings.by_card()
+        found = {card["device"]: measured[keys[card["device"]]] for card in cards}
+        powered = [card for card in cards if ("power_w", None) in found[card["device"]].levels]
+        repeats = {card["device"] for card in _repeats(powered)}
+        return [
+            _summary(card, found[card["device"]], ranks, card["device"] in repeats)
+            for card in cards
+        ]
+
+
+def _summary(
+    card: Row, found: Measured, ranks: dict[str, list[int]], is_repeat: bool
+) -> GpuSummary:
+    level, changes = found.levels.get, found.changes
+    joules, energy_from = changes.get("energy_j"), "counter"
+    if not joules:  # An exporter repeats its values for longer than a short run lasts.
+        joules, energy_from = changes.get("watt_seconds"), "integrated_power"
+    throttled_ns, throttled_from = changes.get("throttled_ns"), "counter"
+    if throttled_ns is None and "throttled_seconds" in changes:
+        throttled_ns, throttled_from = changes["throttled_seconds"] * 1e9, "samples"
+    partitions = [
+        PartitionSummary(
+            name, ranks[name], level(("util_pct", name)), level(("memory_used_bytes", name))
+        )
+        for name in card["partitions"]
+    ]
+    same = (*_NAMING, "uuid", "vendor", "via", "memory_total_bytes", "xid_codes")
+    fields = {name: card[name] for name in same}
+    fields |= {name: level((name, None)) for name in LEVELS}
+    fields.update(
+        ranks=sorted(set(ranks[card["device"]]).union(*(part.ranks for part in partitions))),
+        samples=found.samples,
+        energy_j=None if joules is None else round(joules, 3),
+        energy_from=None if joules is None else energy_from,
+        throttled_ns=None if throttled_ns is None else round(throttled_ns),
+        throttled_from=None if throttled_ns is None else throttled_from,
+        throttle_reasons=sorted({r for each in card["throttles"] for r in each.split("|")}),
+        ecc_errors=round(changes["ecc_errors"]) if "ecc_errors" in changes else None,
+        partitions=partitions,
+        notes=_notes(card) + [_REPEAT] * is_repeat,
+    )
+    return GpuSummary(**fields)
 
 
 def total_of(gpus: list[GpuSummary]) -> GpuTotal:
@@ -156,104 +221,20 @@ def _repeats(cards: list[Row]) -> list[Row]:
     return [card for card in scraped if counts[card["host"]] <= monitored[card["host"]]]
 
 
-def _distinct(column: str, condition: str = "true") -> str:
-    values = f"list(DISTINCT {column}) FILTER ({column} IS NOT NULL AND {condition})"
-    return f"list_sort(coalesce({values}, []))"
-
-
-def _cards(run: Run, gpu: str) -> list[Row]:
-    # An exporter may number the cards otherwise, and name its container as their host.
-    host, index, model = (
-        f"coalesce(min({column}) FILTER (NOT scraped), min({column})) AS {column}"
-        for column in ("host", "index", "model")
-    )
-    return records(
-        run,
-        f"""
-        SELECT device, {host}, {index}, min(uuid) AS uuid,
-            min(vendor) AS vendor, {model}, {_distinct("via")} AS via,
-            max(memory_total_bytes) FILTER (partition IS NULL) AS memory_total_bytes,
-            {_distinct("throttle", "throttle <> 'none'")} AS throttle_reasons,
-            {_distinct("xid", "xid <> 0")} AS xid_codes, {_distinct("partition")} AS partitions
-        FROM (SELECT DISTINCT device, host, index, uuid, vendor, model, via, memory_total_bytes,
-                  throttle, xid, partition, scraped FROM {gpu})
-        GROUP BY device ORDER BY host, index, device
-        """,
-    )
-
-
-def _ranks(run: Run, gpu: str, calls: str, spans: str) -> dict[tuple[str, str | None], list[int]]:
-    rows = records(
-        run,
-        f"""
-        WITH used AS (
-            SELECT device_key, rank FROM {calls} WHERE device_key IS NOT NULL
-            UNION SELECT device_key, rank FROM {spans} WHERE device_key IS NOT NULL
-            UNION SELECT hash(device), rank FROM model.pending WHERE device IS NOT NULL)
-        SELECT device, partition, {_distinct("rank")} AS ranks
-        FROM (SELECT DISTINCT device, partition FROM {gpu}
-              UNION SELECT DISTINCT device, NULL FROM {gpu})
-        JOIN used ON device_key = hash(coalesce(partition, device)) GROUP BY ALL
-        """,
-    )
-    return {(row["device"], row["partition"]): row["ranks"] for row in rows}
-
-
-def _by_card(run: Run, query: str) -> dict[str, Any]:
-    """Of a query for `device` and one aggregate."""
-    pairs = (tuple(row.values()) for row in records(run, f"{query} GROUP BY device"))
-    return {device: value for device, value in pairs if value is not None}
-
-
-def _readings(run: Run, gpu: str, field: str) -> dict[str, Readings]:
-    found = _by_card(run, f"SELECT device, {readings_sql('value')} FROM ({once_sql(gpu, field)})")
-    return {device: Readings(**value) for device, value in found.items()}
-
-
-def _by_partition(run: Run, gpu: str, field: str) -> dict[tuple[str, str | None], Readings]:
-    rows = records(
-        run,
-        f"""SELECT device, partition, {readings_sql("value")} AS readings
-            FROM ({once_sql(gpu, field, by_partition=True)}) GROUP BY device, partition""",
-    )
-    return {(row["device"], row["partition"]): Readings(**row["readings"]) for row in rows}
-
-
-def _rise(run: Run, gpu: str, counter: str) -> dict[str, float]:
-    changes = once_sql(gpu, counter, changes=True)
-    return _by_card(run, f"SELECT device, {exact_sum_sql(RISE_SQL)} FROM ({changes})")
-
-
-def _integral(run: Run, gpu: str, field: str, height: str) -> dict[str, float]:
-    """Over seconds, leaving out the gaps in which nothing was read."""
-    area = exact_sum_sql(f"{height} * (elapsed_ns / 1e9)")
-    return _by_card(run, f"SELECT device, {area} FROM ({intervals_sql(gpu, field)})")
-
-
-def _notes(run: Run, gpu: str) -> dict[str, list[str]]:
-    last = ", ".join(f"max(time_ns) FILTER ({f} IS NOT NULL) AS last_{f}" for f in _WATCHED)
-    rows = records(
-        run,
-        f"""
-        SELECT device, max(time_ns) AS until, max(power_w) = 0 AS no_power, {last},
-            count(energy_j) AS energies, count(DISTINCT energy_j) - 1 AS energy_changes,
-            (max(time_ns) - min(time_ns)) * count(DISTINCT series) / count(*) AS interval_ns
-        FROM {gpu} GROUP BY device
-        """,
-    )
-    notes: dict[str, list[str]] = defaultdict(list)
-    for row in rows:
-        if row["no_power"]:
-            notes[row["device"]].append("power_w is always 0: the sensor is taken as unsupported")
-        if 0 < row["energy_changes"] < min(_FEW_CHANGES, row["energies"] // 2):
-            notes[row["device"]].append(
-                f"energy_j is rough: its counter took {row['energy_changes'] + 1} values"
-                f" in {row['energies']:,} samples"
+def _notes(card: Row) -> list[str]:
+    notes = []
+    if card["most_power"] == 0:
+        notes.append("power_w is always 0: the sensor is taken as unsupported")
+    values = len(card["energy_values"])
+    if 0 < values - 1 < min(_FEW_CHANGES, card["energies"] // 2):
+        notes.append(
+            f"energy_j is rough: its counter took {values} values in {card['energies']:,} samples"
+        )
+    interval_ns = (card["until"] - card["since"]) * len(card["series"]) / card["rows"]
+    for field in _WATCHED:
+        absent_ns = card["until"] - (card[f"last_{field}"] or card["until"])
+        if absent_ns > GAP_INTERVALS * interval_ns:
+            notes.append(
+                f"{field} is stale: it stopped {absent_ns / 1e9:,.0f} s before the last sample"
             )
-        for field in _WATCHED:
-            absent_ns = row["until"] - (row[f"last_{field}"] or row["until"])
-            if absent_ns > GAP_INTERVALS * row["interval_ns"]:
-                notes[row["device"]].append(
-                    f"{field} is stale: it stopped {absent_ns / 1e9:,.0f} s before the last sample"
-                )
     return notes

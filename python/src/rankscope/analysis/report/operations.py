@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import Times, times_sql, whole
-from rankscope.model.kinds import FAILED_SQL
-from rankscope.model.query import records
+import msgspec
+import pyarrow as pa
+
+from rankscope.analysis.merging.straddlers import NEAR_ROWS, OPEN_ROWS, Straddlers, split
+from rankscope.analysis.merging.tally import Group, Tally, Totals, count, in_order, last_by, total
+from rankscope.analysis.stats import TROUBLES, Times, times
+from rankscope.analysis.still_open import Ended, ended_since, still_open
+from rankscope.engine import Part, Tables
+from rankscope.model.query import select
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
 
@@ -25,64 +32,128 @@ class OperationSummary:
     slowest_op: str | None
 
 
-def summarise_operations(run: Run, calls: str, spans: str) -> list[OperationSummary]:
-    """Longest total time first. One that is still open counts as unfinished."""
-    if not run.row_count("operations") and not run.row_count("pending"):
-        return []
-    parts = [(name, number) for number, names in run.identities.starts.items() for name in names]
-    rows = records(
-        run,
-        f"""
-        WITH attempts AS (SELECT source, source_key, attempt, unended FROM model.processes),
-        ended AS MATERIALIZED (
-            SELECT source, op, name, start_ns, duration_ns, bytes, status FROM model.operations),
-        own AS (
-            FROM ended UNION ALL BY NAME
-            SELECT source, op, name, 'unfinished' AS status
-            FROM model.pending ANTI JOIN ended USING (source, start_ns)
-            WHERE what = 'operation' AND source IN (SELECT source FROM attempts WHERE unended)),
-        work AS (
-            SELECT op_key, source_key, rank, true AS in_step, min(start_ns) AS start_ns,
-                max(start_ns + duration_ns) AS end_ns
-            FROM {calls} GROUP BY op_key, source_key, rank
-            UNION ALL
-            SELECT op_key, source_key, rank, in_step, start_ns, start_ns + duration_ns
-            FROM {spans}),
-        workers AS (
-            SELECT op_key, attempt, max(end_ns) - min(start_ns) AS ns
-            FROM work JOIN attempts USING (source_key)
-            WHERE op_key IS NOT NULL AND (rank IS NOT NULL OR in_step)
-            GROUP BY op_key, attempt, source_key, rank),
-        executed AS (
-            -- A coordinator may outlive its workers' attempts.
-            SELECT source, op, arg_max(ns, (attempt, coalesce(ns, -1))) AS ns
-            FROM (SELECT DISTINCT source, op FROM own)
-            JOIN (SELECT unnest($sources::TEXT[]) AS source, unnest($attempts::BIGINT[]) AS attempt)
-                USING (source)
-            JOIN (SELECT op_key, attempt, max(ns) AS ns FROM workers GROUP BY ALL) USING (attempt)
-            WHERE op_key = hash(op) GROUP BY source, op),
-        compiled AS (
-            SELECT op, attempt, max(ns) AS ns FROM (
-                SELECT op, source, sum(duration_ns)::BIGINT AS ns
-                FROM model.compiles GROUP BY op, source, for_rank)
-            JOIN attempts USING (source) GROUP BY ALL)
-        SELECT name, count(*) AS count, {times_sql("duration_ns")} AS end_to_end,
-            {times_sql("compiled.ns")} AS compile, {times_sql("executed.ns")} AS execution,
-            sum(bytes) AS total_bytes, count(*) FILTER ({FAILED_SQL}) AS failed,
-            count(*) FILTER (status = 'unfinished') AS unfinished,
-            arg_max(own.op, (coalesce(duration_ns, -1), own.op)) AS slowest_op
-        FROM own
-        LEFT JOIN attempts USING (source)
-        LEFT JOIN compiled ON compiled.op = own.op AND compiled.attempt = attempts.attempt
-        LEFT JOIN executed ON executed.op = own.op AND executed.source = own.source
-            AND status IS DISTINCT FROM 'unfinished'
-        GROUP BY name ORDER BY sum(duration_ns) DESC NULLS LAST, name
-        """,
-        {"sources": [source for source, _ in parts], "attempts": [number for _, number in parts]},
+_OWN = Tally(
+    ("name",),
+    {
+        "count": count(),
+        "end_to_end": times("duration_ns"),
+        "total_bytes": total("bytes"),
+        "slowest_op": last_by("coalesce(duration_ns, -1)", "op"),
+        **TROUBLES,
+    },
+)
+_PHASES = Tally(("name",), {"compile": times("compile_ns"), "execution": times("execution_ns")})
+
+# What is known of each id is in rows for `split`. Its own rows are counted in `alike`, a compile's
+# has its `compile_ns`, and the others are a worker's.
+_OWN_FACTS = """
+    SELECT hash(op) AS unit, true AS closes, hash(source) AS source_key, NULL::BIGINT AS rank, name,
+        status IS DISTINCT FROM 'unfinished' AS finished, count(*) AS alike,
+        false AS compiles, NULL::BIGINT AS compile_ns,
+        min(start_ns) AS start_ns, max(start_ns + duration_ns) AS end_ns
+    FROM {own} WHERE op IS NOT NULL GROUP BY ALL"""
+_FACTS = f"""
+    {_OWN_FACTS}
+    UNION ALL BY NAME
+    SELECT hash(op) AS unit, false AS closes, source_key, for_rank AS rank, true AS compiles,
+        sum(duration_ns)::BIGINT AS compile_ns,
+        min(start_ns) AS start_ns, max(start_ns + duration_ns) AS end_ns
+    FROM {{compiles}} WHERE op IS NOT NULL GROUP BY ALL
+    UNION ALL BY NAME
+    SELECT op_key AS unit, false AS closes, source_key, rank, false AS compiles,
+        min(start_ns) AS start_ns, max(end_ns) AS end_ns
+    FROM {{work}} WHERE op_key IS NOT NULL AND (rank IS NOT NULL OR in_step) GROUP BY ALL"""
+
+_EACH_OPERATION = """(
+    WITH facts AS NOT MATERIALIZED (
+        FROM {facts}
+        LEFT JOIN (SELECT source_key, attempt FROM model.processes) USING (source_key)),
+    longest AS (
+        SELECT unit, attempt, compiles, max(ns) AS ns FROM (
+            SELECT unit, attempt, compiles,
+                if(compiles, sum(compile_ns)::BIGINT, max(end_ns) - min(start_ns)) AS ns
+            FROM facts WHERE NOT closes GROUP BY unit, attempt, compiles, source_key, rank)
+        GROUP BY ALL),
+    executed AS (
+        -- A coordinator may outlive its workers' attempts.
+        SELECT source_key, unit, arg_max(ns, (attempt, coalesce(ns, -1))) AS execution_ns
+        FROM (SELECT DISTINCT source_key, unit FROM facts WHERE closes)
+        JOIN (SELECT hash(source) AS source_key, attempt FROM {starts}) USING (source_key)
+        JOIN (FROM longest WHERE NOT compiles) USING (unit, attempt) GROUP BY source_key, unit)
+    SELECT name, compiled.ns AS compile_ns, if(finished, execution_ns, NULL) AS execution_ns,
+        unnest(range(alike))
+    FROM (FROM facts WHERE closes)
+    LEFT JOIN (FROM longest WHERE compiles) AS compiled USING (unit, attempt)
+    LEFT JOIN executed USING (source_key, unit))"""
+
+
+class OperationsDigest(msgspec.Struct):
+    own: list[Group] = []
+    phases: list[Group] = []
+    carried: bytes = b""
+    ended: Ended = []
+
+
+def digest_operations(tables: Tables, compiles: str, work: str) -> OperationsDigest:
+    """`compiles` is the table of `load_compiles`, and `work` has the rows of `work_sql`."""
+    run, scratch, is_whole = tables.run, tables.scratch, tables.part.is_whole
+    any_timed = run.row_count("operations") or run.row_count("pending")
+    if is_whole and not any_timed:
+        return OperationsDigest()
+    own = scratch.table(
+        "SELECT source, op, name, start_ns, duration_ns, bytes, status FROM model.operations"
     )
-    for row in rows:
-        row["total_bytes"] = whole(row["total_bytes"])
-        row.update(
-            {key: Times.from_sql(row[key]) for key in ("end_to_end", "compile", "execution")}
-        )
-    return [OperationSummary(**row) for row in rows]
+    ended = ended_since(run, "operation", own)
+    if is_whole:  # Exact percentiles cannot be added to.
+        own = f"(FROM {own} UNION ALL BY NAME FROM {still_open(scratch, 'operation', ended)})"
+    facts = scratch.table(_FACTS.format(own=own, compiles=compiles, work=work))
+    # A program may set millions of ids and time none of them.
+    open_rows = OPEN_ROWS if run.row_count("operations") else NEAR_ROWS
+    settled, carried = split(scratch, facts, tables.part, open_rows)
+    phases = _phases(scratch, settled, is_whole) if any_timed else []
+    return OperationsDigest(_OWN.of(run, own, is_whole), phases, carried, ended)
+
+
+def _phases(scratch: Scratch, facts: str, exact: bool = False) -> list[Group]:
+    starts = scratch.run.identities.starts
+    taking_part = {
+        "source": pa.array([name for names in starts.values() for name in names], pa.string()),
+        "attempt": pa.array([n for n, names in starts.items() for _ in names], pa.int64()),
+    }
+    rows = _EACH_OPERATION.format(facts=facts, starts=scratch.rows(pa.table(taking_part)))
+    return _PHASES.of(scratch.run, rows, exact)
+
+
+class OperationTotals:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._own, self._phases = Totals(_OWN), Totals(_PHASES)
+        self._straddlers = Straddlers(run, lambda *rows: self._phases.add(_phases(*rows)))
+        self._ended: Ended = []
+        self._has_open = False
+
+    def add(self, part: Part, digest: OperationsDigest) -> None:
+        self._own.add(digest.own)
+        self._phases.add(digest.phases)
+        self._straddlers.add(part, digest.carried)
+        self._ended += digest.ended
+        self._has_open = part.is_whole
+
+    def summarise(self) -> list[OperationSummary]:
+        """Longest total time first. One that is still open counts as unfinished."""
+        run, facts = self._run, None
+        if not self._has_open and run.row_count("pending"):
+            with Scratch(run) as scratch:
+                own = still_open(scratch, "operation", self._ended)
+                self._own.add(_OWN.of(run, own))
+                facts = select(run, _OWN_FACTS.format(own=own))
+        if self._own.groups:
+            self._straddlers.finish(facts)
+        phases = {row["name"]: row for row in self._phases.rows()}
+        found = []
+        for row in self._own.rows():
+            row |= phases.get(row["name"], {})
+            row |= {key: Times.of(row.get(key)) for key in ("end_to_end", "compile", "execution")}
+            row["slowest_op"] = row["slowest_op"] and row["slowest_op"][1]
+            found.append(OperationSummary(**row))
+        return sorted(found, key=lambda o: in_order(o.name, largest=o.end_to_end.total_ns))

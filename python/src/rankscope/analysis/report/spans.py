@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankscope.analysis.stats import Times, times_sql
+from rankscope.analysis.merging.tally import Group, Tally, Totals, count, in_order
+from rankscope.analysis.stats import Times, times
+from rankscope.engine import Tables
 from rankscope.model.kinds import FAILED_SQL
-from rankscope.model.query import records
 from rankscope.model.scratch import Scratch
 from rankscope.model.spans import load_timed_spans
 
@@ -22,6 +23,11 @@ class SpanSummary:
     unfinished: int
 
 
+SPANS = Tally(
+    ("name", "timer"),
+    {"time": times("duration_ns"), "failed": count("failed"), "unfinished": count("unfinished")},
+)
+
 # Keys are hashes, as in `load_calls`.
 _ROWS = f"""
     SELECT source_key, rank::INTEGER AS rank, name, start_ns, duration_ns,
@@ -34,33 +40,25 @@ _ROWS = f"""
 """
 
 
-def load_spans(scratch: Scratch) -> tuple[list[SpanSummary], str, str]:
-    """The summaries, longest total first, a table of each worker's spans merged by name, and
-    `load_timed_spans`' table.
-
-    In the first a row is of one operation and device; `duration_ns` reaches from the first start
-    to the last end, and `total_ns` is the sum. The wide rows are let go, for the calls' sake.
-    """
-    with Scratch(scratch.run) as briefly:
+def digest_spans(tables: Tables) -> tuple[list[Group], str]:
+    """The groups of `SPANS`, and a table of `work_sql`. Leaves `tables.timed_spans`."""
+    with Scratch(tables.run) as briefly:  # The wide rows are let go, for the calls' sake.
         spans = briefly.table(_ROWS)
-        rows = records(
-            scratch.run,
-            f"""
-            SELECT name, timer::TEXT AS timer, {times_sql("duration_ns")} AS time,
-                count(*) FILTER (failed) AS failed, count(*) FILTER (unfinished) AS unfinished
-            FROM {spans} GROUP BY name, timer ORDER BY sum(duration_ns) DESC NULLS LAST, name, timer
-            """,
-        )
-        merged = scratch.table(
-            f"""
-            SELECT source, merged.* FROM (
-                SELECT source_key, rank, name, op_key, device_key, in_step, max(depth) AS depth,
-                    min(start_ns) AS start_ns, sum(duration_ns) AS total_ns,
-                    max(start_ns + duration_ns) - min(start_ns) AS duration_ns
-                FROM {spans} GROUP BY source_key, rank, name, op_key, device_key, in_step) AS merged
-            JOIN model.processes USING (source_key)
-            """
-        )
-        timed = load_timed_spans(scratch, spans)
-    summaries = [SpanSummary(**{**row, "time": Times.from_sql(row["time"])}) for row in rows]
-    return summaries, merged, timed
+        groups = SPANS.of(tables.run, spans, tables.part.is_whole)
+        work = tables.scratch.table(work_sql(spans, "in_step"))
+        tables.timed_spans = load_timed_spans(tables.scratch, spans)
+    return groups, work
+
+
+def work_sql(rows: str, in_step: str) -> str:
+    """From when to when each rank was at work on each operation and device."""
+    return f"""
+        SELECT source_key, rank, op_key, device_key, {in_step} AS in_step,
+            min(start_ns) AS start_ns, max(start_ns + duration_ns) AS end_ns
+        FROM {rows} WHERE op_key IS NOT NULL OR device_key IS NOT NULL GROUP BY ALL"""
+
+
+def summarise_spans(totals: Totals) -> list[SpanSummary]:
+    """Longest total time first."""
+    found = [SpanSummary(time=Times.of(row.pop("time")), **row) for row in totals.rows()]
+    return sorted(found, key=lambda s: in_order(s.name, s.timer, largest=s.time.total_ns))

@@ -1,0 +1,1 @@
+"""What the digests of `report` and `diff` are made of: aggregates that merge from part to part."""
