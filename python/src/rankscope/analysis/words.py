@@ -8,6 +8,7 @@ from datetime import datetime
 from rankscope.model.naming import UNKNOWN as UNKNOWN
 from rankscope.model.naming import format_ranks as format_ranks
 from rankscope.model.naming import join_words as join_words
+from rankscope.model.naming import name_ranks as name_ranks
 from rankscope.model.naming import plural as plural
 
 

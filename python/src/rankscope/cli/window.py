@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -119,6 +120,8 @@ def open_window(
     """The run, narrowed to the time that all three allow."""
     from rankscope.store.run import open_run
 
+    # A large job is millions of objects, and hardly any are garbage. Python would walk them often.
+    gc.set_threshold(50_000, 20, 20)
     with open_run(*paths) as run:
         if run.start_ns is not None and run.end_ns is not None:
             run.since_ns, run.until_ns = _window(run.start_ns, run.end_ns, since, until, last_ns)

@@ -6,18 +6,20 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from rankscope.errors import RankscopeError
-from rankscope.model.naming import format_ranks, join_words, plural
+from rankscope.model.naming import join_words, name_ranks, plural
 from rankscope.model.ranks import Owner, load_owners
-from rankscope.store.identity import Mixup
+from rankscope.store.identity import Identities, Mixup
 from rankscope.store.run import Run
 
 # A process that was last heard this much before the others did not end together with them.
 LEFT_EARLY_NS = 3_000_000_000
+_BATCH_ROWS = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Party:
     """One rank of a process, or a process with no rank. One that never reported has no source."""
 
@@ -30,7 +32,7 @@ def ranks_of(parties: Iterable[Party]) -> list[int]:
     return sorted({party.rank for party in parties if party.rank is not None})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Process:
     source: str
     key: int  # hash(source), as in the table of calls.
@@ -69,7 +71,7 @@ class Process:
         return self.heartbeat_ns - self.progress_ns
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member:
     party: Party
     enqueued_seq: int | None = None
@@ -94,14 +96,22 @@ class Job:
     # It worked on after the end of the time asked for. What it had open at last, and how its
     # processes ended, then say nothing of that time, and they all count as closed.
     went_on: bool = False
+    _parties: dict[tuple[str, int | None], Party] = field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     def party(self, source: str, rank: int | None) -> Party:
-        process = self.processes[source]
-        return Party(source, process.owner.rank_of(rank), process.role)
+        """Each is made once: a large job's sets then compare them by identity."""
+        party = self._parties.get((source, rank))
+        if party is None:
+            process = self.processes[source]
+            party = Party(process.source, process.owner.rank_of(rank), process.role)
+            self._parties[process.source, rank] = party
+        return party
 
     def parties_of(self, process: Process) -> list[Party]:
         ranks: list[int | None] = [*process.ranks] or [None]
-        return [Party(process.source, rank, process.role) for rank in ranks]
+        return [self.party(process.source, rank) for rank in ranks]
 
     def process(self, party: Party) -> Process | None:
         return self.processes.get(party.source or "")
@@ -140,15 +150,21 @@ class Job:
         """For example "ranks 0-3 and the coordinator (pid 7 on n01)"."""
         parties = set(parties)
         ranks = ranks_of(parties)
-        words = [f"{'rank' if len(ranks) == 1 else 'ranks'} {format_ranks(ranks)}"] if ranks else []
+        words = [name_ranks(ranks)] if ranks else []
         others = sorted(self.name(party) for party in parties if party.rank is None)
         return join_words(
             words + (others if len(others) <= 2 else [plural(len(others), "process")])
         )
 
 
+_jobs: WeakKeyDictionary[Identities, dict[tuple[int, int | None], Job]] = WeakKeyDictionary()
+
+
 def load_job(run: Run, attempt: int | None = None) -> Job:
-    """The given attempt, or the latest to begin in time. Reads state tables only."""
+    """The given attempt, or the latest to begin in time. Do not change it: it is shared.
+
+    Reads state tables only, and once for a snapshot.
+    """
     identities = run.identities
     attempts = sorted(identities.starts)
     if attempt is None:
@@ -156,6 +172,14 @@ def load_job(run: Run, attempt: int | None = None) -> Job:
     elif attempt not in attempts:
         known = join_words([str(number) for number in attempts]) or "none"
         raise RankscopeError(f"The run has no attempt {attempt}. Its attempts: {known}.")
+    loaded = _jobs.setdefault(identities, {})
+    if (attempt, run.until_ns) not in loaded:
+        loaded[attempt, run.until_ns] = _read_job(run, attempt, attempts)
+    return loaded[attempt, run.until_ns]
+
+
+def _read_job(run: Run, attempt: int, attempts: list[int]) -> Job:
+    identities = run.identities
     chosen = set(identities.starts.get(attempt, ())) - _idle_helpers(run)
     rows = run.sql(
         "SELECT *, hash(source) AS key FROM sources ORDER BY started_ns NULLS FIRST, source"
@@ -217,7 +241,7 @@ def _process(row: dict[str, Any], owner: Owner) -> Process:
         last_heard_ns=row["last_heard_ns"],
         dropped=row["dropped"] or 0,
         dropped_share=(row["dropped"] or 0) / (row["recorded"] or 1),
-        notes=json.loads(row["notes"] or "{}"),
+        notes={} if row["notes"] in (None, "{}") else json.loads(row["notes"]),
         **{name: row[name] for name in ("started_ns", "ended_ns", "exit_code", "signal")},
     )
 
@@ -226,14 +250,16 @@ def _add_communicators(run: Run, job: Job) -> None:
     rows = run.sql(
         """SELECT source, rank, comm, comm_id, comm_rank, comm_size, enqueued_seq, finished_seq
            FROM communicators WHERE comm_id IS NOT NULL AND comm_rank IS NOT NULL"""
-    ).to_pylist()
-    for row in rows:
-        if row["source"] in job.processes:
-            comm = job.communicators.setdefault(
-                row["comm_id"], Communicator(row["comm_id"], row["comm"], row["comm_size"] or 0)
-            )
-            party = job.party(row["source"], row["rank"])
-            comm.members[row["comm_rank"]] = Member(party, row["enqueued_seq"], row["finished_seq"])
+    )
+    for batch in rows.to_batches(_BATCH_ROWS):
+        for source, rank, label, comm_id, comm_rank, size, *seqs in zip(
+            *batch.to_pydict().values(), strict=True
+        ):
+            if source in job.processes:
+                if comm_id not in job.communicators:
+                    job.communicators[comm_id] = Communicator(comm_id, label, size or 0)
+                member = Member(job.party(source, rank), *seqs)
+                job.communicators[comm_id].members[comm_rank] = member
     if any(len(comm.members) < comm.size for comm in job.communicators.values()):
         _add_unreported_members(run, job)
 

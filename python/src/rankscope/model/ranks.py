@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from rankscope.store.identity import Identities
 from rankscope.store.run import Run
 from rankscope.store.sql_views import literal
 
@@ -32,7 +33,7 @@ _CLAIMS = """
     USING (source)"""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Owner:
     """One process as the owner of rows."""
 
@@ -45,16 +46,16 @@ class Owner:
 
 
 _lock = threading.RLock()
-_owners: WeakKeyDictionary[Run, dict[str, Owner]] = WeakKeyDictionary()
+_owners: WeakKeyDictionary[Identities, dict[str, Owner]] = WeakKeyDictionary()
 _expressions: WeakKeyDictionary[Run, str] = WeakKeyDictionary()
 
 
 def load_owners(run: Run) -> dict[str, Owner]:
-    """By source. Reads state tables only, and once for a run."""
+    """By source. Reads state tables only, and once for a snapshot."""
     with _lock:
-        if run not in _owners:
-            _owners[run] = _find_owners(run)
-        return _owners[run]
+        if run.identities not in _owners:
+            _owners[run.identities] = _find_owners(run)
+        return _owners[run.identities]
 
 
 def rank_sql(run: Run) -> str:
@@ -80,7 +81,7 @@ def _find_owners(run: Run) -> dict[str, Owner]:
         foreign = {rank for rank in claimed if rank in taken and rank not in held}
         ranks = [rank for rank in claimed if rank not in foreign]
         is_sole = len(ranks) == 1 and ranks[0] in held
-        owners[source] = Owner(ranks, ranks[0] if is_sole else None, foreign)
+        owners[source] = Owner(ranks, ranks[0] if is_sole else None, foreign or ())
     return owners
 
 

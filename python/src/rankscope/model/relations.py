@@ -88,6 +88,15 @@ def group_calls_of(run: Run, calls: str) -> str:
     return _definition(run, "group_calls", run.between("group_calls", least, most))
 
 
+def own_group_calls(run: Run) -> str:
+    """The same, with only the rows of the groups that end in a window or a part."""
+    edges = run.since_ns, run.until_ns, run.after_ns, run.through_ns
+    if edges == (None,) * 4 or not run.row_count("group_calls"):
+        return "model.group_calls"
+    return f"""(FROM {group_calls_of(run, "model.calls")}
+                SEMI JOIN (FROM model.calls WHERE kind = 'group') USING (source, "group"))"""
+
+
 def _definition(run: Run, name: str, rows: str | None = None) -> str:
     table, columns = _DEFINED[name]
     if "{rank}" in columns:

@@ -208,6 +208,11 @@ class Run:
         manifests = [folder.manifest for folder in self._folders]
         return summarize(self._sources, manifests, self.live, self.identities.mixups)
 
+    @property
+    def notes(self) -> dict[str, str]:
+        """Those of `status`, without its look at every source."""
+        return {k: note for folder in self._folders for k, note in folder.manifest.notes.items()}
+
     def row_count(self, table: str) -> int:
         """The rows of a table in the whole run, without reading its records or readings."""
         if table in SNAPSHOTS:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from rankscope.analysis.words import format_bytes, format_ranks, join_words
+from rankscope.analysis.words import format_bytes, join_words, name_ranks
 from rankscope.views.terminal import safe
 
 if TYPE_CHECKING:
@@ -89,6 +89,6 @@ def _is_told(evidence: Evidence, verdict: Verdict) -> bool:
 
 def _parties(parties: list[Party]) -> str:
     ranks = {party.rank for party in parties if party.rank is not None}
-    words = [f"{'rank' if len(ranks) == 1 else 'ranks'} {format_ranks(ranks)}"] if ranks else []
+    words = [name_ranks(ranks)] if ranks else []
     others = [party for party in parties if party.rank is None]
     return join_words(words + [party.role or party.source or "unknown" for party in others])

@@ -23,7 +23,7 @@ from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
 from rankscope.analysis.why.whole.grouping import regroup
 from rankscope.analysis.why.whole.joining import join_parts
-from rankscope.analysis.words import format_ns, join_words, plural
+from rankscope.analysis.words import format_ns, format_time, join_words, plural
 from rankscope.engine import Kind, Part, digests
 from rankscope.model.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.store.run import Run
@@ -144,9 +144,9 @@ class Inquest:
             self._trouble = look_for_trouble(run, job, self._pending, limit_ns, failed)
             verdict = self._trouble.verdict
         if mismatch := next((one.mismatch for one in found.values() if one.mismatch), None):
-            return with_mismatch(job, mismatch, verdict)
+            return _as_far_as_compared(run, with_mismatch(job, mismatch, verdict))
         if verdict:
-            return verdict
+            return _as_far_as_compared(run, verdict) if verdict.verdict == "stalled" else verdict
         if kind.in_trouble:  # The failed calls have explained it away.
             kind = replace(kind, in_trouble=False)
             found = _examine(run, kind, list(found))
@@ -157,6 +157,18 @@ class Inquest:
 
 def _examine(run: Run, kind: Examination, parts: list[Part]) -> dict[Part, Examined]:
     return {part: found for part, [found] in digests(run, [kind], parts)} if parts else {}
+
+
+def _as_far_as_compared(run: Run, verdict: Verdict) -> Verdict:
+    """The first call that differs shifts all later ones, and may lie before a window."""
+    if run.since_ns is None or run.start_ns is None or run.since_ns <= run.start_ns:
+        return verdict
+    words = (
+        f"Only the calls since {format_time(run.since_ns)} were compared. `rankscope why` on the"
+        " whole run also finds an earlier one on which the members differ."
+    )
+    remark = Evidence("recent_only", words, [], {"since_ns": run.since_ns})
+    return replace(verdict, evidence=[*verdict.evidence, remark])
 
 
 def _open_items(run: Run, job: Job, limit_ns: float) -> Pending:

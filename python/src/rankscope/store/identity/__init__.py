@@ -31,8 +31,10 @@ class Mixup:
     text: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Identities:
+    """A snapshot's parts all share one, so it is also the key of what they need find only once."""
+
     # By attempt, the sources that took part. One that outlives a restart is in several.
     starts: dict[int, list[str]] = field(default_factory=dict)
     # By source, its true rank for each that it claimed wrongly; None where that is unknown.

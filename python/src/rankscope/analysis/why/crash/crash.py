@@ -82,8 +82,8 @@ def load_last_calls(run: Run, job: Job, pending: Pending, limit_ns: float) -> li
     ended = [process for process in processes if process.state != "running"]
     if not ended or not _looks_wrong(run, job, pending, ended):
         return None
-    with run.since(min(p.heartbeat_ns or 0 for p in ended) - _LOOK_BACK_NS) as tail:
-        return load_aborted(tail, job, limit_ns)
+    since_ns = min(process.heartbeat_ns or 0 for process in ended) - _LOOK_BACK_NS
+    return load_aborted(run, job, limit_ns, since_ns)
 
 
 def _looks_wrong(run: Run, job: Job, pending: Pending, ended: list[Process]) -> bool:
@@ -91,7 +91,7 @@ def _looks_wrong(run: Run, job: Job, pending: Pending, ended: list[Process]) -> 
     if manners == {"clean"}:
         return any(call.stuck_for(_STILL_OPEN_NS) for call in pending.calls)
     if manners == {"silent"}:  # As when only the collector has stopped.
-        return bool(job.lost_sources(math.inf)) or ENDED_BADLY in run.status().notes
+        return bool(job.lost_sources(math.inf)) or ENDED_BADLY in run.notes
     return True
 
 
@@ -117,8 +117,7 @@ def find_crash(
     crash = Crash(endings, 0)
     _add_notes(run, job, crash)
     ended_ns = min(e.at_ns + e.offset_ns for e in endings if e.manner != "running")
-    with run.since(ended_ns - _LOOK_BACK_NS) as tail:
-        add_last_rows(tail, job, pending, endings)
+    add_last_rows(run, job, pending, endings, ended_ns - _LOOK_BACK_NS)
     _reconsider(crash, needs, pending, limit_ns)
     if not any(ending.bad or (ending.failed and ending.process.final) for ending in endings):
         return None
@@ -140,7 +139,7 @@ def find_crash(
 
 def _add_notes(run: Run, job: Job, crash: Crash) -> None:
     """A folder may hold several jobs, and its notes are of the last `run` that had any."""
-    notes = run.status().notes
+    notes = run.notes
     began_ns = min((e.process.started_ns or 0) - e.offset_ns for e in crash.endings)
     status, interrupted = read_note(notes, ENDED_BADLY), read_note(notes, INTERRUPTED)
     if status and status.time_ns >= began_ns and job.attempt == job.attempts[-1]:
@@ -151,14 +150,14 @@ def _add_notes(run: Run, job: Job, crash: Crash) -> None:
 
 def _reconsider(crash: Crash, needs: Needs, pending: Pending, limit_ns: float) -> None:
     """Changes the manner of endings that look harmless alone."""
-    bad_ns = [ending.by_ns for ending in crash.endings if ending.bad]
+    last_bad_ns = max((e.by_ns for e in crash.endings if e.bad), default=-math.inf)
     failed_ns = min((e.failed_ns or 0 for e in crash.endings if e.failed), default=None)
     for ending in crash.endings:
         process = ending.process
         if ending.manner == "clean" and not ending.failed:
             # With no status to go by, leaving from inside a scope is taken for an error.
             abrupt = process.exit_code is None and bool(ending.threw or pending.of(process.source))
-            others_followed = any(ns >= ending.at_ns for ns in bad_ns)
+            others_followed = last_bad_ns >= ending.at_ns
             if ((abrupt or skipped_finalize(process)) and others_followed) or any(
                 _is_left(wait, ending) for wait in needs.unanswered_by(ending)
             ):
@@ -217,7 +216,8 @@ def _is_failure(crash: Crash, limit_ns: float) -> bool:
     suspects = crash.first or [ending for ending in crash.endings if ending.bad]
     if crash.failed_call or any(ending.manner in BY_ITSELF or ending.failed for ending in suspects):
         return True
-    rest = [ending for ending in crash.endings if ending not in suspects]
+    chosen = set(suspects)
+    rest = [ending for ending in crash.endings if ending not in chosen]
     live = any(ending.manner == "running" for ending in rest)
     if not crash.first and len(suspects) == 1 and rest and crash.status is None:
         return False  # Such as a server that a script ends once the workers are done.

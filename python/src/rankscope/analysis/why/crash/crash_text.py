@@ -147,7 +147,8 @@ class CrashText:
             words += ", until it failed" * failed
             data = {**asdict(blocking), "failed": failed, "open_ns": longest.age_ns}
             evidence.append(Evidence("left_waiting", sentence(words), ranks_of(parties), data))
-        rest = [e for e in crash.endings if e not in crash.first and (e.bad or e.failed)]
+        first = set(crash.first)
+        rest = [e for e in crash.endings if e not in first and (e.bad or e.failed)]
         rest = [ending for ending in rest if ending.manner not in ("running", "silent")]
         for how, endings in self._by_manner(rest).items():
             later_ns = min(ending.at_ns for ending in endings) - crash.since_ns

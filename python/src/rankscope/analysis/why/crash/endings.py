@@ -30,6 +30,8 @@ _ASKING = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _ASKED_CODES = {128 + signal.Signals[name] for name in _ASKING}
 # A host whose clock was never measured is placed by when its last message arrived.
 _UNMEASURED_DOUBT_NS = 1_000_000_000
+# Clocks matter only among ends that are this close to the first. Others may work on for days.
+_NEAR_NS = 120_000_000_000
 
 
 @dataclass(eq=False)
@@ -121,20 +123,25 @@ def members(run: Run, job: Job) -> list[Process]:
             found.append(process)
         elif manner_of(process) in BY_ITSELF:
             children.append(process)
-    if children and ENDED_BADLY not in run.status().notes:
-        children = [child for child in children if not _was_handled(child, found)]
+    if children and ENDED_BADLY not in run.notes:
+        children = _not_handled(children, found)
     return found + children
 
 
-def _was_handled(child: Process, elders: list[Process]) -> bool:
-    """Whether it gave an error and its parent worked on, as when a tuner tries a bad kernel."""
-    kin = [elder for elder in elders if (elder.host, elder.role) == (child.host, child.role)]
-    ended_ns = child.ended_ns or child.heartbeat_ns or 0
-    return (
-        manner_of(child) == "error"
-        and all(manner_of(elder) in ("running", "clean") for elder in elders)
-        and any((elder.progress_ns or 0) > ended_ns for elder in kin)
-    )
+def _not_handled(children: list[Process], elders: list[Process]) -> list[Process]:
+    """Leaves out those that gave an error while their parent worked on, as under a tuner."""
+    if any(manner_of(elder) not in ("running", "clean") for elder in elders):
+        return children
+    worked_ns: dict[tuple[str | None, str | None], int] = defaultdict(int)
+    for elder in elders:
+        kin = elder.host, elder.role
+        worked_ns[kin] = max(worked_ns[kin], elder.progress_ns or 0)
+    return [
+        child
+        for child in children
+        if manner_of(child) != "error"
+        or worked_ns[child.host, child.role] <= (child.ended_ns or child.heartbeat_ns or 0)
+    ]
 
 
 def load_endings(run: Run, processes: list[Process]) -> list[Ending]:
@@ -145,7 +152,9 @@ def load_endings(run: Run, processes: list[Process]) -> list[Ending]:
             own_ns = process.ended_ns
         endings.append(Ending(process, manner, own_ns))
     times = [ending.at_ns for ending in endings]
-    known = shifts(run, min(times), max(times))
+    ended = [ending.at_ns for ending in endings if ending.manner != "running"]
+    went_ns = min((e.at_ns for e in endings if e.bad), default=max(ended or times))
+    known = shifts(run, max(min(times), went_ns - _NEAR_NS), min(max(times), went_ns + _NEAR_NS))
     by_host: dict[str | None, list[Ending]] = defaultdict(list)
     for ending in endings:
         by_host[ending.process.host].append(ending)

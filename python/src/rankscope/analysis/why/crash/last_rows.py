@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from rankscope.analysis.why.crash.endings import Ending
 from rankscope.analysis.why.hang.pending import Open, Pending, open_item
 from rankscope.analysis.why.verdict import BlockingCall
 from rankscope.model.job import Job
 from rankscope.model.query import Row, records
+from rankscope.model.windows import CALLS, SPANS, around, last_active
 from rankscope.store.run import Run
 
 # A process that goes on recording for this long after an exception has handled it.
@@ -16,31 +18,36 @@ _UNWINDING_NS = 5_000_000_000
 # A scope seldom takes this many times its median.
 _OVERDUE = 2
 
+_LAST_CALL = """
+    SELECT source, max(start_ns + duration_ns) AS end_ns,
+           arg_max({'comm': comm, 'comm_id': comm_id, 'seq': seq, 'kind': kind},
+                   start_ns + duration_ns) AS call
+    FROM model.calls WHERE status = 'ok' AND start_ns + duration_ns IS NOT NULL GROUP BY source"""
+# The last of each name is enough, and a loop that throws a million times stays one row.
+_LAST_SPANS = """
+    SELECT source, thread, name, depth, status, max(start_ns + duration_ns) AS end_ns,
+           approx_quantile(duration_ns, 0.5) AS usual_ns,
+           unnest(arg_max({'start_ns': start_ns, 'rank': rank, 'op': op, 'step': step},
+                          start_ns + duration_ns))
+    FROM model.spans WHERE status IN ('ok', 'threw') AND start_ns + duration_ns IS NOT NULL
+    GROUP BY source, thread, name, depth, status"""
 
-def add_last_rows(tail: Run, job: Job, pending: Pending, endings: list[Ending]) -> None:
-    """Fills in what rows tell of each ending, from a run that is narrowed to its end."""
-    calls = records(
-        tail,
-        """SELECT source, max(start_ns + duration_ns) AS end_ns,
-                  arg_max({'comm': comm, 'comm_id': comm_id, 'seq': seq, 'kind': kind},
-                          start_ns + duration_ns) AS call
-           FROM model.calls WHERE status = 'ok' AND start_ns + duration_ns IS NOT NULL
-           GROUP BY source""",
-    )
-    # The last of each name is enough, and a loop that throws a million times stays one row.
-    spans = records(
-        tail,
-        """SELECT source, thread, name, depth, status, max(start_ns + duration_ns) AS end_ns,
-                  approx_quantile(duration_ns, 0.5) AS usual_ns,
-                  arg_max({'start_ns': start_ns, 'rank': rank, 'op': op, 'step': step},
-                          start_ns + duration_ns) AS last
-           FROM model.spans WHERE status IN ('ok', 'threw') AND start_ns + duration_ns IS NOT NULL
-           GROUP BY source, thread, name, depth, status""",
-    )
-    last_call = {row["source"]: row for row in calls}
+
+def add_last_rows(
+    run: Run, job: Job, pending: Pending, endings: list[Ending], since_ns: int
+) -> None:
+    """Fills in what each ending's last rows tell of it, unless they are older than `since_ns`."""
+    times = last_active(ending.process for ending in endings)
+
+    def own_rows(tables: Collection[str], query: str) -> Iterator[Row]:
+        stretches = around(run, tables, times, before_ns=_UNWINDING_NS, since_ns=since_ns)
+        for stretch, sources in stretches:
+            yield from (row for row in records(stretch, query) if row["source"] in sources)
+
+    last_call = {row["source"]: row for row in own_rows(CALLS, _LAST_CALL)}
     spans_of: dict[str, list[Row]] = defaultdict(list)
-    for row in spans:
-        spans_of[row["source"]].append(row | row["last"])
+    for row in own_rows(SPANS, _LAST_SPANS):
+        spans_of[row["source"]].append(row)
     for ending in endings:
         call, rows = last_call.get(ending.process.source), spans_of[ending.process.source]
         done = [(row["end_ns"], f"scope `{row['name']}`") for row in rows if row["status"] == "ok"]

@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from rankscope.analysis.why.hang.pending import Open
 from rankscope.model.job import Process
-from rankscope.model.query import records
+from rankscope.model.query import Row, records
 from rankscope.model.scratch import Scratch
+from rankscope.model.windows import CALLS, SPANS, around
 from rankscope.store.run import Run
 
 # A thread that does a job's work spends most of its time in it; one that ticks mostly sleeps.
 _BUSY_SHARE = 0.5
 # But it may sleep inside its scope. Watchdogs and pollers of metrics go round about once a second.
 _TICKS_A_SECOND = 2
+
+_SPANS_LATELY = """
+    SELECT source, name, thread = pid AS main, count(*) AS count,
+           sum(least(duration_ns, start_ns + duration_ns - from_ns)) AS total_ns,
+           greatest(1, max(now_ns - from_ns)) AS window_ns, list(DISTINCT op) AS ops,
+           max(step) AS step
+    FROM model.spans JOIN {asked} USING (source)
+    WHERE status = 'ok' AND start_ns + duration_ns > from_ns GROUP BY source, name, main"""
+_SPANS_BEFORE = """
+    SELECT DISTINCT source, name, thread = pid AS main FROM model.spans JOIN {asked} USING (source)
+    WHERE status = 'ok' AND start_ns + duration_ns BETWEEN since_ns - {limit} AND since_ns"""
+_CALLS_LATELY = """
+    SELECT DISTINCT source, op FROM model.calls JOIN {asked} USING (source)
+    WHERE status = 'ok' AND comm_size > 1 AND start_ns + duration_ns > from_ns"""
 
 
 @dataclass(frozen=True)
@@ -70,14 +85,14 @@ def load_activity(
 ) -> dict[str, Activity]:
     """`waits` has, by source, when the wait for it began, on its own clock.
 
-    Reads only the files that reach into that time.
+    Reads the rows from just before that, and the latest. What lies between may be days.
     """
     found: dict[str, Activity] = defaultdict(Activity)
     if not waits:
         return found
     limit = int(limit_ns)
     # What ended just after the wait began is the last work before a hang, not work during it.
-    asked = [
+    asked: list[Row] = [
         {
             "source": source,
             "pid": process.pid or 0,
@@ -87,35 +102,28 @@ def load_activity(
         }
         for source, (process, since_ns) in waits.items()
     ]
-    earliest_ns = min(since_ns for _, since_ns in waits.values()) - limit
-    with run.since(earliest_ns) as tail, Scratch(tail) as scratch:
-        table = scratch.rows(pa.Table.from_pylist(asked))
-        spans = records(
-            tail,
-            f"""SELECT source, name, thread = pid AS main, count(*) FILTER (lately) AS count,
-                       sum(least(duration_ns, end_ns - from_ns)) FILTER (lately) AS total_ns,
-                       greatest(1, max(now_ns - from_ns)) AS window_ns,
-                       NOT bool_or(end_ns BETWEEN since_ns - {limit} AND since_ns) AS new,
-                       list(DISTINCT op) FILTER (lately) AS ops, max(step) AS step
-                FROM (SELECT *, start_ns + duration_ns AS end_ns, end_ns > from_ns AS lately
-                      FROM model.spans JOIN {table} USING (source) WHERE status = 'ok')
-                GROUP BY source, name, main HAVING bool_or(lately)""",
-        )
-        calls = records(
-            tail,
-            f"""SELECT DISTINCT source, op FROM model.calls JOIN {table} USING (source)
-                WHERE status = 'ok' AND comm_size > 1 AND start_ns + duration_ns > from_ns""",
-        )
+
+    def near(time: str, tables: Collection[str], query: str) -> Iterator[Row]:
+        times = {row["source"]: row[time] for row in asked}
+        for stretch, sources in around(run, tables, times, before_ns=limit):
+            with Scratch(stretch) as scratch:
+                own = pa.Table.from_pylist([row for row in asked if row["source"] in sources])
+                yield from records(stretch, query.format(asked=scratch.rows(own), limit=limit))
+
+    spans = list(near("now_ns", SPANS, _SPANS_LATELY))
+    before = near("since_ns", SPANS, _SPANS_BEFORE) if spans else ()
+    old = {tuple(row.values()) for row in before}
     for row in spans:
         activity, window_ns = found[row["source"]], row["window_ns"]
         busy = float(row["total_ns"]) >= _BUSY_SHARE * window_ns
         frequent = row["count"] > 1 + _TICKS_A_SECOND * window_ns / 1e9
-        work = Work(row["name"], row["count"], bool(row["main"]), busy, row["new"], frequent)
+        new = (row["source"], row["name"], row["main"]) not in old
+        work = Work(row["name"], row["count"], bool(row["main"]), busy, new, frequent)
         activity.work.append(work)
         activity.ops.update(row["ops"])
         if row["step"] is not None:
             activity.last_step = max(row["step"], activity.last_step or 0)
-    for row in calls:
+    for row in near("now_ns", CALLS, _CALLS_LATELY):
         found[row["source"]].made_calls = True
         found[row["source"]].ops.add(row["op"])
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 from rankscope.analysis.why.hang.activity import load_activity, stopped_beside
 from rankscope.analysis.why.hang.pending import Pending
@@ -10,6 +11,7 @@ from rankscope.analysis.why.hang.wait_graph import Meeting
 from rankscope.analysis.why.verdict import Party
 from rankscope.model.job import Job, Process
 from rankscope.model.query import records
+from rankscope.model.windows import CALLS, around
 from rankscope.store.run import Run
 
 Awaited = Mapping[Party, list[Meeting]]
@@ -30,24 +32,30 @@ def working_with_others(run: Run, job: Job, awaited: Awaited, limit_ns: float) -
 
     That excuses only a thread's wait: a GPU's call, or one that timed out, was meant to end soon.
     """
+
+    @cache
+    def holds_threads(meeting: Meeting) -> bool:
+        return all(call.blocked for call in meeting.waiters)
+
     since_ns = {
         party: int((process.heartbeat_ns or 0) - limit_ns)
         for party, process in _active(job, awaited, limit_ns, "never_enqueued").items()
-        if all(call.blocked for meeting in awaited[party] for call in meeting.waiters)
+        if all(map(holds_threads, awaited[party]))
     }
-    if not since_ns:
-        return set()
-    with run.since(min(since_ns.values())) as tail:
+    last_ns: dict[Party, int] = {}
+    times = {party: since + int(limit_ns) for party, since in since_ns.items()}
+    for stretch, parties in around(run, CALLS, times, before_ns=limit_ns):
         rows = records(
-            tail,
+            stretch,
             """SELECT source, rank, max(start_ns + coalesce(duration_ns, 0)) AS ns
                FROM model.calls WHERE comm_size > 1 AND status = 'ok' GROUP BY source, rank""",
         )
-    last_ns = {
-        job.party(row["source"], row["rank"]): row["ns"] or 0
-        for row in rows
-        if row["source"] in job.processes
-    }
+        last_ns |= {
+            party: row["ns"] or 0
+            for row in rows
+            if row["source"] in job.processes
+            if (party := job.party(row["source"], row["rank"])) in parties
+        }
     return {party for party, since in since_ns.items() if last_ns.get(party, 0) > since}
 
 
@@ -55,11 +63,19 @@ def pausing(
     run: Run, job: Job, pending: Pending, awaited: Awaited, limit_ns: float
 ) -> dict[Party, str]:
     """Those that keep finishing scopes or passes, as in a long checkpoint, and which."""
+
+    @cache
+    def longest_ns(meeting: Meeting) -> int | None:
+        """None for a wait that timed out, which was no mere pause."""
+        if any(call.ended for call in meeting.waiters):
+            return None
+        return max(call.stuck_ns or 0 for call in meeting.waiters)
+
     waits = {}
     for party, process in _active(job, awaited, limit_ns, "never_enqueued", "only_posted").items():
-        calls = [call for meeting in awaited[party] for call in meeting.waiters]
-        if not any(call.ended for call in calls):  # A wait that timed out was no mere pause.
-            age_ns = max(call.stuck_ns or 0 for call in calls)
+        ages = [longest_ns(meeting) for meeting in awaited[party]]
+        if None not in ages:
+            age_ns = max(age or 0 for age in ages)
             waits[party] = process, (process.heartbeat_ns or 0) - age_ns
     activity = load_activity(run, {wait[0].source: wait for wait in waits.values()}, limit_ns)
     found = {}

@@ -10,6 +10,7 @@ from rankscope.analysis.why.verdict import BlockingCall, Party, name_communicato
 from rankscope.analysis.words import format_ns
 from rankscope.model.job import Job
 from rankscope.model.query import records
+from rankscope.model.windows import CALLS, around
 from rankscope.store.run import Run
 
 # A process's last progress is noted some time after it was made.
@@ -18,7 +19,7 @@ _PROGRESS_LAG_NS = 1_000_000_000
 _ROUNDING_NS = 1000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Open:
     """A row of `pending`."""
 
@@ -171,11 +172,13 @@ def _parked(run: Run, job: Job, items: list[Open], stalled_after_ns: float) -> s
             else:
                 doubtful[item] = (process.heartbeat_ns or 0) - (item.stuck_ns or 0)
     if any(item.stuck_for(stalled_after_ns) for item in doubtful):
-        query = """SELECT source, max(start_ns) AS ns FROM (
-                       SELECT source, start_ns FROM model.calls
-                       UNION ALL SELECT source, start_ns FROM model.pending WHERE what = 'call')
-                   GROUP BY source"""
-        latest = {row["source"]: row["ns"] or 0 for row in records(run, query)}
+        query = "SELECT source, max(start_ns) AS ns FROM model.calls GROUP BY source"
+        latest: dict[str | None, int] = defaultdict(int)
+        for stretch, _ in around(run, CALLS, doubtful):  # Its process stopped soon after.
+            for row in records(stretch, query):
+                latest[row["source"]] = max(latest[row["source"]], row["ns"] or 0)
+        for call in (item for item in items if item.what == "call"):
+            latest[call.party.source] = max(latest[call.party.source], call.start_ns or 0)
         parked |= {
             item for item, since in doubtful.items() if latest.get(item.party.source, 0) > since
         }

@@ -104,7 +104,7 @@ def _from_graph(
         for party in meeting.missing if meeting.waiters else ():
             awaited[party].append(meeting)
     roots = _Roots()
-    ends: list[Party | Meeting] = []
+    ends: dict[Party | Meeting, None] = {}
 
     for meeting in graph.meetings:
         odd = meeting.mismatch()
@@ -112,14 +112,14 @@ def _from_graph(
             roots.add(describe_mismatch(job, odd), odd.culprits)
             roots.blocking.append(meeting)
             graph.edges[meeting] = []
-            ends.append(meeting)
+            ends[meeting] = None
 
     found = sinks(graph.edges, [meeting for meeting in stalled if meeting.waiters])
     lone = [node for node, *rest in found if isinstance(node, Party) and not rest]
     working = working_with_others(run, job, {party: awaited[party] for party in lone}, limit_ns)
     alone = {party: awaited[party] for party in lone if party not in working}
     paused = pausing(run, job, pending, alone, limit_ns)
-    pauses = [text.pause(party, paused[party], awaited[party]) for party in in_order(paused)]
+    pauses = text.pauses({party: paused[party] for party in in_order(paused)}, awaited)
     found = [nodes for nodes in found if nodes[0] not in working and nodes[0] not in paused]
     if (working or paused) and not found and not ends:
         return Verdict("inconclusive", reason=pauses[0].text, evidence=pauses) if pauses else None
@@ -146,7 +146,7 @@ def _from_graph(
         else:
             roots.add(text.all_entered(meetings[0]), [])
         roots.blocking += meetings
-        ends += component
+        ends |= dict.fromkeys(component)
     if not ends:
         first = min(stalled, key=lambda meeting: meeting.first.order)
         everyone = len(first.queued) >= (first.first.comm_size or 0) > 1

@@ -17,6 +17,7 @@ from rankscope.model.job import Job, Process
 _HEADLINES = 3
 _OPEN_GROUP = "open NCCL group"  # As in src/gpu/open_group.cc.
 _CYCLE_STEPS = 4
+_PAUSES_TOLD = 7
 
 
 def unknown_since(process: Process) -> str:
@@ -149,7 +150,7 @@ class StallText:
         return str(call)
 
     def behind(self, meeting: Meeting, ahead: list[Party]) -> Evidence:
-        call, parties = _longest(meeting.waiters), _parties(meeting.waiters)
+        call, parties = meeting.longest, _parties(meeting.waiters)
         verb, whose = ("has", "its") if len(parties) == 1 else ("have", "their")
         words = (
             f"{self._job.names(parties)} {verb} not finished {call}{call.since()}, which"
@@ -184,7 +185,7 @@ class StallText:
         return evidence
 
     def all_entered(self, meeting: Meeting) -> Evidence:
-        call, parties = _longest(meeting.waiters), _parties(meeting.waiters)
+        call, parties = meeting.longest, _parties(meeting.waiters)
         if call.comm_size is None:
             words = (
                 f"{self._job.names(parties)} did not finish {call}, and who is missing from it"
@@ -212,7 +213,18 @@ class StallText:
         data = {**self._state(party), "op": operation.op}
         return Evidence(finding, words, ranks_of([party]), data)
 
-    def pause(self, party: Party, finishing: str, meetings: list[Meeting]) -> Evidence:
+    def pauses(
+        self, finishing: Mapping[Party, str], awaited: Mapping[Party, list[Meeting]]
+    ) -> list[Evidence]:
+        """Each names all who wait for it, so of many only the first few are told one by one."""
+        parties = list(finishing)
+        told = [self._pause(p, finishing[p], awaited[p]) for p in parties[:_PAUSES_TOLD]]
+        if rest := parties[_PAUSES_TOLD:]:
+            words = f"also at work while others wait: {self._job.names(rest)}"
+            told.append(Evidence("also_pausing", sentence(words), ranks_of(rest)))
+        return told
+
+    def _pause(self, party: Party, finishing: str, meetings: list[Meeting]) -> Evidence:
         calls = [call for meeting in meetings for call in meeting.waiters]
         call, waiting = _longest(calls), set(_parties(calls))
         process = self._job.process(party)

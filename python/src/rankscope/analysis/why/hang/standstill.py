@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from rankscope.analysis.why.hang.activity import load_activity
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.model.job import Job, Process
 from rankscope.model.query import records
+from rankscope.model.windows import CALLS, SPANS, around
 from rankscope.store.run import Run
 
+# Every rank may open the same operation. A few of them stand for all.
+_GOALS_AN_OP = 8
 # So many collectives are a loop, and no mere start-up, where the job does not number its steps.
 _STEPPING_CALLS = 5
 # How far before a job stopped its rows are read, to learn what is usual for it.
@@ -21,6 +24,13 @@ _LEEWAY = 2
 _SERVING = {"idle", "serve", "server", "serving", "listen", "accept", "request", "requests", "work"}
 _WAITING = {"wait", "waiting", "await", "poll", "queue", "dequeue", "recv", "receive", "sleep"}
 
+_HISTORY = """
+    SELECT source, name, is_call, count(*) AS count, max(duration_ns, 2) AS longest_ns,
+           min(step) AS first_step, max(step) AS last_step
+    FROM (SELECT source, name, false AS is_call, duration_ns, step, status FROM model.spans
+          UNION ALL SELECT source, kind, true, duration_ns, step, status FROM model.calls)
+    WHERE status = 'ok' OR (is_call AND status IS NULL) GROUP BY ALL"""
+
 
 def stuck_operation(run: Run, job: Job, pending: Pending, limit_ns: float) -> list[Open]:
     """An operation, or a compile for one, that makes no progress; then all that is open for it."""
@@ -29,8 +39,12 @@ def stuck_operation(run: Run, job: Job, pending: Pending, limit_ns: float) -> li
         if not item.posted:
             by_op[item.op].append(item)
     candidates = []
+    goals: Counter[str | None] = Counter()
     for goal in pending.items:
         if goal.what == "operation" or (goal.what == "compile" and goal.op):
+            goals[goal.op] += 1
+            if goal.op and goals[goal.op] > _GOALS_AN_OP:
+                continue
             related = [goal, *(item for item in by_op[goal.op] if goal.op and item is not goal)]
             if all(item.stuck_for(limit_ns) for item in related):
                 if holders(related):
@@ -106,23 +120,19 @@ def stopped_steps(run: Run, job: Job, pending: Pending, limit_ns: float) -> list
 
 def _is_unusual(run: Run, stopped: list[Open]) -> bool:
     """Whether the job is past its start-up, and these scopes have outlasted their earlier runs."""
-    with run.since(min(scope.since_ns or 0 for scope in stopped) - _HISTORY_NS) as tail:
-        rows = records(
-            tail,
-            """SELECT source, name, is_call, count(*) AS count, max(duration_ns, 2) AS longest_ns,
-                      min(step) AS first_step, max(step) AS last_step
-               FROM (SELECT source, name, false AS is_call, duration_ns, step, status
-                     FROM model.spans
-                     UNION ALL
-                     SELECT source, kind, true, duration_ns, step, status FROM model.calls)
-               WHERE status = 'ok' OR (is_call AND status IS NULL) GROUP BY ALL""",
-        )
-    sources = {scope.party.source for scope in stopped}
-    rows = [row for row in rows if row["source"] in sources]
+    times = {scope.party.source: scope.since_ns or 0 for scope in stopped}
+    since_ns = min(times.values()) - _HISTORY_NS
+    stretches = around(run, SPANS + CALLS, times, before_ns=_HISTORY_NS, since_ns=since_ns)
+    rows = [
+        row
+        for stretch, sources in stretches
+        for row in records(stretch, _HISTORY)
+        if row["source"] in sources
+    ]
     steps = {row[end] for row in rows for end in ("first_step", "last_step")} - {None}
     # A start-up may well hand out its settings or weights in many broadcasts.
     loops = any(row["count"] >= _STEPPING_CALLS and row["name"] != "broadcast" for row in rows)
-    if not any(steps - {scope.step} if scope.step else loops for scope in stopped):
+    if not any(steps - {step} if step else loops for step in {s.step for s in stopped}):
         return False
     usual_ns: dict[str | None, int] = defaultdict(int)
     for row in rows:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from rankscope.analysis.why.hang.messages import Messages, Route, route_of
@@ -29,10 +30,22 @@ class Meeting:
     missing: dict[Party, Absence] = field(default_factory=dict)
     # For a receive, the tags of what a missing sender has sent instead.
     other_tags: dict[Party, list[int]] = field(default_factory=dict)
+    waiters: list[Open] = field(default_factory=list)  # Of those present, who is not only posted.
 
-    @property
-    def waiters(self) -> list[Open]:
-        return [item for item in self.present if not item.posted]
+    def enter(self, item: Open) -> None:
+        self.present.append(item)
+        if not item.posted:
+            self.waiters.append(item)
+
+    def release(self, calls: Container[Open]) -> None:
+        """No thread waits for these any more."""
+        self.present = [replace(c, blocked=False) if c in calls else c for c in self.present]
+        self.waiters = [call for call in self.waiters if call not in calls]
+
+    @cached_property
+    def longest(self) -> Open:
+        """The waiter that has waited longest, once the graph is built."""
+        return max(self.waiters, key=lambda item: item.age_ns or 0)
 
     @property
     def first(self) -> Open:
@@ -103,16 +116,16 @@ class WaitGraph:
                     process = self._job.process(party)
                     if process and process.imported and process.state == "silent":
                         del meeting.missing[party]
-                        self.edges[meeting].remove(party)
                         self.edges[party].append(meeting)
+                self.edges[meeting] = list(meeting.missing)
 
     def is_lost(self, party: Party) -> bool:
         return party.source is None or party.source in self._lost
 
     def _join(self, meeting: Meeting, call: Open) -> None:
         entered = call in self._pending.entered or call.unwatched
-        (meeting.present if entered else meeting.queued).append(call)
-        if self.is_lost(call.party):
+        (meeting.enter if entered else meeting.queued.append)(call)
+        if self.is_lost(call.party) and not call.ended:  # Else it stayed in the call to its end.
             meeting.missing[call.party] = "silent"
         elif not entered:
             meeting.missing[call.party] = "not_started"
@@ -141,12 +154,18 @@ class WaitGraph:
                 self._eliminate(meeting)
         return list(meetings.values())
 
-    def _eliminate(self, meeting: Meeting) -> None:
-        """Names the members that are not listed, if the communicator has every rank of the job."""
-        job, call = self._job, meeting.first
+    @cached_property
+    def _world(self) -> list[Party] | None:
+        """The job's ranks, if they are all there."""
+        job = self._job
         parties = [p for process in job.processes.values() for p in job.parties_of(process)]
         parties = [party for party in parties if party.rank is not None]
-        if len(parties) == call.comm_size and ranks_of(parties) == list(range(len(parties))):
+        return parties if ranks_of(parties) == list(range(len(parties))) else None
+
+    def _eliminate(self, meeting: Meeting) -> None:
+        """Names the members that are not listed, if the communicator has every rank of the job."""
+        call, parties = meeting.first, self._world
+        if parties is not None and len(parties) == call.comm_size:
             known = {self._member(call, comm_rank).party for comm_rank in range(len(parties))}
             known |= {other.party for other in meeting.present + meeting.queued}
             del meeting.missing[_UNKNOWN]
@@ -174,14 +193,14 @@ class WaitGraph:
             if len(meeting.waiters) == len(meeting.present + meeting.queued) == 1
             and meeting.first.comm_size is not None
         ]
-        messages = Messages(run, self._job, calls if unmet else [])
+        messages = Messages(run, self._job, calls, [meeting.first for meeting in unmet])
         for meeting in unmet:
             call = meeting.first
             route = route_of(call.comm_id, call.comm_rank, call.peer, call.kind)
             if messages.is_answered(call):
                 if call.group is not None:
                     # This part of the group is done: the group is open for the sake of another.
-                    meeting.present.clear()
+                    meeting.present, meeting.waiters = [], []
             elif call.kind == "recv":
                 for sender in self._senders(call):
                     member = self._member(call, sender)
@@ -192,7 +211,7 @@ class WaitGraph:
             else:
                 takers = wildcards[route] + wildcards[route._replace(sender=None)]
                 if taker := next((t for t in takers if t.tag in (None, call.tag)), None):
-                    meeting.present.append(replace(taker, blocked=False))
+                    meeting.enter(replace(taker, blocked=False))
                 else:
                     self._miss(meeting, self._member(call, call.peer or 0))
         return list(meetings.values())
@@ -241,11 +260,14 @@ class WaitGraph:
                 if call.blocked:
                     doubt = 0 if lacks and call.kind != "send" else 1 if meeting.missing else 2
                     causes[call.party, call.thread].append((doubt, meeting, call))
+        done: dict[Meeting, set[Open]] = defaultdict(set)
         for found in causes.values():
             least = min(doubt for doubt, _, _ in found)
             for doubt, meeting, call in found:
                 if doubt > least:
-                    meeting.present[meeting.present.index(call)] = replace(call, blocked=False)
+                    done[meeting].add(call)
+        for meeting, calls in done.items():
+            meeting.release(calls)
 
     def _compiles(self) -> list[Meeting]:
         meetings: dict[str, Meeting] = defaultdict(Meeting)
@@ -256,5 +278,5 @@ class WaitGraph:
         for item in self._pending.items:
             meeting = meetings.get(item.op or "")
             if item.what == "wait" and meeting and item.party not in meeting.missing:
-                meeting.present.append(item)
+                meeting.enter(item)
         return [meeting for meeting in meetings.values() if meeting.present]

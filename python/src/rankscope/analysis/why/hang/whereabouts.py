@@ -24,7 +24,7 @@ _VERBS = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class _Group:
     """Processes with the same stack. With none, those in the same state and system call."""
 
