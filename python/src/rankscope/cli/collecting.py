@@ -119,7 +119,12 @@ def _serving(settings: Settings, line: LiveLine) -> Iterator[HttpService | None]
 
     token = token_from_environment()
     service = HttpService(
-        [settings.out], settings.http, token=token, warn=line.warn, beside_collector=True
+        [settings.out],
+        settings.http,
+        token=token,
+        warn=line.warn,
+        beside_collector=True,
+        stalled_after_ns=settings.stalled_after_ns,
     )
     with contextlib.closing(service):
         yield service

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.collecting import stop_signals, token_from_environment
-from rankscope.cli.options import Runs
+from rankscope.cli.collecting import STALLED_AFTER_NS, stop_signals, token_from_environment
+from rankscope.cli.options import Runs, duration_option
 from rankscope.views.terminal import warn
 
 
@@ -19,6 +19,12 @@ def serve(
         str,
         typer.Option("--http", metavar="ADDRESS", help="PORT or HOST:PORT. 0 is any free port."),
     ] = "127.0.0.1:8080",
+    stalled_after_ns: Annotated[
+        int,
+        duration_option(
+            "--stalled-after", "How long an open call or operation may make no progress.", "10s"
+        ),
+    ] = STALLED_AFTER_NS,
 ) -> None:
     """Serve a run's page, reports and metrics over HTTP, until SIGINT or SIGTERM.
 
@@ -31,11 +37,19 @@ def serve(
     from rankscope.store.run import open_run
     from rankscope.views.http.service import HttpService
 
+    if stalled_after_ns <= 0:
+        raise typer.BadParameter("must be more than 0", param_hint="--stalled-after")
     open_run(*runs).close()  # Refuses what is not a run.
     with (
         stop_signals() as received,
         contextlib.closing(
-            HttpService(runs, http, token=token_from_environment(), warn=warn)
+            HttpService(
+                runs,
+                http,
+                token=token_from_environment(),
+                warn=warn,
+                stalled_after_ns=stalled_after_ns,
+            )
         ) as service,
     ):
         warn(f"serving {service.url}")

@@ -63,7 +63,8 @@ class StallWatch:
             rest_per_work = _REST_PER_WORK
 
     def look(self) -> None:
-        from rankscope.analysis.why import diagnose, find_stall
+        from rankscope.analysis.recent import explain_further
+        from rankscope.analysis.why import find_stall
         from rankscope.store.run import open_run
 
         with open_run(self._folder, threads=1) as run:
@@ -71,8 +72,7 @@ class StallWatch:
                 return  # Such as an earlier job of this folder, for which it is too late.
             stall = find_stall(run, self._limit_ns)
             if stall and self._is_new(stall, max(run.identities.starts, default=0)):
-                whole = diagnose(run, stalled_after_ns=self._limit_ns)  # It may find a mismatch.
-                self._tell(run, whole if whole.verdict == stall.verdict else stall)
+                self._tell(run, explain_further(run, stall, self._limit_ns))
             elif self._stalled and not stall:
                 self._line.warn("the job is no longer stalled.")
             self._stalled = stall is not None

@@ -37,7 +37,7 @@ class Part:
 def plan(run: Run) -> list[Part]:
     """In the order of time. Every row is in exactly one."""
     pieces = [p for p in run.pieces() if p.first_end_ns is not None and p.last_end_ns is not None]
-    most = _most_rows(run)
+    most = most_rows(run)
     if sum(piece.rows for piece in pieces) <= most:
         return [Part()]
     first = np.array([piece.first_end_ns for piece in pieces], np.float64) - 1
@@ -63,7 +63,7 @@ def plan(run: Run) -> list[Part]:
     return [Part(*edges) for edges in pairwise([None, *cuts, None])]
 
 
-def _most_rows(run: Run) -> int:
+def most_rows(run: Run) -> int:
     given = os.environ.get("RANKSCOPE_PART_ROWS")
     if not given:
         return max(_PART_ROWS, _ROWS_A_SOURCE * run.row_count("sources"))

@@ -18,7 +18,7 @@ from rankscope.analysis.metrics.readings import SAMPLED, LatestReadings, Reading
 from rankscope.errors import RankscopeError
 from rankscope.model.query import select, stream
 from rankscope.model.relations import relation_of
-from rankscope.store import csv_text
+from rankscope.store.growth import rows_added
 from rankscope.store.manifest import FileEntry, read_manifest
 from rankscope.store.run import Run
 
@@ -77,6 +77,47 @@ def totals_of(run: Run) -> Totals:
             for rows in stream(run, f"SELECT {quoted} FROM {relation_of(table)}"):
                 tally.add(table, rows)
     return tally.totals()
+
+
+class FolderTotals:
+    """`totals_of`, for one caller that asks again and again. Of a live run it reads what is new."""
+
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._added: dict[tuple[Path, str, int], FileEntry] = {}
+
+    def __call__(self, run: Run) -> Totals:
+        if not run.live and not self._added:
+            return totals_of(run)
+        files = {
+            (folder, entry.table, entry.index): entry
+            for folder in run.paths
+            for entry in read_manifest(folder)[0].files
+            if entry.table in _COLUMNS
+        }
+        if any(_is_another(files[key], old) for key, old in self._added.items() if key in files):
+            self._tally, self._added = Tally(), {}
+        for (folder, *_), entry in files.items():
+            self._follow(folder, entry)
+        return self._tally.totals()
+
+    def _follow(self, folder: Path, entry: FileEntry) -> None:
+        key = folder, entry.table, entry.index
+        try:
+            for rows in rows_added(folder, entry, self._added.get(key)):
+                self._tally.add(entry.table, rows)
+        except FileNotFoundError:  # It has just expired, or the next manifest names its Parquet.
+            return
+        except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+            self._tally, self._added = Tally(), {}  # Else some rows would count twice.
+            raise RankscopeError(f"{folder / entry.name}: cannot be read: {error}") from None
+        self._added[key] = entry
+
+
+def _is_another(entry: FileEntry, before: FileEntry) -> bool:
+    """Whether a new run has taken the place of the one that had the file `before`."""
+    began_later = before.min_ns is not None and (entry.min_ns or 0) > before.min_ns
+    return began_later or entry.rows < before.rows
 
 
 def fresh_readings(
@@ -142,10 +183,7 @@ class LiveTotals:
     def _catch_up(self, folder: Path, files: list[FileEntry]) -> None:
         for entry in files:
             try:
-                with open(folder / entry.name, "rb") as file:
-                    header = file.readline()
-                    committed = pa.BufferReader(file.read(entry.bytes - len(header)))
-                for rows in csv_text.decode(entry.table, committed, entry.columns):
+                for rows in rows_added(folder, entry):
                     if self._closing:
                         return
                     self._tally.add(entry.table, rows)

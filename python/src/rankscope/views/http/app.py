@@ -7,6 +7,7 @@ import logging
 import re
 import uuid
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -14,7 +15,8 @@ from aiohttp.typedefs import Handler
 
 from rankscope.analysis.metrics.totals import Totals
 from rankscope.analysis.operation import list_operations, operation_report
-from rankscope.analysis.why import diagnose
+from rankscope.analysis.recent import recent
+from rankscope.analysis.why import STALLED_AFTER_NS, diagnose
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
 from rankscope.views.http import access
@@ -45,6 +47,7 @@ def make_app(
     threads: int | None,
     token: str | None,
     on_loopback: bool,
+    stalled_after_ns: int | None = None,
 ) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -60,7 +63,7 @@ def make_app(
         response.headers["X-Content-Type-Options"] = "nosniff"
         return response
 
-    routes = _Routes(paths, totals, threads)
+    routes = _Routes(paths, totals, threads, stalled_after_ns or STALLED_AFTER_NS)
     app = web.Application(middlewares=[guard])
     app.router.add_get("/", routes.page)
     app.router.add_get(f"/{_SCRIPT}", routes.script)
@@ -101,9 +104,14 @@ def _explain(request: web.Request, error: Exception) -> _Refusal:
 
 class _Routes:
     def __init__(
-        self, paths: Sequence[str], totals: Callable[[Run], Totals | None], threads: int | None
+        self,
+        paths: Sequence[str],
+        totals: Callable[[Run], Totals | None],
+        threads: int | None,
+        stalled_after_ns: int,
     ) -> None:
         self._totals = totals
+        self._limit_ns = stalled_after_ns
         # A queue each, so that a long analysis holds up neither the status nor a scrape.
         self._analyses, self._statuses, self._scrapes = (Answers(paths, threads) for _ in range(3))
 
@@ -130,7 +138,9 @@ class _Routes:
 
     async def why(self, request: web.Request) -> web.Response:
         _numbers(request)
-        return await _json(self._analyses, "why", diagnose)
+        return await _json(
+            self._analyses, "why", partial(diagnose, stalled_after_ns=self._limit_ns)
+        )
 
     async def reports(self, request: web.Request) -> web.Response:
         given = _numbers(request, offset=(0, 2**31), limit=(1, _MAX_PAGE))
@@ -150,18 +160,19 @@ class _Routes:
 
     async def metrics(self, request: web.Request) -> web.Response:
         body, age_s = await self._scrapes.get(
-            "metrics", lambda run: exposition.render(run, self._totals(run))
+            "metrics", lambda run: exposition.render(run, self._totals(run), self._limit_ns)
         )
-        # Judging the run reads all its calls, so a scrape does not wait for that.
-        share, judged_age_s = self._analyses.latest("lost", _lost_share)
+        # Judging the run reads many of its calls, so a scrape does not wait for that.
+        share, judged_age_s = self._analyses.latest("lost", partial(_lost_share, self._limit_ns))
         lost = exposition.render_lost(float(share), judged_age_s) if share else b""
         body = (body or b"") + lost + exposition.render_age(age_s)
         return _response(body, exposition.CONTENT_TYPE, age_s)
 
 
-def _lost_share(run: Run) -> bytes | None:
+def _lost_share(stalled_after_ns: int, run: Run) -> bytes | None:
     try:
-        lost = diagnose(run).lost
+        with recent(run) as stretch:
+            lost = diagnose(stretch, stalled_after_ns=stalled_after_ns).lost
     except RankscopeError:  # As an answer, it is kept, and not tried again at every scrape.
         return None
     return None if lost is None else repr(float(lost.share)).encode()

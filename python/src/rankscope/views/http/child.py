@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 import duckdb  # noqa: F401  Else loading it would count as the cost of the first answer.
 from aiohttp import web
 
-from rankscope.analysis.metrics.totals import Totals, totals_of
+from rankscope.analysis.metrics.totals import FolderTotals, Totals
 from rankscope.store.run import Run
 from rankscope.views.http import access
 from rankscope.views.http.app import make_app
@@ -41,9 +41,10 @@ def main(parent_fd: int) -> None:
     listener = socket.socket(fileno=settings.listener_fd)
     app = make_app(
         settings.paths,
-        totals=ask_parent if settings.beside_collector else totals_of,
+        totals=ask_parent if settings.beside_collector else FolderTotals(),
         threads=1 if settings.beside_collector else None,
         token=settings.token,
+        stalled_after_ns=settings.stalled_after_ns,
         on_loopback=access.is_loopback(listener.getsockname()[0]),
     )
     asyncio.run(_serve(app, listener))

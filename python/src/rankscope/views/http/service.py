@@ -39,6 +39,7 @@ class ChildSettings:
     listener_fd: int
     scratch: str
     beside_collector: bool
+    stalled_after_ns: int | None
     token: str | None = field(repr=False)
 
 
@@ -57,11 +58,13 @@ class HttpService:
         token: str | None,
         warn: Callable[[str], None],
         beside_collector: bool = False,
+        stalled_after_ns: int | None = None,
     ) -> None:
         self._listener = access.listen(address, token)
         self.url = access.url_of(self._listener)
         self._paths = [os.path.abspath(path) for path in paths]
         self._token = token
+        self._stalled_after_ns = stalled_after_ns
         self._warn = warn
         self._totals = LiveTotals(Path(paths[0]), warn) if beside_collector else None
         self._closing = threading.Event()
@@ -114,7 +117,12 @@ class HttpService:
                 )
             theirs.close()
             settings = ChildSettings(
-                self._paths, self._listener.fileno(), scratch, self._totals is not None, self._token
+                self._paths,
+                self._listener.fileno(),
+                scratch,
+                self._totals is not None,
+                self._stalled_after_ns,
+                self._token,
             )
             with child, contextlib.suppress(EOFError, OSError):
                 ours.send(settings)

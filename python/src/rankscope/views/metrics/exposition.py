@@ -18,7 +18,7 @@ from rankscope.analysis.metrics.counters import FIELDS
 from rankscope.analysis.metrics.histograms import BOUNDS_NS, TIMED
 from rankscope.analysis.metrics.readings import SAMPLED
 from rankscope.analysis.metrics.totals import Totals, fresh_readings
-from rankscope.analysis.why import find_trouble
+from rankscope.analysis.why import STALLED_AFTER_NS, find_trouble
 from rankscope.store.run import Run
 from rankscope.store.status import SourceStatus, Status
 from rankscope.views.terminal import format_ranks
@@ -44,11 +44,11 @@ class _Families:
         return self.families
 
 
-def render(run: Run, totals: Totals | None) -> bytes:
+def render(run: Run, totals: Totals | None, stalled_after_ns: int = STALLED_AFTER_NS) -> bytes:
     """Without `totals`, only the state of the sources is given."""
     status = run.status()
     silent, running = ([s for s in status.sources if s.state == x] for x in ("silent", "running"))
-    trouble = find_trouble(run)
+    trouble = find_trouble(run, stalled_after_ns)
     outcome = trouble.verdict if trouble else None
     families = [
         *_accounting(status),
@@ -79,7 +79,7 @@ def render_age(seconds: float) -> bytes:
 
 def render_lost(share: float, age_s: float) -> bytes:
     families = [
-        _single("lost_ratio", "The share of the job's time that `why` finds lost.", share),
+        _single("lost_ratio", "The share of the job's recent time that `why` finds lost.", share),
         _single("lost_age_seconds", "How long ago the lost share was judged.", age_s),
     ]
     return generate_latest(_Families(families))
