@@ -1,5 +1,6 @@
 target_sources(rankscope_objects PRIVATE
   clock.cc
+  collectors.cc
   fork.cc
   format.cc
   mapping.cc

@@ -42,14 +42,13 @@ std::optional<int> Number(std::initializer_list<const char*> names, std::size_t 
   return std::nullopt;
 }
 
-template <typename Check>
-std::string Checked(const char* name, bool secret, Check check) {
-  std::string text = Variable(name);
+/// An error does not show the key.
+std::string Key() {
+  std::string text = Variable("RANKSCOPE_KEY");
   try {
-    if (!text.empty()) check(text);
+    if (!text.empty()) internal::DecodeKey(text);
   } catch (const ConfigError& error) {
-    throw ConfigError(secret ? Format("{}: {}", name, error.what())
-                             : Format("{}=\"{}\": {}", name, text, error.what()));
+    throw ConfigError(Format("RANKSCOPE_KEY: {}", error.what()));
   }
   return text;
 }
@@ -57,9 +56,14 @@ std::string Checked(const char* name, bool secret, Check check) {
 Config ReadEnvironment() {
   using namespace internal;
   Config config;
-  config.endpoint = Checked("RANKSCOPE_ENDPOINT", false, Endpoint::Parse);
+  config.endpoint = Variable("RANKSCOPE_ENDPOINT");
+  if (!config.endpoint.empty()) CheckEndpoints("RANKSCOPE_ENDPOINT=", config.endpoint);
+  const std::string spread = Variable("RANKSCOPE_SPREAD");
+  if (!spread.empty() && spread != "host" && spread != "process") {
+    throw ConfigError(Format("RANKSCOPE_SPREAD=\"{}\": neither host nor process", spread));
+  }
   config.nvtx = Number({"RANKSCOPE_NVTX"}, 0, 1) == 1;
-  config.key = Checked("RANKSCOPE_KEY", true, DecodeKey);
+  config.key = Key();
   config.spool = Variable("RANKSCOPE_SPOOL");
   if (std::string role = Variable("RANKSCOPE_ROLE"); !role.empty()) config.role = std::move(role);
   config.rank = Number(

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "base/collectors.h"
 #include "base/format.h"
 #include "base/notices.h"
 #include "base/thread.h"
@@ -17,6 +18,7 @@
 #include "record/switches.h"
 #include "session/config_limits.h"
 #include "ship/shipper.h"
+#include "sink/endpoint.h"
 
 namespace rankscope::internal {
 namespace {
@@ -55,10 +57,11 @@ bool SameDestination(const Config& a, const Config& b) {
 std::shared_ptr<MetricsSink> MakeSink(const Config& config) {
   if (config.sink || config.endpoint.empty()) return config.sink;
   constexpr std::string_view kFile = "file://";
-  if (config.endpoint.size() > kFile.size() && config.endpoint.rfind(kFile, 0) == 0) {
+  CheckEndpoints("endpoint ", config.endpoint);
+  if (config.endpoint.rfind(kFile, 0) == 0) {
     return std::make_shared<FileSink>(config.endpoint.substr(kFile.size()));
   }
-  return std::make_shared<ZmqSink>(config.endpoint, config.key);
+  return std::make_shared<ZmqSink>(ChooseEndpoint(config.endpoint, config.rank), config.key);
 }
 
 std::shared_ptr<Session> Session::Current() {

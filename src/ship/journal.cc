@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/clock.h"
+#include "base/collectors.h"
 #include "base/format.h"
 #include "base/notices.h"
 #include "record/box.h"
@@ -123,9 +124,13 @@ void Journal::HandOver(const Config& config, std::size_t bytes) {
 
   std::error_code ignored;
   Archive settings = start.Settings(Archive::kSave);
-  Destination{config.endpoint,    config.key,
-              config.spool,       std::filesystem::current_path(ignored).string(),
-              MonotonicClockId(), UnixOffsetNs(),
+  // The keeper has another pid, and may have another host name, so it must not choose again.
+  Destination{ChooseEndpoint(config.endpoint, config.rank),
+              config.key,
+              config.spool,
+              std::filesystem::current_path(ignored).string(),
+              MonotonicClockId(),
+              UnixOffsetNs(),
               config.buffer_bytes}
       .Transfer(settings);
   SendFiles(keeper, file.get());

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <thread>
 #include <utility>
 
+#include "base/collectors.h"
 #include "base/format.h"
 #include "base/json.h"
 #include "base/notices.h"
@@ -28,10 +28,10 @@ constexpr std::size_t kMaxListBytes = std::size_t{512} << 10;
 /// How much of the rings may wait for a checkpoint.
 constexpr std::uint64_t kMostUnreleasedSlots = 16384;
 
-std::string HostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
+std::string FirstCollector(const Config& config) {
+  std::string first = SplitEndpoints(config.endpoint).front();
+  if (config.sink || first == ChooseEndpoint(config.endpoint, config.rank)) first.clear();
+  return first;
 }
 
 template <typename Row>
@@ -52,6 +52,8 @@ Source::Source(const Config& config, bool kept)
       reader_(writer_),
       host_(HostName()),
       clock_id_(MonotonicClockId()),
+      collectors_(config.sink ? 1 : SplitEndpoints(config.endpoint).size()),
+      first_collector_(FirstCollector(config)),
       program_(program_invocation_short_name),
       pid_(getpid()),
       role_(config.role),
@@ -252,6 +254,8 @@ Json Source::Header(const char* type, State& state, std::optional<std::int64_t> 
   process["started_ns"] = started_ns_;
   process["clock_id"] = clock_id_;
   process["clock_base_ns"] = UnixOffsetNs();
+  if (collectors_ > 1) process["collectors"] = collectors_;
+  if (!first_collector_.empty()) process["first_collector"] = first_collector_;
   process["version"] = RANKSCOPE_VERSION_TEXT;
   const std::int64_t now_ns = Now();
   journal_.NoteAlive(now_ns);  // A recovered goodbye must not seem older than a heartbeat.

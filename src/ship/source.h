@@ -95,6 +95,8 @@ class Source {
   State goodbye_state_;
   std::string host_;
   std::string clock_id_;
+  std::size_t collectors_;
+  std::string first_collector_;  // Of a list, unless that is this source's own.
   std::string program_;
   int pid_;
   std::string role_;

@@ -3,10 +3,12 @@
 #include <sys/un.h>
 #include <zmq.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 #include <string_view>
 
+#include "base/collectors.h"
 #include "base/format.h"
 #include "rankscope/config.h"
 
@@ -21,6 +23,7 @@ bool Only(std::string_view text, std::string_view also) {
 }
 
 Endpoint ParseTcp(std::string_view address) {
+  if (address.find("://") != address.npos) throw ConfigError("put commas between endpoints");
   const std::size_t colon = address.rfind(':');
   if (colon == address.npos || address.back() == ']') {
     throw ConfigError("no port; use tcp://host:port, ipc://path or file://folder");
@@ -59,6 +62,27 @@ Endpoint Endpoint::Parse(const std::string& text) {
     throw ConfigError(Format("a socket's path has at most {} bytes", kLongestSocketPath));
   }
   return {scheme == "ipc" ? Scheme::kIpc : Scheme::kFile, rest, 0};
+}
+
+void CheckEndpoints(const char* lead, const std::string& text) {
+  const std::vector<std::string> entries = SplitEndpoints(text);
+  for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+    try {
+      if (entry->empty()) throw ConfigError("it is empty");
+      if (Endpoint::Parse(*entry).scheme == Endpoint::Scheme::kFile && entries.size() > 1) {
+        throw ConfigError("a list holds only collectors: tcp:// and ipc://");
+      }
+      if (std::find(entries.begin(), entry, *entry) != entry)
+        throw ConfigError("it is listed twice");
+    } catch (const ConfigError& error) {
+      // A whole list could push the cause out of a warning.
+      const std::string place =
+          entries.size() == 1
+              ? ""
+              : Format(" (entry {} of {})", entry - entries.begin() + 1, entries.size());
+      throw ConfigError(Format("{}\"{}\"{}: {}", lead, *entry, place, error.what()));
+    }
+  }
 }
 
 std::string DecodeKey(const std::string& text) {

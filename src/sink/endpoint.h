@@ -15,6 +15,9 @@ struct Endpoint {
   int port = 0;
 };
 
+/// Checks one endpoint, or a list of collectors. Throws ConfigError, which begins with `lead`.
+void CheckEndpoints(const char* lead, const std::string& text);
+
 /// The 32 bytes of a CURVE key that is given as Z85 or hex. Throws ConfigError, as above.
 std::string DecodeKey(const std::string& text);
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/collectors.h"
 #include "base/fork.h"
 #include "base/format.h"
 #include "base/resources.h"
@@ -23,9 +24,10 @@ class ZmqSink::Impl {
 
 ZmqSink::ZmqSink(const std::string& endpoint, const std::string& key)
     : impl_(std::make_unique<Impl>()) {
+  internal::CheckEndpoints("endpoint ", endpoint);
   std::string setting = Format("endpoint \"{}\"", endpoint);
   try {
-    impl_->endpoint = internal::Endpoint::Parse(endpoint);
+    impl_->endpoint = internal::Endpoint::Parse(internal::ChooseEndpoint(endpoint, std::nullopt));
     if (impl_->endpoint.scheme == internal::Endpoint::Scheme::kFile) {
       throw ConfigError("file:// needs a FileSink");
     }

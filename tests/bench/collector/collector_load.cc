@@ -3,7 +3,7 @@
 //
 //   collector_load paced SOURCES SECONDS ENDPOINT...
 //       500 rows a second from each source, in four batches. One row in five is an all-reduce,
-//       which the last rank joins late. The endpoints each get an equal run of ranks.
+//       which the last rank joins late. Each 8 ranks are a host, which chooses its endpoint.
 //   collector_load flood SOURCES SECONDS ENDPOINT
 //       Spans, as fast as they are acknowledged.
 //   collector_load json SOURCES SECONDS ENDPOINT
@@ -32,7 +32,7 @@ class Job {
  public:
   Job(int sources, const std::vector<std::string>& endpoints) : context_(1, 3 * sources + 8) {
     for (int rank = 0; rank < sources; ++rank) {
-      ranks_.emplace_back(context_, endpoints.at(rank * endpoints.size() / sources), rank, sources);
+      ranks_.emplace_back(context_, endpoints, rank, sources);
     }
     made_.resize(sources);
     DeliverUntil([](const SimulatedRank& rank) { return rank.connected(); });

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/collectors.h"
 #include "base/format.h"
 #include "base/json.h"
 #include "base/mapping.h"
@@ -43,12 +44,17 @@ inline rankscope::internal::SpanRow MakeSpan(int rank, std::int64_t index, std::
 /// One source with made-up rows, on the library's own encoder, outbox and socket.
 class SimulatedRank {
  public:
-  SimulatedRank(zmq::context_t& context, const std::string& endpoint, int rank, int size)
-      : batcher_(rankscope::internal::Format("{:016x}", rankscope::internal::RandomBits()),
+  SimulatedRank(zmq::context_t& context, const std::vector<std::string>& endpoints, int rank,
+                int size)
+      : host_(rankscope::internal::Format("simulated-{}", rank / 8)),
+        endpoints_(endpoints),
+        chosen_(rankscope::internal::CollectorOfHost(host_, endpoints.size())),
+        batcher_(rankscope::internal::Format("{:016x}", rankscope::internal::RandomBits()),
                  kBufferBytes, rankscope::internal::Outbox(log_.data(), log_.size())),
-        publisher_(
-            context, batcher_.source(),
-            {rankscope::internal::Endpoint::Parse(endpoint), rankscope::internal::ResolveHost}, ""),
+        publisher_(context, batcher_.source(),
+                   {rankscope::internal::Endpoint::Parse(endpoints[chosen_]),
+                    rankscope::internal::ResolveHost},
+                   ""),
         rank_(rank),
         size_(size) {}
 
@@ -151,7 +157,9 @@ class SimulatedRank {
     header["dropped"] = totals.dropped_by_reason;
     if (sink_.clock_max_ns) header["clock_max_ns"] = *sink_.clock_max_ns;
     rankscope::internal::Json& process = header["process"];
-    process["host"] = rankscope::internal::Format("simulated-{}", rank_ / 8);
+    process["host"] = host_;
+    if (endpoints_.size() > 1) process["collectors"] = endpoints_.size();
+    if (chosen_ != 0) process["first_collector"] = endpoints_.front();
     process["pid"] = getpid();
     process["program"] = "collector_load";
     process["role"] = "worker";
@@ -171,6 +179,9 @@ class SimulatedRank {
     return message;
   }
 
+  std::string host_;
+  std::vector<std::string> endpoints_;
+  std::size_t chosen_;
   rankscope::internal::Mapping log_{-1, 2 * kBufferBytes};
   rankscope::internal::Batcher batcher_;
   rankscope::internal::Publisher publisher_;

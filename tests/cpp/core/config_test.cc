@@ -3,7 +3,9 @@
 #include <cstdlib>
 #include <map>
 #include <string>
+#include <vector>
 
+#include "base/collectors.h"
 #include "cpp/support/recording.h"
 #include "rankscope/rankscope.h"
 
@@ -90,6 +92,42 @@ TEST(Config, SetUpThrowsAndNamesTheSetting) {
   config.sink = std::make_shared<MemorySink>();
   config.ring_bytes = 1;
   EXPECT_EQ(Refusal(config).rfind("ring_bytes", 0), 0U);
+}
+
+TEST(Config, ABadListNamesItsEntry) {
+  const std::map<std::string, std::string> causes = {
+      {"localhost:1,", R"("" (entry 2 of 2): it is empty)"},
+      {"localhost:1,localhost", R"("localhost" (entry 2 of 2): no port)"},
+      {"localhost:1, localhost:2,localhost:1", "(entry 3 of 3): it is listed twice"},
+      {"file://a,tcp://localhost:1", "(entry 1 of 2): a list holds only collectors"},
+      {"tcp://localhost:1 tcp://localhost:2", "put commas between endpoints"}};
+  for (const auto& [list, cause] : causes) {
+    Config config;
+    config.endpoint = list;
+    EXPECT_NE(Refusal(config).find(cause), std::string::npos) << Refusal(config);
+    const FromEnv read({{"RANKSCOPE_ENDPOINT", list}, {"RANKSCOPE_SPREAD", "host"}});
+    EXPECT_NE(read.warning.find(cause), std::string::npos) << read.warning;
+    EXPECT_EQ(read.config.endpoint, "");
+  }
+  const FromEnv read({{"RANKSCOPE_ENDPOINT", "localhost:1"}, {"RANKSCOPE_SPREAD", "rank"}});
+  EXPECT_NE(read.warning.find("neither host nor process"), std::string::npos);
+}
+
+TEST(Config, APathKeepsItsCommas) {
+  using Entries = std::vector<std::string>;
+  EXPECT_EQ(internal::SplitEndpoints("file://a,b "), Entries{"file://a,b "});
+  EXPECT_EQ(internal::SplitEndpoints("ipc://a,b, ipc://c,tcp://d:1,e:2\n"),
+            (Entries{"ipc://a,b", "ipc://c", "tcp://d:1", "e:2"}));
+}
+
+// tests/python/collect/test_endpoint_lists.py has the same values, and tests how they spread.
+TEST(Config, AHostHasOneCollector) {
+  std::string chosen;
+  for (const char* host : {"node001", "node002", "node999", "login", "", "7", "10.0.0.5",
+                           "x1000c0s1b0n1", "gpu-12-ib.site3.org", "n12345678901234567890123"}) {
+    chosen += std::to_string(internal::CollectorOfHost(host, 7));
+  }
+  EXPECT_EQ(chosen, "3452133434");
 }
 
 TEST(Recorder, OnlyOneIsActive) {
