@@ -1,4 +1,4 @@
-"""The collector: its ceiling on one core, and 1,024 sources at once.
+"""The collector: its ceiling on one core, 1,024 sources at once, and 4,096 on four collectors.
 
 Ceiling: `rankscope collect`, held to one core with its ZeroMQ thread, takes spans from 4 sources as
 fast as it can commit them, with fsync. The time runs from the first row to the last
@@ -10,7 +10,10 @@ rows a second through the library's encoder. A row's delay is that of the oldest
 from its time stamp until its commit is acknowledged, so it includes the 250 ms that a batch stays
 open. The generator shares the machine with the collector.
 
---long adds 10 minutes of that with `--keep 2GB`. It needs about 3 GB in the temporary folder.
+Several collectors: the same load, where each 8 ranks are a host that chooses its collector from the
+list. The last rank is late to every all-reduce, and `why` must name it.
+
+--long adds 10 minutes of 1,024 sources with `--keep 2GB`. It needs 3 GB in the temporary folder.
 """
 
 import csv
@@ -176,21 +179,32 @@ def endurance(out, sources, seconds, keep):
         row(f"The same: {what}, median", figure, "at most 10% more", late <= 1.1 * early)
 
 
-def two_collectors(scratch, sources, seconds):
-    verdicts, delivered = [], []
-    for folders in [scratch / "whole"], [scratch / "first", scratch / "second"]:
-        with ExitStack() as stack:
-            each = [stack.enter_context(collector([*RANKSCOPE, "collect"], f)) for f in folders]
-            result = load("paced", sources, seconds, *(it.endpoint for it in each))
-        delivered.append(f"{ask('status', *folders)['stored']:,} of {result['recorded']:,}")
-        why = ask("why", *folders)
-        verdicts.append(f"{why['verdict']}, ranks {[party['rank'] for party in why['culprits']]}")
+def many_collectors(out, count, sources, seconds):
+    with ExitStack() as stack:
+        each = [
+            stack.enter_context(
+                collector([*RANKSCOPE, "collect"], out / f"collector-{n}", "--stalled-after", "0")
+            )
+            for n in range(count)
+        ]
+        result = load("paced", sources, seconds, *(it.endpoint for it in each))
+    status = ask("status", out)
+    began = time.monotonic()
+    why = ask("why", out)
+    took = time.monotonic() - began
+    shares = [len(ask("status", folder)["sources"]) for folder in sorted(out.iterdir())]
+    shutil.rmtree(out)
+    what = f"{sources:,} sources, {count} collectors, {seconds} s, read as one"
+    lost = result["recorded"] - status["stored"]
+    delivered = f"{status['stored']:,} of {result['recorded']:,}"
+    row(f"{what}: lost", f"{lost:,} rows", "none", lost == 0, delivered)
+    row(f"{what}: sources of each collector", ", ".join(map(str, shares)))
+    culprits = [party["rank"] for party in why["culprits"]]
     row(
-        f"`why` over {sources:,} ranks, the last late: one collector; two with half each",
-        "; ".join(verdicts),
-        "the same",
-        verdicts[0] == verdicts[1],
-        "; ".join(delivered),
+        f"{what}: `why`",
+        f"{why['verdict']}, ranks {culprits}, in {took:.1f} s",
+        f"slow, ranks [{sources - 1}]",
+        (why["verdict"], culprits) == ("slow", [sources - 1]),
     )
 
 
@@ -201,11 +215,11 @@ def main():
         if options.quick:
             ceiling(scratch, 1, 0.3)
             endurance(scratch / "long", 32, 2, "2MB")
-            two_collectors(scratch, 8, 1)
+            many_collectors(scratch / "several", 2, 16, 1)
             return
         ceiling(scratch, 5, 2)
         many_sources(scratch / "many", 1024, 60)
-        two_collectors(scratch, 1024, 3)
+        many_collectors(scratch / "several", 4, 4096, 3)
         if options.long:
             endurance(scratch / "long", 1024, 600, "2GB")
 

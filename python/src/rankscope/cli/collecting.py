@@ -80,6 +80,7 @@ class Settings:
     scrape_interval_ns: int
     scrape_fields: list[str]
     on_stall: str | None = field(default=None, repr=False)
+    whole_run: str | None = None  # What to serve and watch, if `out` is only one folder of it.
 
     def __post_init__(self) -> None:
         if self.on_stall is not None and not self.on_stall.strip():
@@ -119,11 +120,11 @@ def _serving(settings: Settings, line: LiveLine) -> Iterator[HttpService | None]
 
     token = token_from_environment()
     service = HttpService(
-        [settings.out],
+        [settings.whole_run or settings.out],
         settings.http,
         token=token,
         warn=line.warn,
-        beside_collector=True,
+        beside_collector=settings.whole_run is None,
         stalled_after_ns=settings.stalled_after_ns,
     )
     with contextlib.closing(service):
@@ -170,7 +171,10 @@ def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
         if settings.stalled_after_ns:
             beside.enter_context(
                 watching_for_stalls(
-                    settings.out, settings.stalled_after_ns, settings.on_stall, line
+                    settings.whole_run or settings.out,
+                    settings.stalled_after_ns,
+                    settings.on_stall,
+                    line,
                 )
             )
         yield collector

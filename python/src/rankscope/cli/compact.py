@@ -23,8 +23,9 @@ def compact(
       rankscope compact my-run
     """
     from rankscope.store.compaction import folder
+    from rankscope.store.folder_sets import run_folders
 
-    for path, files in [(path, folder.to_compact(path)) for path in runs]:
+    for path, files in [(path, folder.to_compact(path)) for path in run_folders(runs)]:
         with progress_bar("Compacting", sum(entry.rows for entry in files)) as advance:
             done = folder.compact(path, files, advance)
         sizes = f"from {format_bytes(done.csv_bytes)} to {format_bytes(done.parquet_bytes)}"

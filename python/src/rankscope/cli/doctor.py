@@ -18,7 +18,9 @@ def doctor(
     endpoint: Annotated[
         str | None,
         typer.Option(
-            "--endpoint", metavar="ENDPOINT", help="The one to test. Default: RANKSCOPE_ENDPOINT."
+            "--endpoint",
+            metavar="ENDPOINT",
+            help="The one to test, or a list. Default: RANKSCOPE_ENDPOINT.",
         ),
     ] = None,
     timeout_ns: Annotated[
@@ -31,7 +33,7 @@ def doctor(
 ) -> None:
     """Say what works on this host, and what to do about what does not.
 
-    It changes nothing, and contacts only the endpoint. It exits with 1 if it finds a problem.
+    It changes nothing, and contacts only the endpoints. It exits with 1 if it finds a problem.
 
     \b
     Example:

@@ -30,7 +30,8 @@ def env(
 ) -> None:
     """Print the variables that make an unmodified job record its calls.
 
-    They are for a job that `collect` serves, which needs RANKSCOPE_ENDPOINT as well.
+    They are for a job that `collect` serves, which needs RANKSCOPE_ENDPOINT as well: one
+    collector, or several with commas.
 
     \b
     Examples:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -36,6 +37,8 @@ def import_(
       rankscope import ./nccl-dumps --out hang
       rankscope why hang
     """
+    from rankscope.collect.message_files import Homes
+    from rankscope.store.folder_sets import collectors_in
     from rankscope.store.writer import RunWriter
 
     skipped: list[str] = []
@@ -44,19 +47,24 @@ def import_(
     if first is None:
         cause = skipped[0] if skipped else f"{paths[0]}: holds no files."
         raise RankscopeError(f"Nothing to import. {cause}")
-    importers: dict[Kind, Importer] = {}
-    with RunWriter(out) as writer:
+    homes = Homes(collectors_in(out) or [out])
+    writers: dict[Path, RunWriter] = {}
+    importers: dict[tuple[Kind, Path], Importer] = {}
+    with ExitStack() as opened:
         for given in chain([first], inputs):
-            if given.kind not in importers:
-                importers[given.kind] = _importer(given.kind, writer)
-            importers[given.kind].add(given)
-        results = {kind: importer.finish() for kind, importer in importers.items()}
+            home = homes.of(given.path)
+            if home not in writers:
+                writers[home] = opened.enter_context(RunWriter(home))
+            if (given.kind, home) not in importers:
+                importers[given.kind, home] = _importer(given.kind, writers[home])
+            importers[given.kind, home].add(given)
+        results = {key: importer.finish() for key, importer in importers.items()}
     _warn_all(skipped)
     _warn_all([warning for result in results.values() for warning in result.warnings])
-    if not writer.sources or not any(result.files for result in results.values()):
+    if not any(result.files and writers[home].sources for (_, home), result in results.items()):
         raise RankscopeError("None of the files could be imported.")
-    for kind, result in results.items():
-        line = f"{plural(result.files, kind.value)}: {plural(result.rows, 'row')} added to {out}"
+    for (kind, home), result in results.items():
+        line = f"{plural(result.files, kind.value)}: {plural(result.rows, 'row')} added to {home}"
         if result.repeated_rows:
             line += f", {result.repeated_rows:,} already there"
         print(safe(line))

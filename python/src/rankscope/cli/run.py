@@ -31,6 +31,7 @@ from rankscope.cli.collecting import (
     key_from_environment,
 )
 from rankscope.cli.options import CaptureList, parse_capture
+from rankscope.cli.several_collectors import MOST_COLLECTORS, addresses, share_out
 from rankscope.collect.endpoint import advertised, parse_endpoint
 from rankscope.errors import RankscopeError
 from rankscope.launch.capture import capture_for, variables_of
@@ -82,6 +83,16 @@ def run(
         str | None,
         typer.Option("--advertise", metavar="HOST", help="The address that ranks are given."),
     ] = None,
+    collectors: Annotated[
+        int,
+        typer.Option(
+            "--collectors",
+            metavar="N",
+            min=1,
+            max=MOST_COLLECTORS,
+            help="Share the job among N collectors, each with a folder in RUN.",
+        ),
+    ] = 1,
     http: Http = None,
     keep: Keep = None,
     insecure: Insecure = False,
@@ -99,9 +110,11 @@ def run(
       rankscope run --capture mpi -- mpirun -n 4 ./my_job
       rankscope run --capture torch -- torchrun --nproc-per-node 2 train.py
       rankscope run --advertise head-node -- srun ./my_job
+      rankscope run --collectors 4 --out my-run -- mpirun -n 256 ./my_job
     """
     address = parse_endpoint(_default_listen(advertise) if listen is None else listen)
     advertised(address, advertise)  # Refuses a bad one before anything is created.
+    listens = addresses(address, collectors)
     captures = capture_for(parse_capture(capture), os.environ, _warn)
     key = key_from_environment()
     if key is None and not address.is_local and not insecure:
@@ -124,13 +137,14 @@ def run(
             scrape_fields or [],
             on_stall,
         )
-        earlier = _job_sources(folder)
+        shares = share_out(settings, listens)
+        earlier = _job_sources(shares)
         status = _collect_while_running(
-            command, variables_of(captures), settings, advertise, monitor
+            command, variables_of(captures), folder, shares, advertise, monitor
         )
     with _never_fatal("print the report"):
         _print_report(folder, stalled_after_ns or STALLED_AFTER_NS)
-        if not _job_sources(folder) - earlier:
+        if not _job_sources(shares) - earlier:
             _warn(_why_nothing_recorded(list(captures)))
     raise typer.Exit(status)
 
@@ -164,23 +178,29 @@ def _folder(out: Path | None) -> Iterator[Path]:
 def _collect_while_running(
     command: list[str],
     capturing: Mapping[str, str],
-    settings: Settings,
+    folder: Path,
+    shares: list[Settings],
     advertise: str | None,
     with_monitor: bool,
 ) -> int:
-    folder = Path(settings.out)
+    settings = shares[0]
+    is_local = not advertise and parse_endpoint(settings.listen).is_local
     spool = Path(os.environ.get("RANKSCOPE_SPOOL") or folder / "spool").absolute()
     is_our_spool = not os.environ.get("RANKSCOPE_SPOOL")
     # A spool that the user named may hold other runs' files.
     not_ours = set() if is_our_spool else set(_spool_files(spool))
-    resumes = os.path.exists(folder / "run.json")
-    collector = CollectorProcess("rankscope.cli.run_collector", dataclasses.asdict(settings), _warn)
+    resumes = any(os.path.exists(Path(share.out, "run.json")) for share in shares)
+    collectors = [
+        CollectorProcess("rankscope.cli.run_collector", dataclasses.asdict(share), _warn)
+        for share in shares
+    ]
     monitor = NodeMonitor(_warn)
     keeper = Keeper(_warn)
 
     def look_around() -> None:
         with _never_fatal("look after the collector"):
-            collector.check()
+            for collector in collectors:
+                collector.check()
             monitor.check()
 
     notes: dict[str, JobNote] = {}
@@ -192,10 +212,13 @@ def _collect_while_running(
     with contextlib.ExitStack() as held:
         try:
             black_box = keeper.start()
+            bound = map(parse_endpoint, _start_all(collectors, shares))
             environment = os.environ | {
-                "RANKSCOPE_ENDPOINT": advertised(parse_endpoint(collector.start()), advertise),
+                "RANKSCOPE_ENDPOINT": ",".join(advertised(each, advertise) for each in bound),
                 "RANKSCOPE_SPOOL": str(spool),
             }
+            if len(shares) > 1 and is_local and not environment.get("RANKSCOPE_SPREAD"):
+                environment["RANKSCOPE_SPREAD"] = "process"  # Else one would get them all.
             if settings.key is not None:
                 environment["RANKSCOPE_KEY"] = settings.key
             if resumes:
@@ -203,7 +226,7 @@ def _collect_while_running(
             if with_monitor:
                 monitor.start(environment)
             environment |= {**capturing, **black_box}
-            if capturing and (advertise or not parse_endpoint(settings.listen).is_local):
+            if capturing and not is_local:
                 ours = {
                     *capturing,
                     *(name for name in environment if name.startswith("RANKSCOPE_")),
@@ -223,17 +246,46 @@ def _collect_while_running(
                 keeper.stop()
             with _never_fatal("stop the monitor"):
                 monitor.stop()
-            with _never_fatal("stop the collector"):
-                collector.stop()
+            _stop_all(collectors)
     with _never_fatal(f"import {spool}; try `rankscope import {spool} --out {folder}`"):
         files = [path for path in _spool_files(spool) if path not in not_ours]
-        _import_spool(files, settings, remove=is_our_spool)
+        _import_spool(files, shares, remove=is_our_spool)
     with _never_fatal("note how the job ended"):
         _add_notes(notes, settings)
     if is_our_spool:
         with contextlib.suppress(OSError):
             spool.rmdir()
     return status
+
+
+def _start_all(collectors: list[CollectorProcess], shares: list[Settings]) -> list[str]:
+    """The endpoints that they have bound. If one fails, the others leave no new folder."""
+    folders = [Path(share.out) for share in shares]
+    new = {path for path in (folders[0].parent, *folders) if not os.path.lexists(path)}
+    for collector in collectors:
+        collector.launch()
+    bound, errors = {}, []
+    for collector, folder in zip(collectors, folders, strict=True):
+        try:
+            bound[folder] = collector.start()
+        except RankscopeError as error:
+            errors.append(error)
+    if errors:
+        _stop_all(collectors)
+        for folder in new.intersection(bound):
+            shutil.rmtree(folder, ignore_errors=True)
+        if bound and folders[0].parent in new:
+            with contextlib.suppress(OSError):
+                folders[0].parent.rmdir()
+        raise errors[0]
+    return list(bound.values())
+
+
+def _stop_all(collectors: list[CollectorProcess]) -> None:
+    for step in (CollectorProcess.ask_to_stop, CollectorProcess.stop):
+        for collector in collectors:
+            with _never_fatal("stop the collector"):
+                step(collector)
 
 
 def _add_notes(notes: Mapping[str, JobNote], settings: Settings) -> None:
@@ -249,9 +301,18 @@ def _spool_files(spool: Path) -> list[Path]:
     return sorted(spool.glob("*.rankscope"))
 
 
-def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> None:
+def _import_spool(files: list[Path], shares: list[Settings], *, remove: bool) -> None:
     if not files:
         return
+    from rankscope.collect.message_files import Homes
+
+    homes = Homes([Path(share.out) for share in shares])
+    for share in shares:
+        if own := [path for path in files if homes.of(path) == Path(share.out)]:
+            _import_into(share, own, remove=remove)
+
+
+def _import_into(settings: Settings, files: list[Path], *, remove: bool) -> None:
     from rankscope.collect.message_files import import_message_file
     from rankscope.store.writer import RunWriter
 
@@ -264,7 +325,7 @@ def _import_spool(files: list[Path], settings: Settings, *, remove: bool) -> Non
             if not problems and (source is None or not source.final):
                 problems = [
                     f"{path} has no goodbye, so more may follow; it is kept, for"
-                    f" `rankscope import {path.parent} --out {settings.out}`"
+                    f" `rankscope import {path.parent} --out {settings.whole_run or settings.out}`"
                 ]
             for problem in problems:
                 _warn(problem)
@@ -285,15 +346,16 @@ def _print_report(folder: Path, stalled_after_ns: int) -> None:
     _warn(f"the CSV files are in {folder}")
 
 
-def _job_sources(folder: Path) -> set[str]:
+def _job_sources(shares: list[Settings]) -> set[str]:
     """Leaves out monitors and exporters, which record whatever the job does."""
     from rankscope.store.manifest import read_manifest
 
-    try:
-        sources = read_manifest(folder)[1]
-    except RankscopeError:
-        return set()  # No run yet; or a damaged one, which the collector reports.
-    return {each.source for each in sources if each.kind == "process" and each.role != "monitor"}
+    found: set[str] = set()
+    for share in shares:
+        with contextlib.suppress(RankscopeError):  # No run yet; or one that its collector refuses.
+            sources = read_manifest(Path(share.out))[1]
+            found |= {s.source for s in sources if s.kind == "process" and s.role != "monitor"}
+    return found
 
 
 def _why_nothing_recorded(captured: list[str]) -> str:

@@ -20,6 +20,14 @@ def why(
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 1 if the job is slow, stalled or failed.")
     ] = False,
+    watch: Annotated[
+        bool,
+        typer.Option(
+            "--watch",
+            help="Tell each stall of a live run, and give the verdict when the run ends. With"
+            " --check, exit at the first stall.",
+        ),
+    ] = False,
     stalled_after_ns: Annotated[
         int,
         duration_option(
@@ -48,6 +56,7 @@ def why(
       rankscope why my-run
       rankscope why my-run --last 5m --min-lateness 20% --check
       rankscope why my-run --expect checkpoint
+      rankscope why run-a run-b --watch
     """
     from rankscope.analysis.why import diagnose
     from rankscope.views.terminal import console, print_json
@@ -56,6 +65,16 @@ def why(
     minimum = _parse_lateness(min_lateness)
     if stalled_after_ns <= 0:
         raise typer.BadParameter("must be more than 0", param_hint="--stalled-after")
+    watcher = None
+    if watch:
+        from rankscope.cli.why_watch import Watch
+
+        if since or until or attempt is not None:
+            message = "follows the job as it is now, so --since, --until and --attempt do not apply"
+            raise typer.BadParameter(message, param_hint="--watch")
+        watcher = Watch(runs, stalled_after_ns, as_json=as_json)
+        if watcher.follow(until_stall=check):
+            raise typer.Exit(1)
     with open_window(runs, since, until, last_ns) as run:
         verdict = diagnose(
             run,
@@ -64,9 +83,11 @@ def why(
             attempt=attempt,
             expect=expect or (),
         )
-    if as_json:
+        if watcher:
+            watcher.ended(run, verdict)
+    if as_json and not watch:
         print_json(verdict)
-    else:
+    elif not watch:
         console().print(render(verdict))
     if check and verdict.verdict in ("slow", "stalled", "failed"):
         raise typer.Exit(1)

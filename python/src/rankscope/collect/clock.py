@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 
+from rankscope.store.collector_clocks import DRIFT_DIVISOR
+
 MILLISECOND_NS = 1_000_000
 SECOND_NS = 1_000_000_000
 
-# Two clocks are taken to drift apart by at most 1 part in this many (100 ppm).
-_DRIFT_DIVISOR = 10_000
 # The oldest that a heartbeat's `clock_max_ns` can be.
 _OLDEST_BEACON_NS = 20 * SECOND_NS
 
@@ -17,10 +17,10 @@ class SteadyClock:
     """Unix time from one anchor, so that it never steps."""
 
     def __init__(self) -> None:
-        self._anchor_ns = time.time_ns() - time.monotonic_ns()
+        self.anchor_ns = time.time_ns() - time.monotonic_ns()
 
     def __call__(self) -> int:
-        return self._anchor_ns + time.monotonic_ns()
+        return self.anchor_ns + time.monotonic_ns()
 
 
 class OffsetEstimate:
@@ -39,7 +39,7 @@ class OffsetEstimate:
 
     def observe(self, sent_ns: int, arrived_ns: int, clock_max_ns: int | None) -> None:
         elapsed_ns = arrived_ns - self._updated_ns
-        drift_ns = elapsed_ns // _DRIFT_DIVISOR
+        drift_ns = elapsed_ns // DRIFT_DIVISOR
         low = fresh_low = sent_ns - arrived_ns
         if self._low_ns is not None:
             low = max(low, self._low_ns - drift_ns)
@@ -51,7 +51,7 @@ class OffsetEstimate:
                 self._reported_ns is None or clock_max_ns < self._reported_ns
             )
             age_ns = elapsed_ns if fell else _OLDEST_BEACON_NS
-            fresh_high = clock_max_ns + age_ns // _DRIFT_DIVISOR
+            fresh_high = clock_max_ns + age_ns // DRIFT_DIVISOR
             high = fresh_high if high is None else min(high, fresh_high)
         if high is not None and high < low:  # A clock jumped, as when a machine is suspended.
             low = fresh_low

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from rankscope.collect.clock import MILLISECOND_NS, SECOND_NS, SteadyClock
+from rankscope.collect.clock_link import ClockLink
 from rankscope.collect.endpoint import advertised, check_access, parse_endpoint
 from rankscope.collect.listener import Listener
 from rankscope.collect.pace import CommitPace
@@ -119,7 +120,8 @@ class Collector:
             self._listener.close()
             raise
         self.address = self._listener.endpoint
-        self._receiver = Receiver(self._writer, self._warn)
+        self._link = ClockLink(self.now_ns, self._key, self.address.is_local, self._warn_once)
+        self._receiver = Receiver(self._writer, self._warn, self._link)
         self._thread = threading.Thread(target=self._run, name="rankscope-collector", daemon=True)
         self._thread.start()
 
@@ -134,7 +136,7 @@ class Collector:
 
     def _run(self) -> None:
         try:
-            with contextlib.closing(self._listener), self._writer:
+            with contextlib.closing(self._listener), contextlib.closing(self._link), self._writer:
                 self._listener.subscribe()
                 self._collect()
                 self._receive_until(self.now_ns() + SECOND_NS)
@@ -172,6 +174,8 @@ class Collector:
             else:
                 self._stopping.wait(_POLL_NS / SECOND_NS)
             self._take_submissions()
+            if answer := self._link.due_answer():
+                self._listener.broadcast(answer)
             for subject, note in self._listener.check_keys().items():
                 self._writer.notes[subject] = note
                 self._warn_once(note)
@@ -183,7 +187,8 @@ class Collector:
         """Or until no message is waiting, and then it returns True."""
         while (frames := self._listener.receive()) is not None:
             now_ns = self.now_ns()
-            self._receiver.receive(frames, now_ns)
+            if not self._link.take_question(frames):
+                self._receiver.receive(frames, now_ns)
             if now_ns >= deadline_ns:
                 return False
         return True

@@ -151,6 +151,20 @@ def key_pair(key: str) -> tuple[bytes, bytes]:
     return secret, z85.decode(zmq.curve_public(z85.encode(secret)))
 
 
+def publisher_socket(
+    context: zmq.Context[zmq.Socket[bytes]], endpoint: Endpoint, key: str | None
+) -> zmq.Socket[bytes]:
+    """One that can connect to a collector as a source does."""
+    keys = None if key is None else key_pair(key)
+    publisher = context.socket(zmq.XPUB)
+    publisher.linger = 0
+    publisher.ipv6 = "[" in str(endpoint)
+    if keys is not None:
+        publisher.curve_secretkey, publisher.curve_publickey = keys
+        publisher.curve_serverkey = keys[1]
+    return publisher
+
+
 def _has_message(source: zmq.Socket[bytes]) -> bool:
     return bool(cast(int, source.get(zmq.EVENTS)) & zmq.POLLIN.value)
 

@@ -4,15 +4,32 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
 from rankscope.collect.intake import Intake
+from rankscope.store.folder import Folder
 from rankscope.store.writer import RunWriter
 from rankscope.wire.message import WireError
 from rankscope.wire.message_file import read_messages
 
 _COMMIT_BYTES = 16 << 20
+
+
+class Homes:
+    """Which of a run's folders a spool file belongs in: only its source's knows what is missing."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._first = folders[0]
+        self._of_source: dict[str, Path] = {}
+        for path in folders[1:]:
+            with closing(Folder(path, check_bytes=0)) as folder:
+                self._of_source |= dict.fromkeys(folder.sources, path)
+
+    def of(self, file: str | os.PathLike[str]) -> Path:
+        return self._of_source.get(Path(file).stem.partition("_")[0], self._first)
 
 
 def import_message_file(

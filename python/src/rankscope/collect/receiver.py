@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rankscope.collect import ledger
 from rankscope.collect.clock import SECOND_NS, OffsetEstimate
+from rankscope.collect.clock_link import ClockLink
 from rankscope.collect.intake import Intake
 from rankscope.collect.submission import Submission
 from rankscope.store.writer import RunWriter
@@ -30,7 +31,10 @@ class _Peer:
 
 
 class Receiver:
-    def __init__(self, writer: RunWriter, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, writer: RunWriter, warn: Callable[[str], None], link: ClockLink | None = None
+    ) -> None:
+        self._link = link
         self.needs_commit = False
         self.needs_resend = False  # Some source's batches were refused, and can now be taken.
         self.intake = Intake(writer, self._note_rejected)
@@ -89,13 +93,15 @@ class Receiver:
     def prepare_commit(self, now_ns: int, *, last: bool = False) -> None:
         """Hands the writer all that has arrived."""
         self.needs_commit = False
+        if self._link:
+            self._writer.clock = self._link.at(now_ns)
         self._uncommitted += self.intake.write_rows()
         if now_ns < self._state_due_ns and not last:
             return
         self._state_due_ns = now_ns + _STATE_EVERY_NS
         self.intake.write_state()
         if self._clock_rows:
-            self._writer.append("clocks", self._clock_rows)
+            self._writer.append("clocks", [row | self._reference(row) for row in self._clock_rows])
             self._clock_rows = []
         for name, peer in list(self._peers.items()):
             if last or now_ns - peer.heard_ns > _FORGET_AFTER_NS:
@@ -113,6 +119,16 @@ class Receiver:
         self._to_acknowledge.clear()
         return committed, stored
 
+    def _reference(self, row: dict[str, Any]) -> dict[str, Any]:
+        if self._link is None:
+            return {}
+        clock = self._link.at(row["time_ns"])
+        return {
+            "reference": clock.reference,
+            "reference_ns": clock.reference_ns,
+            "reference_bound_ns": clock.bound_ns,
+        }
+
     def _receive_heartbeat(self, message: Message, now_ns: int) -> None:
         name = message.source
         known = self._writer.sources.get(name)
@@ -124,6 +140,10 @@ class Receiver:
                 " must wait; split the job between several collectors",
             )
         vitals = self.intake.take_heartbeat(message)
+        if vitals.process.collectors:
+            self._writer.collectors = vitals.process.collectors
+        if self._link and vitals.process.first_collector:
+            self._link.follow(vitals.process.first_collector)
         if known is None and now_ns - self._refused_ns < _FORGET_AFTER_NS:
             self.needs_resend = True
         if message.seq <= ledger.last_seq(self._writer.sources[name]):

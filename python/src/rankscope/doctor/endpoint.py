@@ -8,18 +8,23 @@ from __future__ import annotations
 import os
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from rankscope.collect.endpoint import Endpoint, IpcEndpoint, check_access, parse_endpoint
-from rankscope.collect.listener import key_pair
+from rankscope.collect.endpoint_list import collector_of_host, split_endpoints
+from rankscope.collect.listener import key_pair, publisher_socket
 from rankscope.doctor.check import Check
 from rankscope.errors import RankscopeError
 from rankscope.wire.message import ACKED_TOPIC
 
 _FORMS = "Use tcp://HOST:PORT, HOST:PORT, ipc://PATH or file://FOLDER."
+_LISTS = "Put commas between collectors: tcp://n01:5555,tcp://n02:5555."
+_MOST_AT_ONCE = 32
+_MOST_NAMED = 3
 _SAME_KEY = "Set RANKSCOPE_KEY to the same value here and for the collector, or for neither."
 _CHECK_THE_WAY = "Check the address, and any firewall or permissions on the way."
 _REFUSED = (
@@ -34,6 +39,44 @@ def check_endpoint(text: str | None, key: str | None, timeout_s: float) -> Check
     if not text:
         advice = "`rankscope run` sets it. To test a collector, name it with --endpoint."
         return Check("endpoint", "absent", "RANKSCOPE_ENDPOINT is unset: telemetry is off", advice)
+    spread = os.environ.get("RANKSCOPE_SPREAD") or "host"
+    if spread not in ("host", "process"):
+        return _problem(
+            f'RANKSCOPE_SPREAD is "{spread}"', "Set it to host or process, or unset it."
+        )
+    entries = split_endpoints(text)
+    if len(entries) == 1:
+        return _check_one(text, key, timeout_s)
+    for number, entry in enumerate(entries, start=1):
+        if cause := _why_not_listed(entry, entries[: number - 1]):
+            return _problem(f'entry {number} of {len(entries)}, "{entry}", {cause}', _LISTS)
+    with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
+        checks = list(threads.map(lambda entry: _check_one(entry, key, timeout_s), entries))
+    chosen = entries[collector_of_host(socket.gethostname(), len(entries))]
+    choice = f"this host uses {chosen}" if spread == "host" else "each process chooses one"
+    bad = sorted((c for c in checks if c.state != "ok"), key=lambda c: c.state != "problem")
+    if not bad:
+        return Check("endpoint", "ok", f"all {len(entries)} collectors answer; {choice}")
+    causes = "; ".join(check.detail for check in bad[:_MOST_NAMED])
+    detail = (
+        f"{len(entries) - len(bad)} of {len(entries)} collectors answer, and {choice}: {causes}"
+    )
+    return Check(
+        "endpoint", bad[0].state, detail + "; ..." * (len(bad) > _MOST_NAMED), bad[0].advice
+    )
+
+
+def _why_not_listed(entry: str, earlier: list[str]) -> str | None:
+    if not entry:
+        return "is empty"
+    if entry.startswith("file://"):
+        return "is a folder, and a list holds only collectors"
+    return "is listed twice" if entry in earlier else None
+
+
+def _check_one(text: str, key: str | None, timeout_s: float) -> Check:
+    if text.count("://") > 1 and not text.startswith(("ipc://", "file://")):
+        return _problem(f'"{text}" is more than one endpoint', _LISTS)
     if text.startswith("file://"):
         return _check_folder(text.removeprefix("file://"))
     try:
@@ -46,10 +89,11 @@ def check_endpoint(text: str | None, key: str | None, timeout_s: float) -> Check
         return _problem(f"{text} is an address to listen on", "Name the collector's host and port.")
     try:
         check_access(endpoint, key, insecure=True)
-        keys = None if key is None else key_pair(key)
+        if key is not None:
+            key_pair(key)
     except RankscopeError as error:
         return _problem(str(error), _SAME_KEY)
-    return _handshake(text, endpoint, keys, timeout_s)
+    return _handshake(text, endpoint, key, timeout_s)
 
 
 def _problem(detail: str, advice: str) -> Check:
@@ -66,19 +110,13 @@ def _check_folder(folder: str) -> Check:
     return _problem(f"{nearest} is not a folder that this user can write to", "Choose another.")
 
 
-def _handshake(
-    text: str, endpoint: Endpoint, keys: tuple[bytes, bytes] | None, timeout_s: float
-) -> Check:
+def _handshake(text: str, endpoint: Endpoint, key: str | None, timeout_s: float) -> Check:
     deadline = time.monotonic() + timeout_s
     context = zmq.Context()
     try:
-        publisher = context.socket(zmq.XPUB)
-        publisher.ipv6 = "[" in str(endpoint)
+        publisher = publisher_socket(context, endpoint, key)
         publisher.reconnect_ivl = -1
         publisher.maxmsgsize = 1 << 20
-        if keys is not None:
-            publisher.curve_secretkey, publisher.curve_publickey = keys
-            publisher.curve_serverkey = keys[1]
         events = publisher.get_monitor_socket(zmq.EVENT_CONNECTED | zmq.EVENT_CLOSED | _REFUSED)
         publisher.connect(str(endpoint))
         if not events.poll(int(timeout_s * 1000)):

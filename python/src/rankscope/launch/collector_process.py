@@ -34,9 +34,13 @@ class CollectorProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._started_at = self._restart_at = self._pause_seconds = 0.0
 
+    def launch(self) -> None:
+        """Lets several start side by side, before `start` waits for each."""
+        self._spawn()
+
     def start(self) -> str:
         """Returns the endpoint that it has bound. Raises `RankscopeError` if it cannot start."""
-        process = self._spawn()
+        process = self._process or self._spawn()
         assert process.stdout is not None
         answer = json.loads(process.stdout.readline() or "{}")
         if "listen" not in answer:
@@ -56,6 +60,12 @@ class CollectorProcess:
                 self._spawn()
             except OSError as error:
                 self._restart_later(f"cannot be started: {error.strerror}")
+
+    def ask_to_stop(self) -> None:
+        """Lets several stop side by side, before `stop` waits for each."""
+        if self._process is not None and self._process.stdin is not None:
+            self._process.stdin.close()
+            self._process.stdin = None
 
     def stop(self) -> None:
         process, self._process = self._process, None

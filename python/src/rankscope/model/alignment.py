@@ -45,7 +45,8 @@ def shifts(run: Run, first_ns: int, last_ns: int) -> dict[str, Shift]:
         found, host = estimates.get(reader.clock, []), best_of_host.get(hosts[reader.clock])
         chosen, bound_ns = host[0] if host else 0, None
         if source["kind"] == "scrape":  # The collector stamped its readings.
-            chosen, bound_ns = 0, 0
+            collector = run.collector_of(source["source"])
+            chosen, bound_ns = collector.ahead_ns, collector.bound_ns
         elif found and host is not None:
             # Processes of one host share a clock, even if they do not name it. Moving them by their
             # own estimates would put the noise between them: that is done only if those disagree.

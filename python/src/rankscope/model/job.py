@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from rankscope.errors import RankscopeError
 from rankscope.model.naming import join_words, name_ranks, plural
 from rankscope.model.ranks import Owner, load_owners
+from rankscope.store.collector_clocks import APART, UNHEARD
 from rankscope.store.identity import Identities, Mixup
 from rankscope.store.run import Run
 
@@ -64,6 +65,16 @@ class Process:
         return self.owner.ranks
 
     @property
+    def heard_on(self) -> str | None:
+        """Times of two processes compare only if this is equal: their collectors' clocks do."""
+        return self.notes.get(APART)
+
+    @property
+    def unheard(self) -> bool:
+        """Whether its collector stopped before the others, so that its silence says nothing."""
+        return UNHEARD in self.notes
+
+    @property
     def quiet_ns(self) -> int:
         """How long it had begun and finished nothing, at its last heartbeat."""
         if self.heartbeat_ns is None or self.progress_ns is None:
@@ -96,6 +107,7 @@ class Job:
     # It worked on after the end of the time asked for. What it had open at last, and how its
     # processes ended, then say nothing of that time, and they all count as closed.
     went_on: bool = False
+    unread_folders: int = 0  # Of its other collectors.
     _parties: dict[tuple[str, int | None], Party] = field(
         default_factory=dict, repr=False, compare=False
     )
@@ -123,7 +135,8 @@ class Job:
         story. So do those of a process that was stuck for long before it died.
         """
         processes = self.processes.values()
-        newest_ns = max((process.last_heard_ns or 0 for process in processes), default=0)
+        in_order = sorted(processes, key=lambda process: process.last_heard_ns or 0)
+        newest_ns = {process.heard_on: process.last_heard_ns or 0 for process in in_order}
         alive = any(process.state == "running" for process in processes)
         return {
             process.source
@@ -132,7 +145,7 @@ class Job:
             and (
                 alive
                 or process.imported
-                or newest_ns - (process.last_heard_ns or 0) > LEFT_EARLY_NS
+                or newest_ns[process.heard_on] - (process.last_heard_ns or 0) > LEFT_EARLY_NS
             )
             and process.quiet_ns < stalled_after_ns
         }
@@ -194,6 +207,7 @@ def _read_job(run: Run, attempt: int, attempts: list[int]) -> Job:
     if went_on := _went_on(run, processes):
         processes = {name: replace(process, state="closed") for name, process in processes.items()}
     job = Job(attempt, attempts, processes, mixups=mixups, went_on=went_on)
+    job.unread_folders = run.unread_folders
     _add_communicators(run, job)
     return job
 

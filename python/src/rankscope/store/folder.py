@@ -21,6 +21,7 @@ from rankscope.errors import RankscopeError
 from rankscope.store import csv_text, integrity, lock
 from rankscope.store.blocks import Blocks, read_blocks
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, plain
+from rankscope.store.host_time import now_on
 from rankscope.store.manifest import (
     SILENT_AFTER_NS,
     FileEntry,
@@ -161,7 +162,7 @@ class Folder:
 
     def sources_now(self) -> list[Source]:
         """With `silent` for each running source that nobody is hearing from."""
-        deadline_ns = time.time_ns() - SILENT_AFTER_NS
+        deadline_ns = now_on(self.manifest.writer_host) - SILENT_AFTER_NS
 
         def is_silent(source: Source) -> bool:
             # Scrapes may be far apart, and their producer marks the failed ones itself.

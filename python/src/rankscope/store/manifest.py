@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import socket
-import time
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +15,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_origin, get_typ
 import msgspec
 
 from rankscope.errors import RankscopeError
+from rankscope.store.host_time import now_on
 from rankscope.store.schema import FORMAT_VERSION
 from rankscope.store.sources import SequenceRanges, Source
 
@@ -83,6 +83,20 @@ class Expired:
         return Expired(self.files + other.files, self.rows + other.rows, self.bytes + other.bytes)
 
 
+@dataclass(frozen=True)
+class CollectorClock:
+    """When the collector's clock read `time_ns`, the monotonic clock `reference` read
+    `reference_ns`, within `bound_ns`."""
+
+    host: str
+    own: str  # The name of the collector's own monotonic clock.
+    reference: str
+    reference_base_ns: int  # What makes that clock Unix time.
+    time_ns: int
+    reference_ns: int
+    bound_ns: int
+
+
 @dataclass
 class Manifest:
     finished: bool = False
@@ -92,12 +106,14 @@ class Manifest:
     keep_bytes: int | None = None
     rejected_messages: int = 0
     notes: dict[str, str] = field(default_factory=dict)
+    collectors: int = 1  # How many its sources were given.
+    clock: CollectorClock | None = None
     expired: dict[str, Expired] = field(default_factory=dict)
     files: list[FileEntry] = field(default_factory=list)  # A table's files go from old to new.
 
     def is_written_elsewhere(self) -> bool:
         """Whether a writer on another host is at work: some file systems keep locks to one host."""
-        is_recent = time.time_ns() - self.updated_ns < SILENT_AFTER_NS
+        is_recent = now_on(self.writer_host) - self.updated_ns < SILENT_AFTER_NS
         return not self.finished and is_recent and self.writer_host != socket.gethostname()
 
     def encode(self, sources: Iterable[str], encoded: EncodedFiles | None = None) -> bytes:
@@ -164,7 +180,9 @@ def read_manifest(folder: Path) -> tuple[Manifest, list[Source]]:
         )
     try:
         files = document.pop("files")
+        clock = document.pop("clock", None)
         manifest = _build(Manifest, document)
+        manifest.clock = None if clock is None else _build(CollectorClock, clock)
         if isinstance(files, msgspec.Raw):
             manifest.files = msgspec.json.decode(files, type=list[FileEntry])
         else:

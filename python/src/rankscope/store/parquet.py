@@ -39,8 +39,11 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
         updated_ns=run.updated_ns,
         rejected_messages=status.rejected_messages,
         notes=status.notes,
+        collectors=1 + run.unread_folders,
         expired=status.expired_files,
     )
+    if len(run.manifests) == 1:  # So that it can still be read beside other collectors' folders.
+        manifest.writer_host, manifest.clock = run.manifests[0].writer_host, run.manifests[0].clock
     sources = [_source(row) for batch in run.as_recorded("sources") for row in batch.to_pylist()]
     try:
         folder.mkdir(parents=True, exist_ok=True)

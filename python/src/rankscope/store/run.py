@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
@@ -18,10 +17,14 @@ import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import sources
+from rankscope.store.collector_clocks import Standing, placed_sources, relate
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain, start_columns
 from rankscope.store.folder import Folder
+from rankscope.store.folder_sets import run_folders
+from rankscope.store.host_time import learn_clocks
 from rankscope.store.identity import Identities, identify
 from rankscope.store.identity.seats import with_members
+from rankscope.store.manifest import MANIFEST
 from rankscope.store.pieces import Piece
 from rankscope.store.schema import TABLES
 from rankscope.store.sql_views import view_query, with_true_ranks
@@ -50,6 +53,7 @@ def open_run(
 ) -> Run:
     """Opens one run folder, or several as one run, as of their last commit.
 
+    A folder that holds run folders named `collector-*` stands for all of them.
     `since_ns` and `until_ns` (Unix time) or `last_ns` (before the run's end) narrow the records
     and readings to those that overlap that time. Queries use `threads` cores, by default all,
     and go on in temporary files beyond `memory_bytes`. The files of a large run are checked for
@@ -57,10 +61,12 @@ def open_run(
     """
     if not paths:
         raise RankscopeError("open_run needs the path of at least one run folder.")
-    check_bytes = None if check_all else _CHECKED_AT_ONCE_BYTES // len(paths)
+    found = run_folders(paths)
+    learn_clocks(path / MANIFEST for path in found)
+    check_bytes = None if check_all else _CHECKED_AT_ONCE_BYTES // len(found)
     with ExitStack() as opened:
         folders = []
-        for path in {os.path.realpath(path): Path(path) for path in paths}.values():
+        for path in found:
             folders.append(Folder(path, check_bytes=check_bytes))
             opened.callback(folders[-1].close)
         run = Run(folders, opened.pop_all(), threads, memory_bytes)
@@ -78,6 +84,7 @@ class Run:
     Attributes:
         paths: The folders.
         live: Whether a collector is still writing to any of them.
+        unread_folders: How many more collectors the job had than there are folders here.
         updated_ns: The last commit, on the collector's clock.
         start_ns, end_ns: The first and last time in the whole run; None if it is empty.
         since_ns, until_ns: The time to which the tables are narrowed, if any.
@@ -99,9 +106,9 @@ class Run:
         self._ranges: dict[tuple[str, Between], str] = {}
 
         copies: dict[str, list[tuple[sources.Source, Folder]]] = {}
-        for folder in folders:
-            for source in folder.sources_now():
-                copies.setdefault(source.source, []).append((source, folder))
+        self._standings = dict(zip(folders, relate(folders), strict=True))
+        for source, folder in placed_sources(self._standings):
+            copies.setdefault(source.source, []).append((source, folder))
         self._recorded = [sources.merge([s for s, _ in found]) for found in copies.values()]
         self._states: dict[str, pa.Table] = {}
         self._home = {}  # The folder with each source's newest state.
@@ -111,7 +118,11 @@ class Run:
 
         self.paths = [folder.path for folder in folders]
         self.live = any(folder.live for folder in folders)
-        self.updated_ns = max(folder.manifest.updated_ns for folder in folders)
+        self.updated_ns = max(
+            f.manifest.updated_ns - s.ahead_ns for f, s in self._standings.items()
+        )
+        self.manifests = [folder.manifest for folder in folders]
+        self.unread_folders = max(0, max(m.collectors for m in self.manifests) - len(folders))
         files = [e for f in folders for e in f.manifest.files if e.table not in UNCOUNTED]
         times = [t for entry in files for t in (entry.min_ns, entry.max_ns) if t is not None]
         times += [s.heartbeat_ns for s in self._recorded if s.heartbeat_ns is not None]
@@ -205,8 +216,11 @@ class Run:
 
     def status(self) -> Status:
         """Who reported and what was lost, over the whole run."""
-        manifests = [folder.manifest for folder in self._folders]
-        return summarize(self._sources, manifests, self.live, self.identities.mixups)
+        return summarize(self._sources, self.manifests, self.live, self.identities.mixups)
+
+    def collector_of(self, source: str) -> Standing:
+        """How the clock of the collector that last heard a source stands to the run's."""
+        return self._standings[self._home[source]]
 
     @property
     def notes(self) -> dict[str, str]:
@@ -324,9 +338,17 @@ class Run:
         return Window(self.since_ns, self.until_ns, self.after_ns, self.through_ns)
 
     def _files(self, table: str, wanted: Selection) -> str:
+        if table == "clocks" and any(s != Standing() for s in self._standings.values()):
+            each = (
+                s.clocks_sql(self._files_in([f], table, wanted)) for f, s in self._standings.items()
+            )
+            return " UNION ALL ".join(each)
+        return self._files_in(self._folders, table, wanted)
+
+    def _files_in(self, folders: list[Folder], table: str, wanted: Selection) -> str:
         files = (
             folder.readable(entry, stretches, self._resources)
-            for folder in self._folders
+            for folder in folders
             for entry, stretches in folder.find(table, wanted)
         )
         return view_query(table, files, wanted.condition(table))

@@ -117,6 +117,10 @@ TABLES: dict[str, Table] = {
             "threads", "state", "rank thread name:t progress_ns state:t syscall:t file:t stack:t"
         ),
         _table("cpu", "state", "time_ns cpu_ns cpu_wait_ns major_faults"),
-        _table("clocks", "state", "host:t time_ns offset_ns bound_ns"),
+        _table(
+            "clocks",
+            "state",
+            "host:t time_ns offset_ns bound_ns reference:t reference_ns reference_bound_ns",
+        ),
     )
 }

@@ -19,6 +19,7 @@ from rankscope.store.blocks import index_name
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, Rows, conform, plain
 from rankscope.store.compaction.offers import take_offers
 from rankscope.store.folder import RETIRED, Folder
+from rankscope.store.folder_sets import collectors_in
 from rankscope.store.manifest import (
     MANIFEST,
     EncodedFiles,
@@ -74,6 +75,7 @@ class RunWriter:
             self._manifest.writer_pid = os.getpid()
             self.rejected_messages = self._manifest.rejected_messages
             self.notes = self._manifest.notes
+            self.collectors, self.clock = self._manifest.collectors, self._manifest.clock
             files = self._manifest.files
             self._tables = {
                 name: TableFiles(
@@ -168,6 +170,11 @@ class RunWriter:
         names = set(os.listdir(self.path))
         if MANIFEST in names:
             read_manifest(self.path)  # Refuses another program's before anything is written.
+        elif collectors := collectors_in(self.path):
+            raise RankscopeError(
+                f"{self.path}: holds the folders of several collectors; name one, such as "
+                f"{collectors[0].name}, or a new folder."
+            )
         elif lock.LOCK_FILE not in names and (foreign := sorted(names - {"lost+found"})):
             raise RankscopeError(
                 f"{self.path}: holds other files, such as {foreign[0]}, and is not a run folder; "
@@ -255,6 +262,7 @@ class RunWriter:
             manifest = self._manifest
             manifest.finished, manifest.updated_ns = final, time.time_ns()
             manifest.rejected_messages, manifest.notes = self.rejected_messages, self.notes
+            manifest.collectors, manifest.clock = self.collectors, self.clock
             manifest.files = [e for files in self._tables.values() for e in files.entries]
             manifest.files += (self._others | staged).values()
             self._stage(MANIFEST, [manifest.encode(self._state.active_json(), self._encoded)])

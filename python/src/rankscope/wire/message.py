@@ -39,6 +39,8 @@ class Process:
     started_ns: int | None
     clock_id: str | None
     clock_base_ns: int | None
+    collectors: int | None = None
+    first_collector: str | None = None
 
 
 @dataclass(slots=True)
@@ -104,6 +106,8 @@ class Message:
                 started_ns=_integer(process, "started_ns"),
                 clock_id=_text(process, "clock_id"),
                 clock_base_ns=_integer(process, "clock_base_ns"),
+                collectors=_integer(process, "collectors"),
+                first_collector=_text(process, "first_collector"),
             ),
             notes=notes,
             cpu={key: _integer(cpu, key) for key in _CPU_TOTALS} if cpu else {},

@@ -19,6 +19,7 @@ from rankscope.model.calls import load_calls
 from rankscope.model.query import records
 from rankscope.model.readings import load_readings
 from rankscope.model.scratch import Scratch
+from rankscope.store.folder_sets import shortest
 from rankscope.store.run import Run
 
 _BUCKETS = 80
@@ -40,7 +41,7 @@ class Page:
 
 def build_page(run: Run, op: str | None = None, expect: Iterable[str] = ()) -> Page:
     """The timeline is of `op`; else of the operation that is stalled, or the slowest."""
-    name = ", ".join(path.resolve().name for path in run.paths)
+    name = ", ".join(path.resolve().name for path in shortest(run.paths))
     report = build_report(run, expect=expect)
     with load_calls(run) as calls, Scratch(run) as scratch:
         gpu, nic = load_readings(scratch)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rankscope.analysis.why import mixups
+from rankscope.analysis.why.collectors import allow_for_collectors
 from rankscope.analysis.why.enqueues import (
     allow_for_enqueues,
     with_unmet_calls,
@@ -238,7 +239,7 @@ def _silence(job: Job) -> list[Evidence]:
 
 def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
     """Adds what limits any verdict."""
-    verdict = allow_for_enqueues(allow_for_unseen(verdict, job), job)
+    verdict = allow_for_collectors(allow_for_enqueues(allow_for_unseen(verdict, job), job), job)
     told = any(evidence.finding == "unknown_since" for evidence in verdict.evidence)
     remarks = [] if told else _silence(job)
     for note, finding, words in (

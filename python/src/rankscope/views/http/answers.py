@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from rankscope.errors import RankscopeError
+from rankscope.store.folder_sets import run_folders
 from rankscope.store.manifest import MANIFEST
 from rankscope.store.run import Run, open_run
 
@@ -117,7 +119,7 @@ class Answers:
 
     def _version(self) -> Hashable:
         try:
-            found = [os.stat(os.path.join(path, MANIFEST)) for path in self._paths]
-        except OSError:
+            found = [os.stat(os.path.join(path, MANIFEST)) for path in run_folders(self._paths)]
+        except (OSError, RankscopeError):
             return None
         return tuple((each.st_ino, each.st_mtime_ns, each.st_size) for each in found)

@@ -119,10 +119,11 @@ def find_crash(
     ended_ns = min(e.at_ns + e.offset_ns for e in endings if e.manner != "running")
     add_last_rows(run, job, pending, endings, ended_ns - _LOOK_BACK_NS)
     _reconsider(crash, needs, pending, limit_ns)
-    if not any(ending.bad or (ending.failed and ending.process.final) for ending in endings):
+    heard = [ending for ending in endings if not ending.process.unheard]
+    if not any(ending.bad or (ending.failed and ending.process.final) for ending in heard):
         return None
 
-    candidates = causes(endings)
+    candidates = causes(heard)
     if candidates is None:
         _blame_for_call(crash, needs)
     else:

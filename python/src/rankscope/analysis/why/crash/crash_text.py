@@ -84,7 +84,7 @@ class CrashText:
             words = f"the job ended with {crash.status.what}: {words}"
         if len(crash.endings) == 1:
             return words
-        if any(ending.manner == "silent" for ending in crash.endings):
+        if any(e.manner == "silent" or e.is_apart_from(crash.endings[0]) for e in crash.endings):
             return f"{words}, and who went first cannot be told"
         return f"{words} at about the same time{_BLAMELESS}"
 

@@ -30,6 +30,7 @@ _ASKING = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _ASKED_CODES = {128 + signal.Signals[name] for name in _ASKING}
 # A host whose clock was never measured is placed by when its last message arrived.
 _UNMEASURED_DOUBT_NS = 1_000_000_000
+_UNRELATED_DOUBT_NS = 1 << 62
 # Clocks matter only among ends that are this close to the first. Others may work on for days.
 _NEAR_NS = 120_000_000_000
 
@@ -73,7 +74,14 @@ class Ending:
             return self.at_ns
         return item.since_ns + (item.stuck_ns or 0) - self.offset_ns
 
+    def is_apart_from(self, other: Ending) -> bool:
+        """Whether no clock relates the two, because their collectors' were never compared."""
+        ours, theirs = self.process, other.process
+        return ours.heard_on != theirs.heard_on and ours.host != theirs.host
+
     def doubt(self, other: Ending) -> int:
+        if self.is_apart_from(other):
+            return _UNRELATED_DOUBT_NS
         return 0 if self.process.host == other.process.host else self.doubt_ns + other.doubt_ns
 
 

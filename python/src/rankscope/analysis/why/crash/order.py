@@ -63,6 +63,16 @@ def first_to_go(candidates: list[Ending], endings: list[Ending]) -> list[Ending]
     unasked = [ending for ending in candidates if ending.manner != "asked"]
     if len(unasked) == 1 and called_abort(unasked[0].process):
         return unasked
+    first = _first_of(candidates, endings)
+    kinds = {(ending.manner, ending.process.heard_on): ending for ending in first}.values()
+    # One that ended alike, on a clock that was never compared, may as well have been first.
+    rivals = any(
+        e.manner == one.manner and e.is_apart_from(one) for one in kinds for e in candidates
+    )
+    return [] if rivals else first
+
+
+def _first_of(candidates: list[Ending], endings: list[Ending]) -> list[Ending]:
     head = min(candidates, key=lambda e: e.by_ns if e.manner == "silent" else went_ns(e))
     head_ns = head.by_ns if head.manner == "silent" else went_ns(head)
     group = [e for e in candidates if went_ns(e) <= head_ns + e.doubt(head) + _TIE_NS]
