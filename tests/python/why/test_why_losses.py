@@ -219,6 +219,25 @@ def test_work_beside_a_waiting_call_is_work(why):
     assert verdict.lost.share == pytest.approx(20 / 62, abs=0.02)
 
 
+@pytest.mark.parametrize("late_ms", [(0, 1), (1, 1), (15, 1), (15, 0)], ids=str)
+def test_a_span_that_waits_is_no_work_though_its_call_is_stamped_late(why, late_ms):
+    """As in DDP over Gloo on a busy host: `backward` has ended when Gloo's thread ends the call."""
+    calls, spans = [], []
+    for step in range(30):
+        end = START + step * 130 * MS
+        for rank, waited_ms in enumerate([102, 2]):
+            posted = end - (waited_ms + 1) * MS
+            times = {"start_ns": posted - 3 * MS, "duration_ns": end - posted + 3 * MS}
+            spans.append({"rank": rank, "name": "backward", "depth": 0} | times)
+            seat = {"rank": rank, "comm_id": "1", "comm_rank": rank, "comm_size": 2}
+            times = {"start_ns": posted, "duration_ns": end - posted + late_ms[rank] * MS}
+            call = {"kind": "all_reduce", "seq": step + 1, "blocked_ns": waited_ms * MS}
+            calls.append(seat | times | call | {"step": step})
+    verdict = why({"collectives": calls, "spans": spans})
+    assert ranks(verdict.culprits) == [1]
+    assert verdict.lost.share == pytest.approx(100 / 130, abs=0.02)
+
+
 @pytest.mark.parametrize(("data", "heavy"), [(2, [6, 7]), (1, [3])])
 def test_a_heavy_stage_costs_what_spreading_it_would_win(why, data, heavy):
     def pipeline(*work):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -17,6 +18,8 @@ from rankscope.analysis.why.matching import Matching
 _SAMPLE_SPANS, _SAMPLE_RANKS = 200_000, 8
 # The middle of a call is this far from both of its ends, which two timers may place differently.
 _EDGE_SHARE, _EDGE_NS = 0.05, 50_000
+# On a busy host, the thread that stamps a call's end may be this share of a long wait behind.
+_STAMPED_LATE = 0.25
 
 
 def add_spans(
@@ -58,20 +61,32 @@ def _main(timeline: Timeline, thread: Ints, on_gpu: Ints) -> Flags:
 def _names_beside(
     matching: Matching, members: list[Member], timelines: dict[int, Timeline], spans: str
 ) -> set[int]:
-    """Hashes of the names whose spans end in the middle of calls, and so do not wait for them."""
+    """Hashes of the names whose spans end in the middle of calls, and so do not wait for them.
+
+    Another thread may stamp a call's end late, which makes a short wait look the same. So a name
+    that spends more time in calls that end with it, on all ranks together, waits for them.
+    """
     sample = members[:: -(-len(members) // _SAMPLE_RANKS)]
     table = matching.run.sql(
-        f"""SELECT who, start_ns + duration_ns, thread, on_gpu::TINYINT, hash(name)
+        f"""SELECT who, start_ns + duration_ns, duration_ns, thread, on_gpu::TINYINT, hash(name)
             FROM {spans} JOIN {member_table(matching, sample)} USING (party)
             LIMIT {_SAMPLE_SPANS}"""
     )
     found: set[int] = set()
-    for who, (end_ns, thread, on_gpu, name) in by_key(table):
+    beside_ns: dict[int, float] = defaultdict(float)  # Less the time in calls that end with it.
+    for who, (end_ns, duration_ns, thread, on_gpu, name) in by_key(table):
         waits, main = timelines[who].waits, _main(timelines[who], thread, on_gpu)
         call = np.maximum(np.searchsorted(waits.starts, end_ns) - 1, 0)
         edge_ns = np.maximum(_EDGE_SHARE * (waits.ends - waits.starts)[call], _EDGE_NS)
-        inside = np.minimum(end_ns - waits.starts[call], waits.ends[call] - end_ns) > edge_ns
+        passed_ns, left_ns = end_ns - waits.starts[call], waits.ends[call] - end_ns
+        inside = np.minimum(passed_ns, left_ns) > edge_ns
+        covered_ns = np.maximum(np.minimum(passed_ns, duration_ns) + np.minimum(left_ns, 0), 0)
+        late_ns = 0 if timelines[who].on_gpu else _STAMPED_LATE * (passed_ns + left_ns)
+        ends_with_it = (-edge_ns <= left_ns) & (left_ns <= np.maximum(edge_ns, late_ns))
+        votes = covered_ns * np.where(ends_with_it, -1, inside)
         keys, which = np.unique(name[main], return_inverse=True)
         shares = np.bincount(which, inside[main]) / np.bincount(which)
         found.update(keys[shares >= thresholds.BESIDE].tolist())
-    return found
+        for key, ns in zip(keys.tolist(), np.bincount(which, votes[main]).tolist(), strict=True):
+            beside_ns[key] += ns
+    return {key for key in found if beside_ns[key] > 0}
