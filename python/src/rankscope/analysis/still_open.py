@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from rankscope.model.query import records
+from rankscope.model.query import records, select
 from rankscope.model.scratch import Scratch
-from rankscope.store.run import Run
 
 Ended = list[tuple[str, int]]  # Each one's source and start.
 
 
-def ended_since(run: Run, what: str, rows: str) -> Ended:
+def ended_since(scratch: Scratch, what: str, rows: str) -> Ended:
     """Those of a part's `rows` that a heartbeat still lists. A later one can only list fewer."""
-    if not run.row_count("pending"):
+    run = scratch.run
+    if not run.row_count("pending") or not records(run, f"SELECT 1 FROM {rows} LIMIT 1"):
         return []
-    query = f"""SELECT source, start_ns FROM model.pending SEMI JOIN {rows} USING (source, start_ns)
-                WHERE what = '{what}'"""
+    with run.part(None, None) as whole:  # Only the last part has what is open.
+        listed = select(whole, f"SELECT source, start_ns FROM model.pending WHERE what = '{what}'")
+    query = f"FROM {scratch.rows(listed)} SEMI JOIN {rows} USING (source, start_ns)"
     return [(row["source"], row["start_ns"]) for row in records(run, query)]
 
 

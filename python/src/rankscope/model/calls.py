@@ -16,6 +16,9 @@ from rankscope.store.run import Run
 # A pair's sends are numbered apart for each remainder of their tag.
 TAG_CLASSES = 251
 
+# Only calls that were posted, and waited for later, can share a wait.
+POSTED_SQL = "coalesce(blocked_ns > 0 AND blocked_ns < duration_ns AND start_ns IS NOT NULL, false)"
+
 _KIND, _STATUS = f"ENUM {listed(KINDS)}", f"ENUM {listed(STATUSES)}"
 
 
@@ -51,23 +54,23 @@ def with_waits(calls: str) -> str:
     """The table `calls` with `waited_ns`, which adds up to the time that each rank was blocked.
 
     Calls that a thread waited for together, as in `MPI_Waitall`, each have all of that wait in
-    `blocked_ns`. Here they share it, in proportion. Only calls that were posted first can overlap
-    so, and no other is sorted.
+    `blocked_ns`. Here they share it, in proportion, and `wait_began_ns` tells which wait it is.
+    No other call is sorted.
     """
-    posted = "coalesce(blocked_ns > 0 AND blocked_ns < duration_ns AND start_ns IS NOT NULL, false)"
     in_order = "PARTITION BY source_key, rank ORDER BY wait_from"
     return f"""(
         WITH waits AS (
             SELECT *, start_ns + duration_ns AS wait_to, wait_to - blocked_ns AS wait_from
-            FROM {calls} WHERE {posted}),
+            FROM {calls} WHERE {POSTED_SQL}),
         marked AS (
             SELECT *, wait_from < max(wait_to) OVER (
                 {in_order} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS joins
             FROM waits),
         together AS (
             SELECT *, max(if(joins, NULL, wait_from)) OVER ({in_order}) AS began FROM marked)
-        SELECT *, blocked_ns AS waited_ns FROM {calls} WHERE NOT {posted}
+        SELECT *, NULL::BIGINT AS wait_began_ns, blocked_ns AS waited_ns
+        FROM {calls} WHERE NOT {POSTED_SQL}
         UNION ALL
-        SELECT * EXCLUDE (wait_from, wait_to, joins, began),
+        SELECT * EXCLUDE (wait_from, wait_to, joins, began), began,
             (blocked_ns / sum(blocked_ns) OVER wait * (max(wait_to) OVER wait - began))::BIGINT
         FROM together WINDOW wait AS (PARTITION BY source_key, rank, began))"""

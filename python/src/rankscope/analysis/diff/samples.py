@@ -82,7 +82,7 @@ class Sampling:
             passes = _passes(scratch, settled, is_whole)
         return DiffDigest(
             {noun: _by_name(run, rows, is_whole) for noun, rows in own.items()},
-            {noun: ended_since(run, noun, rows) for noun, rows in own.items()},
+            {noun: ended_since(scratch, noun, rows) for noun, rows in own.items()},
             run.sql(f"SELECT count(*) FROM {compiles} WHERE hashed")[0][0].as_py(),
             passes,
             carried,

@@ -45,12 +45,12 @@ _MARGIN_NS = 60 * 10**9  # For hosts' clocks, and for work that goes on after it
 
 
 def operation_report(run: Run, op: str) -> OperationReport | None:
-    """None if no row carries the id. Of a large run it reads only the operation's time, unless
-    that leaves a participant out."""
+    """None if no row carries the id. Of a large run it reads only the operation's time, if every
+    participant is found in that."""
     if during := _time_of(run, op):
         with run.within(*during) as narrowed:
             found = operation_reports(narrowed, [op])
-        if found and found[0].workers and found[0].complete is not False:
+        if found and found[0].complete:
             return found[0]
     return next(iter(operation_reports(run, [op])), None)
 

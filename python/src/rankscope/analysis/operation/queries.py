@@ -67,11 +67,14 @@ _WORK = f"""
     ORDER BY rank, source, step
 """
 
-# From the first start to the last end of the rows that time it. `ended` is true if all have one.
+# From the first start to the last end of its own rows and its compiles. `ended` is true if it was
+# timed, and nothing of it is open.
 EXTENT = f"""
-    SELECT min(start_ns) AS start_ns, max(end_ns) AS end_ns, bool_and(end_ns IS NOT NULL) AS ended
-    FROM (SELECT start_ns, start_ns + duration_ns AS end_ns FROM model.operations WHERE {_CHOSEN}
-          UNION ALL SELECT start_ns, NULL FROM model.pending WHERE {_CHOSEN})
+    SELECT min(start_ns) AS start_ns, max(start_ns + duration_ns) AS end_ns,
+        bool_or(own) AND bool_and(start_ns + duration_ns IS NOT NULL) AS ended
+    FROM (SELECT true AS own, start_ns, duration_ns FROM model.operations WHERE {_CHOSEN}
+          UNION ALL SELECT false, start_ns, duration_ns FROM model.compiles WHERE {_CHOSEN}
+          UNION ALL SELECT false, start_ns, NULL FROM model.pending WHERE {_CHOSEN})
 """
 
 QUERIES = {

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 from rankscope.analysis.merging.tally import Totals
 from rankscope.analysis.passes import PassNode
-from rankscope.analysis.report.collectives import (
-    COLLECTIVES,
-    CollectiveSummary,
-    summarise_collectives,
-)
+from rankscope.analysis.report.collectives import CollectiveSummary, CollectiveTotals
 from rankscope.analysis.report.compiles import CompileSummary, CompileTotals, PassTotal
 from rankscope.analysis.report.counters import CounterSummary, CounterTotals, WaitSummary
 from rankscope.analysis.report.digest import ReportDigest, Summary
@@ -51,54 +46,36 @@ class Report:
     approximate_percentiles: bool = False  # In a run of several parts they are within 1%.
 
 
-class Analysis(Protocol):
-    """One that shares the report's pass over the parts, and so its parse of the rows."""
-
-    @property
-    def kinds(self) -> Sequence[Kind]: ...
-
-    def add(self, part: Part, results: Sequence[Any]) -> None:
-        """Is given each part in turn, with a digest for each of its kinds."""
-
-
 def report_kinds(run: Run) -> list[Kind]:
     """The digests that a report with no options needs of each part."""
-    return [*_Sections.kinds, *Inquest(run).kinds]
+    return [Summary(), *Inquest(run).kinds]
 
 
 def build_report(
-    run: Run,
-    stalled_after_ns: float = STALLED_AFTER_NS,
-    expect: Iterable[str] = (),
-    also: Sequence[Analysis] = (),
+    run: Run, stalled_after_ns: float = STALLED_AFTER_NS, expect: Iterable[str] = ()
 ) -> Report:
     sections = _Sections(run)
     inquest = Inquest(run, stalled_after_ns=stalled_after_ns, expect=expect)
-    analyses: list[Analysis] = [sections, inquest, *also]
-    for part, results in digests(run, [kind for each in analyses for kind in each.kinds]):
-        found = iter(results)
-        for each in analyses:
-            each.add(part, [next(found) for _ in each.kinds])
+    for part, [summary, *examined] in digests(run, [Summary(), *inquest.kinds]):
+        sections.add(part, summary)
+        inquest.add(part, examined)
     return sections.report(inquest.verdict())
 
 
 class _Sections:
     """All but the verdict, merged from the parts so far."""
 
-    kinds: Sequence[Kind] = (Summary(),)
-
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._spans, self._collectives = Totals(SPANS), Totals(COLLECTIVES)
+        self._spans, self._collectives = Totals(SPANS), CollectiveTotals(run)
         self._operations, self._compiles = OperationTotals(run), CompileTotals(run)
         self._counters, self._gpus = CounterTotals(), GpuTotals()
         self._nics, self._links = NicTotals(), LinkTotals()
         self._approximate = False
 
-    def add(self, part: Part, results: Sequence[ReportDigest]) -> None:
-        [digest] = results
+    def add(self, part: Part, digest: ReportDigest) -> None:
         self._spans.add(digest.spans)
-        self._collectives.add(digest.collectives)
+        self._collectives.add(part, digest.collectives)
         self._operations.add(part, digest.operations)
         self._compiles.add(part, digest.compiles)
         self._counters.add(digest.counters)
@@ -127,7 +104,7 @@ class _Sections:
             compiles=compiles,
             pass_tree=pass_tree,
             passes=passes,
-            collectives=summarise_collectives(self._collectives),
+            collectives=self._collectives.summarise(),
             spans=summarise_spans(self._spans),
             waits=waits,
             counters=counters,

@@ -10,7 +10,7 @@ import msgspec
 from rankscope.analysis.merging.series import SeriesDigest
 from rankscope.analysis.merging.tally import Group
 from rankscope.analysis.passes import load_compiles
-from rankscope.analysis.report.collectives import digest_collectives
+from rankscope.analysis.report.collectives import CollectivesDigest, digest_collectives
 from rankscope.analysis.report.compiles import CompilesDigest, digest_compiles
 from rankscope.analysis.report.counters import Latest, LatestCounters
 from rankscope.analysis.report.gpus import GpusDigest, digest_gpus
@@ -24,7 +24,7 @@ from rankscope.model.readings import load_readings
 
 class ReportDigest(msgspec.Struct):
     spans: list[Group]
-    collectives: list[Group]
+    collectives: CollectivesDigest
     operations: OperationsDigest
     compiles: CompilesDigest
     counters: list[Latest]

@@ -103,7 +103,7 @@ def digest_operations(tables: Tables, compiles: str, work: str) -> OperationsDig
     own = scratch.table(
         "SELECT source, op, name, start_ns, duration_ns, bytes, status FROM model.operations"
     )
-    ended = ended_since(run, "operation", own)
+    ended = ended_since(scratch, "operation", own)
     if is_whole:  # Exact percentiles cannot be added to.
         own = f"(FROM {own} UNION ALL BY NAME FROM {still_open(scratch, 'operation', ended)})"
     facts = scratch.table(_FACTS.format(own=own, compiles=compiles, work=work))
