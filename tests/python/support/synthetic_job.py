@@ -5,6 +5,7 @@ joins an all-gather among its host's ranks, computes again, and joins an all-red
 """
 
 import json
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -137,10 +138,14 @@ def _execute(pending, rng, op, seq, now, world, local, fault):
 def _spread(value, shape):
     """A value for all, for each step or for each rank, as a column."""
     if isinstance(value, str | list):
-        texts = [value] if isinstance(value, str) else value
-        indices = _spread(np.arange(len(texts), dtype=np.int32), shape)
-        return pa.DictionaryArray.from_arrays(indices, pa.array(texts))
+        return _texts((value,) if isinstance(value, str) else tuple(value), shape)
     return pa.array(np.broadcast_to(value, shape).ravel())
+
+
+@lru_cache(64)
+def _texts(texts, shape):
+    indices = _spread(np.arange(len(texts), dtype=np.int32), shape)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()))
 
 
 def _readings(rng, ranks, end_ns, slow_rank):
