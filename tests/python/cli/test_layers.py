@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "model": {"store"},
     "engine": {"model", "store"},
     "analysis": {"engine", "model", "store"},
-    "views": {"analysis", "doctor", "store"},
+    "views": {"analysis", "doctor", "engine", "store"},
     "importers": {"store"},
     "collect": {"store", "wire"},
     "doctor": {"collect", "launch", "wire"},

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.options import Json
+from rankscope.cli.options import Cluster, Json
 from rankscope.errors import RankscopeError
 
 
@@ -33,6 +33,7 @@ def diff(
     ] = None,
     as_json: Json = False,
     show_all: Annotated[bool, typer.Option("--all", help="List every quantity.")] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Show what changed between two runs, and what is only noise.
 
@@ -42,12 +43,12 @@ def diff(
     """
     from rankscope.analysis.diff import MIN_CHANGE_PCT, diff_runs, gate
     from rankscope.analysis.diff.compare import MIN_SAMPLES
-    from rankscope.store.run import open_run
+    from rankscope.engine.cluster import open_run_on
     from rankscope.views.diff import gate_lines, print_diff
     from rankscope.views.terminal import console, print_json, to_plain, warn
 
     least = MIN_CHANGE_PCT if fail_over is None else min(MIN_CHANGE_PCT, fail_over)
-    with open_run(before) as old, open_run(after) as new:
+    with open_run_on(cluster, [before]) as old, open_run_on(cluster, [after]) as new:
         result = diff_runs(old, new, least)
     judged = None if fail_over is None else gate(result, fail_over)
     if as_json:

@@ -93,6 +93,14 @@ CaptureList = Annotated[
         " are installed.",
     ),
 ]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Read the run on a Dask cluster: its scheduler's address, or a scheduler file.",
+    ),
+]
 Expect = Annotated[
     list[str] | None,
     typer.Option(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope.cli.options import Expect, Json, Last, Runs, parse_op
+from rankscope.cli.options import Cluster, Expect, Json, Last, Runs, parse_op
 from rankscope.cli.window import Since, Until, open_window
 from rankscope.errors import RankscopeError
 
@@ -38,6 +38,7 @@ def report(
     show_all: Annotated[
         bool, typer.Option("--all", help="List every row, not only what fits one screen.")
     ] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Summarise a run: the verdict, what was lost, and where the time went.
 
@@ -56,7 +57,7 @@ def report(
     from rankscope.views.summary_csv import write_summary
     from rankscope.views.terminal import console, print_json, warn
 
-    with open_window(runs, since, until, last_ns) as run:
+    with open_window(runs, since, until, last_ns, cluster) as run:
         result: Report | OperationReport | None
         page = None if html is None else build_page(run, op, expect or ())
         if op is not None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rankscope.cli.collecting import STALLED_AFTER_NS, stop_signals, token_from_environment
-from rankscope.cli.options import Runs, duration_option
+from rankscope.cli.options import Cluster, Runs, duration_option
 from rankscope.views.terminal import warn
 
 
@@ -25,6 +25,7 @@ def serve(
             "--stalled-after", "How long an open call or operation may make no progress.", "10s"
         ),
     ] = STALLED_AFTER_NS,
+    cluster: Cluster = None,
 ) -> None:
     """Serve a run's page, reports and metrics over HTTP, until SIGINT or SIGTERM.
 
@@ -34,12 +35,12 @@ def serve(
     Example:
       rankscope serve my-run --http 8080
     """
-    from rankscope.store.run import open_run
+    from rankscope.engine.cluster import open_run_on
     from rankscope.views.http.service import HttpService
 
     if stalled_after_ns <= 0:
         raise typer.BadParameter("must be more than 0", param_hint="--stalled-after")
-    open_run(*runs).close()  # Refuses what is not a run.
+    open_run_on(cluster, runs).close()  # Refuses what is not a run.
     with (
         stop_signals() as received,
         contextlib.closing(
@@ -49,6 +50,7 @@ def serve(
                 token=token_from_environment(),
                 warn=warn,
                 stalled_after_ns=stalled_after_ns,
+                cluster=cluster,
             )
         ) as service,
     ):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rankscope.cli.options import Expect, Json, Last, Runs, duration_option, parse_duration
+from rankscope.cli.options import Cluster, Expect, Json, Last, Runs, duration_option, parse_duration
 from rankscope.cli.window import Since, Until, open_window
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def why(
     attempt: Annotated[
         int | None, typer.Option(min=0, help="Which restart of the job. [default: the latest]")
     ] = None,
+    cluster: Cluster = None,
 ) -> None:
     """Say how much time the job lost and why, or where it hangs.
 
@@ -72,10 +73,13 @@ def why(
         if since or until or attempt is not None:
             message = "follows the job as it is now, so --since, --until and --attempt do not apply"
             raise typer.BadParameter(message, param_hint="--watch")
+        if cluster is not None:
+            message = "reads the folders itself, so --cluster does not apply"
+            raise typer.BadParameter(message, param_hint="--watch")
         watcher = Watch(runs, stalled_after_ns, as_json=as_json)
         if watcher.follow(until_stall=check):
             raise typer.Exit(1)
-    with open_window(runs, since, until, last_ns) as run:
+    with open_window(runs, since, until, last_ns, cluster) as run:
         verdict = diagnose(
             run,
             stalled_after_ns=stalled_after_ns,

@@ -115,14 +115,18 @@ Until = Annotated[
 
 @contextmanager
 def open_window(
-    paths: Sequence[Path], since: Moment | None, until: Moment | None, last_ns: int | None
+    paths: Sequence[Path],
+    since: Moment | None,
+    until: Moment | None,
+    last_ns: int | None,
+    cluster: str | None = None,
 ) -> Iterator[Run]:
     """The run, narrowed to the time that all three allow."""
-    from rankscope.store.run import open_run
+    from rankscope.engine.cluster import open_run_on
 
     # A large job is millions of objects, and hardly any are garbage. Python would walk them often.
     gc.set_threshold(50_000, 20, 20)
-    with open_run(*paths) as run:
+    with open_run_on(cluster, paths) as run:
         if run.start_ns is not None and run.end_ns is not None:
             run.since_ns, run.until_ns = _window(run.start_ns, run.end_ns, since, until, last_ns)
         yield run

@@ -30,14 +30,19 @@ def collectors_in(run: Path) -> list[Path]:
     return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
+def missing_from(run: Path, found: list[Path]) -> list[Path]:
+    """The folders that the names of those say there are too."""
+    counts = {int(match[1]) for each in found if (match := _COUNTED.fullmatch(each.name))}
+    expected = {folder for count in counts for folder in counted_folders(run, count)}
+    return sorted(expected - set(found))
+
+
 def run_folders(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """The run folders that these paths stand for, each once."""
     folders: list[Path] = []
     for path in map(Path, paths):
         found = collectors_in(path)
-        counts = {int(match[1]) for each in found if (match := _COUNTED.fullmatch(each.name))}
-        expected = {folder for count in counts for folder in counted_folders(path, count)}
-        if missing := sorted(expected - set(found)):
+        if missing := missing_from(path, found):
             more = f" and {len(missing) - 1:,} more" if missing[1:] else ""
             raise RankscopeError(
                 f"{path}: lacks {missing[0].name}{more}. To read only what is there, name"

@@ -37,9 +37,9 @@ if TYPE_CHECKING:
 
 Params: TypeAlias = "Sequence[Any] | Mapping[str, Any] | None"
 
-_MEMORY_BYTES = 1 << 30
+MEMORY_BYTES = 1 << 30
 _BATCH_ROWS = 65536
-_CHECKED_AT_ONCE_BYTES = 64 << 20
+CHECKED_AT_ONCE_BYTES = 64 << 20
 
 
 def open_run(
@@ -48,7 +48,7 @@ def open_run(
     since_ns: int | None = None,
     until_ns: int | None = None,
     threads: int | None = None,
-    memory_bytes: int = _MEMORY_BYTES,
+    memory_bytes: int = MEMORY_BYTES,
     check_all: bool = False,
 ) -> Run:
     """Opens one run folder, or several as one run, as of their last commit.
@@ -63,7 +63,7 @@ def open_run(
         raise RankscopeError("open_run needs the path of at least one run folder.")
     found = run_folders(paths)
     learn_clocks(path / MANIFEST for path in found)
-    check_bytes = None if check_all else _CHECKED_AT_ONCE_BYTES // len(found)
+    check_bytes = None if check_all else CHECKED_AT_ONCE_BYTES // len(found)
     with ExitStack() as opened:
         folders = []
         for path in found:

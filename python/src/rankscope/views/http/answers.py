@@ -12,10 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from rankscope.engine.cluster import open_run_on
 from rankscope.errors import RankscopeError
 from rankscope.store.folder_sets import run_folders
 from rankscope.store.manifest import MANIFEST
-from rankscope.store.run import Run, open_run
+from rankscope.store.run import Run
 
 Query = Callable[[Run], bytes | None]  # None if there is no such thing.
 
@@ -47,11 +48,16 @@ class Answers:
     """One queue of questions about a run. Use it from one event loop."""
 
     def __init__(
-        self, paths: Sequence[str], threads: int | None, clock: Callable[[], float] = time.monotonic
+        self,
+        paths: Sequence[str],
+        threads: int | None,
+        clock: Callable[[], float] = time.monotonic,
+        cluster: str | None = None,
     ) -> None:
         self._paths = paths
         self._threads = threads
         self._clock = clock
+        self._cluster = cluster
         self._worker = ThreadPoolExecutor(max_workers=1)
         self._kept: OrderedDict[Hashable, _Answer] = OrderedDict()
         self._waiting: dict[Hashable, asyncio.Task[_Answer]] = {}
@@ -100,9 +106,9 @@ class Answers:
 
     def _make(self, query: Query) -> _Answer:
         as_of, cpu_s, version = self._clock(), time.thread_time(), self._version()
-        with open_run(*self._paths, threads=self._threads) as run:
+        with open_run_on(self._cluster, self._paths, self._threads) as run:
             body = query(run)
-        cpu_s = time.thread_time() - cpu_s
+        cpu_s = self._clock() - as_of if self._cluster else time.thread_time() - cpu_s
         return _Answer(body, as_of, self._clock(), cpu_s, None if run.live else version)
 
     def _is_final(self, answer: _Answer) -> bool:
@@ -118,6 +124,8 @@ class Answers:
         return sum(len(answer.body or b"") for answer in self._kept.values())
 
     def _version(self) -> Hashable:
+        if self._cluster:  # Some of the folders may be on other machines.
+            return None
         try:
             found = [os.stat(os.path.join(path, MANIFEST)) for path in run_folders(self._paths)]
         except (OSError, RankscopeError):

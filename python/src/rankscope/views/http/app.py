@@ -48,6 +48,7 @@ def make_app(
     token: str | None,
     on_loopback: bool,
     stalled_after_ns: int | None = None,
+    cluster: str | None = None,
 ) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -63,7 +64,7 @@ def make_app(
         response.headers["X-Content-Type-Options"] = "nosniff"
         return response
 
-    routes = _Routes(paths, totals, threads, stalled_after_ns or STALLED_AFTER_NS)
+    routes = _Routes(paths, totals, threads, stalled_after_ns or STALLED_AFTER_NS, cluster)
     app = web.Application(middlewares=[guard])
     app.router.add_get("/", routes.page)
     app.router.add_get(f"/{_SCRIPT}", routes.script)
@@ -109,11 +110,14 @@ class _Routes:
         totals: Callable[[Run], Totals | None],
         threads: int | None,
         stalled_after_ns: int,
+        cluster: str | None,
     ) -> None:
         self._totals = totals
         self._limit_ns = stalled_after_ns
         # A queue each, so that a long analysis holds up neither the status nor a scrape.
-        self._analyses, self._statuses, self._scrapes = (Answers(paths, threads) for _ in range(3))
+        self._analyses, self._statuses, self._scrapes = (
+            Answers(paths, threads, cluster=cluster) for _ in range(3)
+        )
 
     async def page(self, request: web.Request) -> web.Response:
         def rendered(run: Run) -> bytes:

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 import duckdb  # noqa: F401  Else loading it would count as the cost of the first answer.
 from aiohttp import web
 
-from rankscope.analysis.metrics.totals import FolderTotals, Totals
+from rankscope.analysis.metrics.totals import FolderTotals, Totals, totals_of
 from rankscope.store.run import Run
 from rankscope.views.http import access
 from rankscope.views.http.app import make_app
@@ -39,12 +39,14 @@ def main(parent_fd: int) -> None:
         return totals
 
     listener = socket.socket(fileno=settings.listener_fd)
+    own_totals = totals_of if settings.cluster else FolderTotals()
     app = make_app(
         settings.paths,
-        totals=ask_parent if settings.beside_collector else FolderTotals(),
+        totals=ask_parent if settings.beside_collector else own_totals,
         threads=1 if settings.beside_collector else None,
         token=settings.token,
         stalled_after_ns=settings.stalled_after_ns,
+        cluster=settings.cluster,
         on_loopback=access.is_loopback(listener.getsockname()[0]),
     )
     asyncio.run(_serve(app, listener))

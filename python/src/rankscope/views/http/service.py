@@ -41,6 +41,7 @@ class ChildSettings:
     beside_collector: bool
     stalled_after_ns: int | None
     token: str | None = field(repr=False)
+    cluster: str | None = None
 
 
 class HttpService:
@@ -59,10 +60,13 @@ class HttpService:
         warn: Callable[[str], None],
         beside_collector: bool = False,
         stalled_after_ns: int | None = None,
+        cluster: str | None = None,
     ) -> None:
         self._listener = access.listen(address, token)
         self.url = access.url_of(self._listener)
-        self._paths = [os.path.abspath(path) for path in paths]
+        # On a cluster, a relative path may be meant for the workers' directories.
+        self._paths = [os.fspath(path) if cluster else os.path.abspath(path) for path in paths]
+        self._cluster = cluster
         self._token = token
         self._stalled_after_ns = stalled_after_ns
         self._warn = warn
@@ -123,6 +127,7 @@ class HttpService:
                 self._totals is not None,
                 self._stalled_after_ns,
                 self._token,
+                self._cluster,
             )
             with child, contextlib.suppress(EOFError, OSError):
                 ours.send(settings)
