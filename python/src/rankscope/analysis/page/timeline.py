@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from rankscope.analysis.operation import rank_labels
+from rankscope.analysis.operation.queries import EXTENT
+from rankscope.analysis.recent import recent_ns
 from rankscope.analysis.why.verdict import Party, ranks_of
 from rankscope.model.alignment import shifts
 from rankscope.model.query import Row, records
 from rankscope.model.scratch import Scratch
+from rankscope.model.windows import CALLS, SPANS
 from rankscope.store.run import Run
 
 _LANES = 16
 _BUCKETS = 400  # Slices that begin within one of these are drawn as one.
 _LEVELS = 3
+_MARGIN_NS = 60 * 10**9  # For hosts' clocks, and for work that goes on after it was timed.
 
 # Every slice of the operation's latest attempt. `level` orders them from the outside in.
 # Rows go on arriving after the last heartbeat, so some of what it calls open has a row by now.
@@ -81,6 +85,28 @@ class Timeline:
     all_lanes: int
     hosts: int  # Containers that share a clock count as one.
     bound_ns: int | None  # How far any host may be misplaced. None if a clock was never measured.
+    since_ns: int | None = None  # If its rows from before this time were not read.
+
+
+def timeline_in_parts(
+    run: Run, op: str, culprits: Collection[Party], is_recent: bool
+) -> Timeline | None:
+    """Reads only the operation's time, and of a long one its end.
+
+    If nothing times it, that is the end of the run where it `is_recent`, and else the whole run.
+    """
+    [found] = records(run, EXTENT, {"ops": [op]})
+    began_ns, ended_ns = found["start_ns"], found["end_ns"] if found["ended"] else None
+    if began_ns is None and not is_recent:
+        return timeline(run, op, culprits)
+    lasts = [ns for ns in (ended_ns and ended_ns + _MARGIN_NS, run.until_ns) if ns is not None]
+    limit_ns = recent_ns(run, SPANS + CALLS, ended_ns or run.until_ns)
+    firsts = (began_ns and began_ns - _MARGIN_NS, limit_ns, run.since_ns)
+    since_ns = max((ns for ns in firsts if ns is not None), default=None)
+    with run.within(since_ns, min(lasts, default=None)) as stretch:
+        drawn = timeline(stretch, op, culprits)
+    is_cut = since_ns == limit_ns and (began_ns is None or began_ns < (limit_ns or began_ns))
+    return replace(drawn, since_ns=limit_ns) if drawn and is_cut else drawn
 
 
 def timeline(run: Run, op: str, culprits: Collection[Party]) -> Timeline | None:
@@ -95,12 +121,14 @@ def timeline(run: Run, op: str, culprits: Collection[Party]) -> Timeline | None:
         )
         if not lanes:
             return None
-        ranks, rankless = ranks_of(culprits), {p.source for p in culprits if p.rank is None}
+        ranks = set(ranks_of(culprits))
+        rankless = {p.source for p in culprits if p.rank is None}
         for lane in lanes:
             by_source = lane["rank"] is None and lane["source"] in rankless
             lane["culprit"] = by_source or lane["rank"] in ranks
         shown = _choose(lanes)
-        shift = shifts(run, min(r["since"] for r in shown), max(r["until"] for r in shown))
+        first_ns, last_ns = min(r["since"] for r in shown), max(r["until"] for r in shown)
+        shift = shifts(run, min(max(first_ns, run.since_ns or first_ns), last_ns), last_ns)
         offsets = [shift[lane["source"]].offset_ns for lane in shown]
         since = min(lane["since"] - ns for lane, ns in zip(shown, offsets, strict=True))
         until = max(lane["until"] - ns for lane, ns in zip(shown, offsets, strict=True))

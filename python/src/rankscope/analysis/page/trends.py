@@ -6,13 +6,19 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from rankscope.analysis.merging.packing import pack
 from rankscope.analysis.page.axis import Axis
-from rankscope.model.query import records
-from rankscope.model.readings import POWER_SQL, once_sql
+from rankscope.analysis.page.folding import Folded
+from rankscope.model.query import records, select
+from rankscope.model.readings import POWER_SQL, load_readings, once_sql
+from rankscope.model.scratch import Scratch
 from rankscope.store.run import Run
 
-_BUCKETS = 300
 _LINES = 4
+_DEVICE_CELLS, _LEAST_CELLS, _MOST_CELLS = 16_384, 4, 256  # Of a part's digest.
+
+_CARD, _LINK = "device, host, index, uuid, scraped", "device, host, interface, physical"
+SERIES = {"power": _CARD, "rx": _LINK, "tx": _LINK}  # With the columns that say whose a value is.
 
 # The bucket's mean time since the axis's start, and its value.
 Points = list[tuple[int, float]]
@@ -37,8 +43,36 @@ class Trend:
     high: Points
 
 
+def series_of(scratch: Scratch) -> dict[str, str]:
+    """For each of `SERIES`, a query of its `value` by `time_ns`."""
+    gpu, nic = load_readings(scratch)
+    ways = {way: once_sql(nic, f"{way}_bytes_per_s") for way in ("rx", "tx")}
+    return {"power": once_sql(gpu, POWER_SQL), **ways}
+
+
+def digest_series(run: Run, name: str, rows: str, first_ns: int, last_ns: int) -> bytes:
+    """Each device's mean in each cell of the part. All have the same cells."""
+    [found] = records(run, f"SELECT count(DISTINCT device) AS devices FROM ({rows})")
+    cells = max(_LEAST_CELLS, min(_DEVICE_CELLS // max(found["devices"], 1), _MOST_CELLS))
+    query = f"""
+        SELECT {SERIES[name]}, time_ns - (time_ns - $first) % $cell + $cell // 2 AS time_ns,
+            avg(value) AS value, count(*) AS readings
+        FROM ({rows}) GROUP BY ALL ORDER BY ALL"""
+    return pack(select(run, query, {"first": first_ns, "cell": (last_ns - first_ns) // cells + 1}))
+
+
+def merged_series(run: Run, name: str, axis: Axis) -> Folded:
+    query = f"""
+        SELECT {SERIES[name]},
+            $start + (sum((time_ns - $start)::HUGEINT * readings) // sum(readings))::BIGINT
+                AS time_ns,
+            sum(value * readings) / sum(readings) AS value, sum(readings)::BIGINT AS readings
+        FROM {{rows}} GROUP BY {SERIES[name]}, (time_ns - $start) // $bucket"""
+    return Folded(run, query, {"start": axis.start_ns, "bucket": axis.bucket_ns})
+
+
 def gpu_power(
-    run: Run, gpu: str, period: tuple[int, int], uuids: Collection[str], repeats: Collection[str]
+    run: Run, series: str, axis: Axis, end_ns: int, uuids: Collection[str], repeats: Collection[str]
 ) -> Trend | None:
     """The cards in `uuids` keep a line of their own, however many there are in all.
 
@@ -46,32 +80,32 @@ def gpu_power(
     """
     rows = f"""SELECT device, time_ns, value, uuid AS wanted, first_value(host) OVER card AS host,
                    first_value(coalesce(index::TEXT, uuid)) OVER card AS label
-               FROM ({once_sql(gpu, POWER_SQL)})
+               FROM ({series})
                WHERE NOT coalesce(scraped AND list_contains($repeats::TEXT[], uuid), false)
                WINDOW card AS (PARTITION BY device ORDER BY scraped, host, index)"""
-    return _trend(run, rows, period, uuids, 2 * _LINES, repeats=list(repeats))
+    return _trend(run, rows, axis, end_ns, uuids, 2 * _LINES, repeats=list(repeats))
 
 
 def nic_rate(
-    run: Run, nic: str, way: str, period: tuple[int, int], hosts: Collection[str]
+    run: Run, series: str, axis: Axis, end_ns: int, hosts: Collection[str]
 ) -> Trend | None:
-    """`way` is `rx` or `tx`. Loopback, bonds and bridges are shown only if there is no other."""
+    """Loopback, bonds and bridges are shown only if there is no other."""
     rows = f"""SELECT *, interface AS label, host AS wanted,
                    NOT physical AS secondary
-               FROM ({once_sql(nic, f"{way}_bytes_per_s")})
+               FROM ({series})
                QUALIFY secondary = bool_and(secondary) OVER ()"""
-    return _trend(run, rows, period, hosts, _LINES)
+    return _trend(run, rows, axis, end_ns, hosts, _LINES)
 
 
 def _trend(
     run: Run,
     rows: str,
-    period: tuple[int, int],
+    axis: Axis,
+    end_ns: int,
     wanted: Collection[str],
     most: int,
     **params: object,
 ) -> Trend | None:
-    axis = Axis.over(*period, _BUCKETS)
     found = records(
         run,
         f"""
@@ -96,7 +130,7 @@ def _trend(
         """,
         {
             "start": axis.start_ns,
-            "end": period[1],
+            "end": end_ns,
             "bucket": axis.bucket_ns,
             "wanted": list(wanted),
             **params,

@@ -5,19 +5,21 @@ A rank that passes a delay on has waited for it itself, so it stays cold.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+import numpy as np
 
 from rankscope.analysis.page.axis import Axis
 from rankscope.analysis.page.samples import Samples
 from rankscope.analysis.page.suspects import choose_ranks
 from rankscope.analysis.why.verdict import Verdict, ranks_of
-from rankscope.model.query import records
+from rankscope.model.query import select
 from rankscope.store.run import Run
 
 # How much longer the other ranks were in calls, on average. None where it has none to compare with.
 Cells = list[int | None]
+_UNKNOWN = -1
 
 _CELLS = """
     WITH cell AS (
@@ -46,23 +48,28 @@ class WaitingMap:
 
 
 def waiting_map(run: Run, samples: Samples, why: Verdict) -> WaitingMap | None:
-    axis = samples.axis
-    cells: dict[int, Cells] = defaultdict(lambda: [None] * axis.buckets)
-    for row in records(run, _CELLS.format(samples=samples.table), {"every": samples.every_ns}):
-        cells[row["rank"]][row["bucket"]] = max(round(row["ns"]), 0)
-    for bucket, ns in _still_waiting(run, axis, why):
-        for rank in ranks_of(why.culprits):
-            cells[rank][bucket] = max(cells[rank][bucket] or 0, ns)
-    if not cells:
+    axis, culprits = samples.axis, ranks_of(why.culprits)
+    found = select(run, _CELLS.format(samples=samples.table), {"every": samples.every_ns})
+    rank, bucket, ns = (column.to_numpy() for column in found.columns)
+    blocked = dict(_still_waiting(run, axis, why))
+    ranks = np.union1d(rank, np.array(culprits if blocked else [], np.int64))
+    if not len(ranks):
         return None
-    totals = {rank: sum(filter(None, row)) for rank, row in cells.items()}
-    shown = choose_ranks(totals, why)
-    rows = [WaitingRow(rank, totals[rank], cells[rank]) for rank in shown]
-    if others := cells.keys() - set(shown):
-        columns = zip(*(cells[rank] for rank in others), strict=True)
-        worst = [max((ns for ns in column if ns is not None), default=None) for column in columns]
-        rows.append(WaitingRow(None, max(totals[rank] for rank in others), worst))
-    return WaitingMap(axis, len(cells), rows)
+    cells = np.full((len(ranks), axis.buckets), _UNKNOWN)
+    cells[ranks.searchsorted(rank), bucket] = np.maximum(ns.round(), 0)
+    blamed = np.isin(ranks, culprits)
+    for at, waited_ns in blocked.items():
+        cells[blamed, at] = np.maximum(cells[blamed, at], waited_ns)
+    totals = cells.clip(0).sum(axis=1)
+    shown = np.isin(ranks, choose_ranks(dict(zip(ranks.tolist(), totals, strict=True)), why))
+    rows = [_row(int(ranks[at]), totals[at], cells[at]) for at in np.flatnonzero(shown)]
+    if not shown.all():
+        rows.append(_row(None, totals[~shown].max(), cells[~shown].max(axis=0)))
+    return WaitingMap(axis, len(ranks), rows)
+
+
+def _row(rank: int | None, total_ns: int, cells: Iterable[int]) -> WaitingRow:
+    return WaitingRow(rank, int(total_ns), [None if ns == _UNKNOWN else int(ns) for ns in cells])
 
 
 def _still_waiting(run: Run, axis: Axis, why: Verdict) -> Iterator[tuple[int, int]]:
@@ -72,7 +79,7 @@ def _still_waiting(run: Run, axis: Axis, why: Verdict) -> Iterator[tuple[int, in
     """
     if why.verdict not in ("stalled", "failed"):
         return
-    waits = records(
+    waits = select(
         run,
         """SELECT coalesce(max(pending.progress_ns) FILTER (blocked = 1), min(start_ns)) AS since,
                   max(heartbeat_ns) AS until
@@ -83,8 +90,9 @@ def _still_waiting(run: Run, axis: Axis, why: Verdict) -> Iterator[tuple[int, in
            GROUP BY source, rank""",
         {"sources": [party.source for party in why.waiting], "ranks": ranks_of(why.waiting)},
     )
+    since, until = (column.to_numpy() for column in waits.columns)
     for bucket in range(axis.buckets):
         begin = axis.start_ns + bucket * axis.bucket_ns
-        overlaps = (min(w["until"], begin + axis.bucket_ns) - max(w["since"], begin) for w in waits)
-        if ns := sum(max(overlap, 0) for overlap in overlaps):
-            yield bucket, ns // len(waits)
+        overlaps = (until.clip(max=begin + axis.bucket_ns) - since.clip(min=begin)).clip(0)
+        if overlaps.any():
+            yield bucket, int(overlaps.mean())

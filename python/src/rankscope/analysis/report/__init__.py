@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rankscope.analysis.merging.tally import Totals
 from rankscope.analysis.passes import PassNode
@@ -52,12 +53,19 @@ def report_kinds(run: Run) -> list[Kind]:
 
 
 def build_report(
-    run: Run, stalled_after_ns: float = STALLED_AFTER_NS, expect: Iterable[str] = ()
+    run: Run,
+    stalled_after_ns: float = STALLED_AFTER_NS,
+    expect: Iterable[str] = (),
+    also: Mapping[Kind, Callable[[Any], None]] | None = None,
 ) -> Report:
+    """`also` has further kinds, which share the parse of each part, and who takes their results."""
     sections = _Sections(run)
     inquest = Inquest(run, stalled_after_ns=stalled_after_ns, expect=expect)
-    for part, [summary, *examined] in digests(run, [Summary(), *inquest.kinds]):
+    also = also or {}
+    for part, [summary, *examined] in digests(run, [Summary(), *inquest.kinds, *also]):
         sections.add(part, summary)
+        for take in reversed([*also.values()]):
+            take(examined.pop())
         inquest.add(part, examined)
     return sections.report(inquest.verdict())
 

@@ -7,6 +7,7 @@ import logging
 import re
 import uuid
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -120,10 +121,19 @@ class _Routes:
         )
 
     async def page(self, request: web.Request) -> web.Response:
-        def rendered(run: Run) -> bytes:
-            return render_page(run, refresh_s=_REFRESH_S, script_url=_SCRIPT).encode()
+        whole = "whole" in request.query
 
-        body, age_s = await self._analyses.get("page", rendered)
+        def rendered(run: Run) -> bytes:
+            with recent(run) if run.live and not whole else nullcontext(run) as shown:
+                return render_page(
+                    shown,
+                    refresh_s=_REFRESH_S,
+                    script_url=_SCRIPT,
+                    whole_url="?whole",
+                    stalled_after_ns=self._limit_ns,
+                ).encode()
+
+        body, age_s = await self._analyses.get(("page", whole), rendered)
         return _response(body or b"", "text/html; charset=utf-8", age_s)
 
     async def script(self, request: web.Request) -> web.Response:

@@ -16,6 +16,7 @@ from markupsafe import Markup
 from rankscope._version import __version__
 from rankscope.analysis.page import Page, build_page
 from rankscope.analysis.page.suspects import is_fault
+from rankscope.analysis.why import STALLED_AFTER_NS
 from rankscope.analysis.words import format_ns, plural
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
@@ -31,12 +32,21 @@ _EVIDENCE = 6
 _NOTES = 6
 
 
-def render_page(run: Run, *, refresh_s: float | None = None, script_url: str | None = None) -> str:
+def render_page(
+    run: Run,
+    *,
+    refresh_s: float | None = None,
+    script_url: str | None = None,
+    whole_url: str | None = None,
+    stalled_after_ns: float = STALLED_AFTER_NS,
+) -> str:
     """With `refresh_s` the page fetches itself again so often.
 
     Plotly is in the page, unless `script_url` says where its own server has `plotly_script()`.
+    If the run is narrowed, the page links to `whole_url`.
     """
-    return _render(build_page(run), refresh_s, script_url)
+    page = build_page(run, stalled_after_ns=stalled_after_ns)
+    return _render(page, refresh_s, script_url, whole_url)
 
 
 def write_page(path: Path, page: Page) -> None:
@@ -48,7 +58,9 @@ def write_page(path: Path, page: Page) -> None:
     path.write_text(_render(page, None, None), encoding="utf-8")
 
 
-def _render(page: Page, refresh_s: float | None, script_url: str | None) -> str:
+def _render(
+    page: Page, refresh_s: float | None, script_url: str | None, whole_url: str | None = None
+) -> str:
     report = page.report
     charts = chart_data(page)
     scripts = [_asset("page.js")]
@@ -79,6 +91,7 @@ def _render(page: Page, refresh_s: float | None, script_url: str | None) -> str:
         scripts=[Markup(script) for script in scripts],
         script_url=script_url,
         refresh_s=refresh_s,
+        whole_url=whole_url,
         policy=policy,
     )
 
@@ -106,7 +119,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(printable=safe, ns=format_ns, plural=plural)
+    environment.filters.update(printable=safe, ns=format_ns, utc=_utc, plural=plural)
     environment.filters.update(is_wide=_is_wide, percent=percent)
     return environment.from_string(_asset("page.html"))
 
