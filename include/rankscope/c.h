@@ -46,9 +46,10 @@ typedef struct rankscope_defaults {
   const char* role;
   size_t ring_bytes;
   size_t buffer_bytes;
+  int32_t spooled_exit_ms; /**< For RANKSCOPE_EXIT_MS, where a spool takes what is left. */
 } rankscope_defaults;
 #define RANKSCOPE_DEFAULTS_INIT \
-  { sizeof(rankscope_defaults), NULL, 0, 0 }
+  { sizeof(rankscope_defaults), NULL, 0, 0, 0 }
 
 RANKSCOPE_API rankscope_session* rankscope_session_open_with(const rankscope_defaults* defaults);
 

@@ -34,6 +34,8 @@ rankscope_session* rankscope_session_open_with(const rankscope_defaults* default
   if (wanted.ring_bytes != 0 && Unset("RANKSCOPE_RING_KB")) config.ring_bytes = wanted.ring_bytes;
   if (wanted.buffer_bytes != 0 && Unset("RANKSCOPE_BUFFER_MB"))
     config.buffer_bytes = wanted.buffer_bytes;
+  if (wanted.spooled_exit_ms > 0 && Unset("RANKSCOPE_EXIT_MS") && !config.spool.empty())
+    config.exit_timeout = std::chrono::milliseconds(wanted.spooled_exit_ms);
   auto* session = new rankscope_session;
   Session::AddGuest(config);
   return session;

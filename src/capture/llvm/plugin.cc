@@ -6,39 +6,39 @@
 #include <llvm/Passes/PassPlugin.h>
 #include <llvm/Support/ManagedStatic.h>
 
-#include <chrono>
+#include <cstdint>
 #include <cstdio>
-#include <cstdlib>
 #include <memory>
 #include <string>
 
-#include "rankscope/config.h"
+#include "rankscope/c.h"
 #include "rankscope/llvm.h"
-#include "rankscope/recorder.h"
 
 namespace rankscope {
 namespace {
 
 /// With a spool nothing is lost by leaving early, so a build need not wait long for a stuck
 /// collector. Much less would make healthy processes warn whenever the machine is busy.
-constexpr std::chrono::milliseconds kExitWithSpool{500};
+constexpr std::int32_t kSpooledExitMs = 500;
 
-bool Unset(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr || *value == '\0';
-}
-
-struct MakeRecorder {
-  static void* call() {
-    Config config = Config::FromEnv();
-    if (Unset("RANKSCOPE_ROLE")) config.role = "compiler";
-    if (Unset("RANKSCOPE_EXIT_MS") && !config.spool.empty()) config.exit_timeout = kExitWithSpool;
-    return new Recorder(config);
+class Session {
+ public:
+  Session() {
+    const rankscope_defaults defaults = {sizeof(defaults), "compiler", 0, 0, kSpooledExitMs};
+    handle_ = rankscope_session_open_with(&defaults);
   }
+  ~Session() { rankscope_session_close(handle_); }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  bool recording() const { return handle_ != nullptr && rankscope_recording() != 0; }
+
+ private:
+  rankscope_session* handle_ = nullptr;
 };
 
-/// It stops at llvm_shutdown, because a linker leaves by `_exit` and so runs no exit handler.
-llvm::ManagedStatic<Recorder, MakeRecorder> recorder;
+/// It closes at llvm_shutdown, because a linker leaves by `_exit` and so runs no exit handler.
+llvm::ManagedStatic<Session> session;
 
 /// The plugin interface's own version is the same in releases whose classes differ.
 bool HostMatches() {
@@ -74,7 +74,7 @@ void Register(llvm::PassBuilder& builder) {
   static const bool matches = HostMatches();
   if (!matches) return;
   llvm::PassInstrumentationCallbacks* callbacks = builder.getPassInstrumentationCallbacks();
-  if (callbacks != nullptr && recorder->active() && FirstTime(*callbacks)) Instrument(*callbacks);
+  if (callbacks != nullptr && session->recording() && FirstTime(*callbacks)) Instrument(*callbacks);
 }
 
 }  // namespace

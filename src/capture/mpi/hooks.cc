@@ -36,7 +36,7 @@ RANKSCOPE_MPI_HOOKS(RANKSCOPE_CHECK)
 
 int Started(int error) noexcept {
   if (error != MPI_SUCCESS || session != nullptr) return error;
-  const rankscope_defaults defaults = {sizeof(defaults), nullptr, kRingBytes, kBufferBytes};
+  const rankscope_defaults defaults = {sizeof(defaults), nullptr, kRingBytes, kBufferBytes, 0};
   session = rankscope_session_open_with(&defaults);
   std::atexit(NoteEarlyExit);
   int threads = MPI_THREAD_MULTIPLE;

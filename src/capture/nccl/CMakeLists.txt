@@ -1,5 +1,6 @@
 # NCCL opens it by name. It needs neither CUDA nor NCCL to build, and its thread outlives a dlclose.
-add_library(rankscope_nccl_plugin SHARED callbacks.cc links.cc member.cc plugin.cc tracker.cc)
+add_library(rankscope_nccl_plugin SHARED call.cc callbacks.cc links.cc member.cc plugin.cc
+            tracker.cc)
 rankscope_private_code(rankscope_nccl_plugin)
 rankscope_unity(rankscope_nccl_plugin)
 set_target_properties(rankscope_nccl_plugin PROPERTIES OUTPUT_NAME nccl-profiler-rankscope

@@ -1,10 +1,6 @@
 #include "capture/nccl/member.h"
 
 #include <algorithm>
-#include <cstring>
-#include <string_view>
-
-#include "capture/nccl/data_types.h"
 
 namespace rankscope::nccl_plugin {
 namespace {
@@ -16,24 +12,6 @@ constexpr std::size_t kRemembered = 2048;
 
 /// NCCL reports each channel apart, so one's events may be this far behind another's.
 constexpr std::int64_t kStragglersNs = 100 * kMillisecondNs;
-
-// An aborted kernel can stamp its end like any other. So a call that took unusually long is held
-// back until the communicator is seen to live on.
-constexpr std::int64_t kMayBeAbortedNs = 100 * kMillisecondNs;
-constexpr std::int64_t kAlwaysUnusualNs = 5 * kSecondNs;
-
-/// NCCL tells of an abort only after it has closed every connection, which is slow in a large job.
-/// Such a job has a long timeout, and a row that took minutes can afford to come late.
-std::int64_t AbortTakesNs(std::int64_t call_ns) {
-  return std::clamp(call_ns / 10, 2 * kSecondNs, 60 * kSecondNs);
-}
-
-bool IsMessage(std::int32_t kind) { return kind == RANKSCOPE_SEND || kind == RANKSCOPE_RECV; }
-
-std::int32_t PeerOf(std::int32_t kind, std::int32_t given) {
-  const bool rooted = kind >= RANKSCOPE_BROADCAST && kind <= RANKSCOPE_SCATTER;
-  return rooted || IsMessage(kind) ? given : RANKSCOPE_NONE;
-}
 
 std::string LabelOf(const char* given, int size) {
   return given != nullptr && *given != '\0' ? given : "nccl of " + std::to_string(size);
@@ -53,43 +31,13 @@ Member::Member(const Settings& settings, const char* label, std::uint64_t id, in
 
 Member::~Member() { rankscope_comm_destroy(comm_); }
 
-void Member::Size(Call& call, std::uint64_t count, const Word& datatype) const {
-  const std::int32_t kind = call.row.kind;
-  const bool shares = (kind >= RANKSCOPE_ALL_GATHER && kind <= RANKSCOPE_ALL_TO_ALL) ||
-                      kind == RANKSCOPE_GATHER || kind == RANKSCOPE_SCATTER;
-  const std::string_view word = datatype.data();
-  for (const DataType& type : kDataTypes) {
-    if (type.theirs != word) continue;
-    call.row.dtype = type.ours;
-    if (__builtin_mul_overflow(count, type.bytes * (shares ? size_ : 1), &call.row.bytes)) {
-      call.row.bytes = RANKSCOPE_NONE;
-    }
-    return;
-  }
-}
-
 void Member::Issue(Ticket ticket, const Event& event) {
-  const Issued& issued = event.issued;
   Ledger<Call>& ledger = event.captured ? captured_ : issued_;
   if (ledger.size() == kMostOpen) {
     if (!event.captured) Untimed(ledger.front(), RANKSCOPE_NONE);
     ledger.PopFront();
   }
-  Call& call = ledger.Add({});
-  call.ticket = ticket;
-  call.context.step = issued.step;
-  call.context.rank = issued.rank;
-  call.context.origin = issued.origin;
-  std::memcpy(call.context.op, issued.op, sizeof(issued.op));
-  call.in_open_group = event.grouped;
-  call.recorded = event.recorded;
-  call.group = issued.group != 0 ? issued.group : ticket;
-  call.row.kind = event.kind;
-  call.row.peer = PeerOf(event.kind, issued.peer);
-  call.row.thread = issued.thread;
-  call.row.stream = issued.stream;
-  call.row.enqueue_ns = issued.time_ns;
-  Size(call, issued.count, issued.datatype);
+  ledger.Add({}).Issue(ticket, event, size_);
   if (event.captured && settings_.light) {
     rankscope_note("unseen NCCL calls in graphs", "their replays need RANKSCOPE_NCCL=full");
   }
@@ -100,11 +48,6 @@ void Member::TakeIssued(const Event& event, Call& call) {
   const Launched& launched = event.launched;
   Call* issued = (event.captured ? captured_ : issued_).Find(launched.issued);
   if (issued != nullptr && !issued->over) call = *issued;
-  if (launched.time_ns != 0) {
-    call.row.enqueue_ns = launched.time_ns;
-    call.context.step = launched.step;
-    call.context.op[0] = '\0';
-  }
   if (issued == nullptr || issued->over || event.captured) return;
   issued->over = true;
   // Groups are launched in order, so what an earlier one left is a call that NCCL tells no more of.
@@ -117,39 +60,24 @@ void Member::TakeIssued(const Event& event, Call& call) {
 }
 
 void Member::Launch(Ticket ticket, const Event& event) {
-  const Launched& launched = event.launched;
   Call call;
   TakeIssued(event, call);
-  if (call.row.kind != event.kind || call.row.bytes < 0) {
-    call.row.kind = event.kind;
-    Size(call, launched.count, launched.datatype);
-    // By now NCCL has turned these into bytes.
-    if (event.kind == RANKSCOPE_ALL_GATHER || event.kind == RANKSCOPE_BROADCAST) {
-      call.row.dtype = nullptr;
-    }
-  }
-  call.ticket = ticket;
-  call.recorded = event.recorded;
-  call.row.seq = launched.seq;
-  call.row.peer = PeerOf(event.kind, launched.peer);
-  call.algorithm = launched.algorithm;
-  call.protocol = launched.protocol;
-  call.channels = launched.channels;
+  call.Launch(ticket, event, size_);
   if (!event.grouped) kernel_ = ticket;
   call.kernel = kernel_;
   if (call.kernel != ticket) {
     call.row.group = static_cast<std::int64_t>(kernel_);
     if (Call* first = launched_.Find(kernel_)) first->row.group = call.row.group;
   }
-  if (!IsMessage(event.kind)) enqueued_seq_ = std::max(enqueued_seq_, launched.seq);
+  if (!call.is_message()) enqueued_seq_ = std::max(enqueued_seq_, call.row.seq);
   // A graph that was queued before an abort may still be launched, but is not heard to end.
-  if (!event.captured) LivesOn(call);
+  if (!event.captured && doubts_.ClearedBy(call)) Release(RANKSCOPE_OK);
 
   if (launched_.size() == kMostOpen) return rankscope_watched_calls_dropped(1);
   Call& open = launched_.Add(call);
   // Symmetric kernels have no protocol, and report no channels from inside a graph.
-  const bool silent = IsMessage(event.kind) ? open.row.peer == rank_ || open.row.bytes == 0
-                                            : event.captured && open.protocol[0] == '\0';
+  const bool silent = open.is_message() ? open.row.peer == rank_ || open.row.bytes == 0
+                                        : event.captured && open.protocol[0] == '\0';
   if (settings_.light) {
     Untimed(open, RANKSCOPE_NONE);
   } else if (silent || open.channels == 0) {
@@ -193,16 +121,9 @@ void Member::Finish(Call& call, std::int64_t now_ns) {
   // Negative where NCCL's reader fell behind, and took a later call's start.
   call.row.duration_ns = static_cast<std::int64_t>(call.last_gpu_ns - call.first_gpu_ns);
   if (aborted_) return Publish(call, RANKSCOPE_ABORTED);
-  if (!IsMessage(call.row.kind)) finished_seq_ = std::max(finished_seq_, call.row.seq);
-  LivesOn(call);
-  const std::int64_t ns = call.row.duration_ns;
-  const bool unusual = ns >= kMayBeAbortedNs && (ns / 2 > longest_ns_ || ns >= kAlwaysUnusualNs);
-  longest_ns_ = std::max(longest_ns_, ns);
-  if (unusual || !in_doubt_.empty()) {
-    in_doubt_.push_back(call);
-  } else {
-    Publish(call, RANKSCOPE_OK);
-  }
+  if (!call.is_message()) finished_seq_ = std::max(finished_seq_, call.row.seq);
+  if (doubts_.ClearedBy(call)) Release(RANKSCOPE_OK);
+  if (!doubts_.Hold(call)) Publish(call, RANKSCOPE_OK);
 }
 
 void Member::Untimed(Call& call, std::int32_t status) {
@@ -215,24 +136,14 @@ void Member::Untimed(Call& call, std::int32_t status) {
 /// For a call whose end will not be heard of. It must not look stuck.
 void Member::PassOver(Call& call) { Untimed(call, aborted_ ? RANKSCOPE_ABORTED : RANKSCOPE_NONE); }
 
-/// No abort has ended the calls in doubt if this one was enqueued after the first had ended.
-void Member::LivesOn(const Call& later) {
-  if (in_doubt_.empty()) return;
-  const Call& first = in_doubt_.front();
-  const std::int64_t enqueue_ns = later.row.enqueue_ns;
-  if (enqueue_ns > first.heard_ns || enqueue_ns - first.row.start_ns > first.row.duration_ns) {
-    Release(RANKSCOPE_OK);
-  }
-}
-
 void Member::Release(std::int32_t status) {
-  if (status == RANKSCOPE_NONE && !in_doubt_.empty()) {
+  if (status == RANKSCOPE_NONE && !doubts_.held().empty()) {
     rankscope_note("NCCL's last calls",
                    "a long call ended just before its communicator or process did, perhaps by an "
                    "abort: its status is empty");
   }
-  for (Call& call : in_doubt_) Publish(call, status);
-  in_doubt_.clear();
+  for (Call& call : doubts_.held()) Publish(call, status);
+  doubts_.held().clear();
 }
 
 /// Whether `kernel` is over, so that no more of its channels will report. A communicator runs one
@@ -255,10 +166,7 @@ void Member::Settle(std::int64_t now_ns) {
     ended_lately_ = {ended_lately_[1], kernel_ended_};
     looked_ns_ = now_ns;
   }
-  if (!in_doubt_.empty()) {
-    const Call& first = in_doubt_.front();
-    if (now_ns - first.heard_ns > AbortTakesNs(first.row.duration_ns)) Release(RANKSCOPE_OK);
-  }
+  if (doubts_.Expired(now_ns)) Release(RANKSCOPE_OK);
   for (; !launched_.empty(); launched_.PopFront()) {
     Call& call = launched_.front();
     if (settings_.light) {
@@ -267,7 +175,7 @@ void Member::Settle(std::int64_t now_ns) {
     }
     if (!call.over && IsPast(call.kernel)) EndQuiet(call);
     if (!call.over) break;
-    if (!IsMessage(call.row.kind) && !aborted_) {
+    if (!call.is_message() && !aborted_) {
       finished_seq_ = std::max(finished_seq_, call.row.seq);
     }
   }
@@ -339,7 +247,7 @@ void Member::List(rankscope_listing* listing, const Threads& threads, std::int64
                            : call.began > 0 ? call.heard_ns
                                             : moved_ns;
     call.row.progress_ns = std::max(call.row.progress_ns, call.row.enqueue_ns);
-    rankscope_watched_call_list(listing, comm_, Row(call));
+    rankscope_watched_call_list(listing, comm_, call.Row(device_.c_str()));
   }
   std::int64_t seq = enqueued_seq_;
   for (Call call : issued_) {
@@ -347,7 +255,7 @@ void Member::List(rankscope_listing* listing, const Threads& threads, std::int64
     const GroupProgress groups = found != threads.end() ? found->second : GroupProgress();
     // Once its thread has gone on, it may be one of those that NCCL tells no more of.
     if (call.over || call.ticket < groups.returned) continue;
-    const bool message = IsMessage(call.row.kind);
+    const bool message = call.is_message();
     if (!message) call.row.seq = ++seq;
     // A thread that stays inside NCCL is connecting to the other members, and so waits for them.
     if (!behind && !message && (!call.in_open_group || call.ticket < groups.ending)) {
@@ -356,7 +264,7 @@ void Member::List(rankscope_listing* listing, const Threads& threads, std::int64
       call.row.started = 0;
     }
     call.row.progress_ns = std::max(moved_ns, call.row.enqueue_ns);
-    rankscope_watched_call_list(listing, comm_, Row(call));
+    rankscope_watched_call_list(listing, comm_, call.Row(device_.c_str()));
   }
   ShowProgress(seq);
 }
@@ -380,18 +288,9 @@ void Member::SetWorldRank(std::int32_t rank, bool guessed) {
   rankscope_comm_rename(comm_, nullptr, nullptr, rank);
 }
 
-const rankscope_watched_call* Member::Row(Call& call) const {
-  call.row.context = &call.context;
-  call.row.order = static_cast<std::int64_t>(call.ticket);
-  call.row.algorithm = call.algorithm.data();
-  call.row.protocol = call.protocol.data();
-  call.row.device = device_.c_str();
-  return &call.row;
-}
-
 void Member::Publish(Call& call, std::int32_t status) const {
   call.row.status = status;
-  if (call.recorded) rankscope_watched_call_add(comm_, Row(call));
+  if (call.recorded) rankscope_watched_call_add(comm_, call.Row(device_.c_str()));
 }
 
 void Member::ShowProgress(std::int64_t enqueued_seq) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "capture/nccl/abort_doubts.h"
+#include "capture/nccl/call.h"
 #include "capture/nccl/events.h"
 #include "capture/nccl/gpu_clock.h"
 #include "capture/nccl/ledger.h"
@@ -82,27 +84,6 @@ class Member {
   bool awaits_gpu() const { return !settings_.light && !launched_.empty(); }
 
  private:
-  struct Call {
-    Ticket ticket = 0;
-    Ticket group = 0;   ///< The ticket of the first call that was issued with it.
-    Ticket kernel = 0;  ///< The ticket of the first call that was launched with it.
-    rankscope_context context = RANKSCOPE_CONTEXT_INIT;
-    rankscope_watched_call row = RANKSCOPE_WATCHED_CALL_INIT(RANKSCOPE_NONE);
-    Word algorithm{};
-    Word protocol{};
-    bool recorded = false;
-    bool in_open_group = false;
-    bool over = false;  ///< It only waits to leave its ledger.
-    int channels = 0;   ///< Those that NCCL announced. Some may have no work, and never report.
-    int began = 0;
-    int ended = 0;
-    int on_network = 0;
-    std::uint64_t first_gpu_ns = 0;
-    std::uint64_t last_gpu_ns = 0;
-    std::int64_t heard_ns = 0;
-  };
-
-  void Size(Call& call, std::uint64_t count, const Word& datatype) const;
   void TakeIssued(const Event& event, Call& call);
   void Finish(Call& call, std::int64_t now_ns);
   void Untimed(Call& call, std::int32_t status);
@@ -110,10 +91,8 @@ class Member {
   bool IsPast(Ticket kernel);
   void EndQuiet(Call& call);
   void EndAllQuiet();
-  void LivesOn(const Call& later);
   void Release(std::int32_t status);
   void EndAll(std::int32_t status);
-  const rankscope_watched_call* Row(Call& call) const;
   void Publish(Call& call, std::int32_t status) const;
   void ShowProgress(std::int64_t enqueued_seq);
 
@@ -131,14 +110,13 @@ class Member {
   Ledger<Call> issued_;    // Not launched yet.
   Ledger<Call> captured_;  // Into graphs.
   Ledger<Call> launched_;
-  std::vector<Call> in_doubt_;            // They have ended, but an abort may have ended them.
+  AbortDoubts doubts_;
   Ticket kernel_ = 0;                     // The latest to be launched.
   Ticket kernel_ended_ = 0;               // The latest of which a channel has ended.
   std::array<Ticket, 2> ended_lately_{};  // What that was at the last two looks, the older first.
   std::int64_t looked_ns_ = 0;
   std::int64_t enqueued_seq_ = 0;
   std::int64_t finished_seq_ = 0;
-  std::int64_t longest_ns_ = 0;
   std::int64_t network_moved_ns_ = 0;
   GpuClock clock_;
   Links links_;

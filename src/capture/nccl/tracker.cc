@@ -60,7 +60,7 @@ std::optional<std::uint32_t> Tracker::Join(const char* label, std::uint64_t id, 
                                            int size) {
   {
     const std::lock_guard lock(session_mutex_);
-    const rankscope_defaults defaults = {sizeof(defaults), nullptr, kSessionRingBytes, 0};
+    const rankscope_defaults defaults = {sizeof(defaults), nullptr, kSessionRingBytes, 0, 0};
     if (session_ == nullptr) session_ = rankscope_session_open_with(&defaults);
     // The program may have switched recording off for now.
     const char* endpoint = std::getenv("RANKSCOPE_ENDPOINT");

@@ -9,7 +9,6 @@ from typing import BinaryIO
 
 from rankscope.wire.message import MAX_MESSAGE_BYTES, Message, WireError, oversize, parse_message
 
-SUFFIX = ".rankscope"
 MAGIC_PREFIX = b"rankscope/"
 MAGIC = MAGIC_PREFIX + b"1\n"
 
