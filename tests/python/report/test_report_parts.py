@@ -31,7 +31,7 @@ def busy_tables(seed=1, slower=1.0, skew_ns=0):
     def about(ns):
         return int(ns * slower * rng.lognormvariate(0, 0.2))
 
-    tables = {name: [] for name in ("operations", "spans", "collectives", "counters")}
+    tables = {name: [] for name in ("operations", "spans", "collectives", "counters", "links")}
     plans = []
     for number in range(OPS):
         op, at = str(number), T0 + number * EVERY_NS
@@ -55,6 +55,10 @@ def busy_tables(seed=1, slower=1.0, skew_ns=0):
             for kind, wait_ns in (("send", 1000), ("recv", about(MS)), ("recv", EVERY_NS - 1)):
                 posted = call(wait_ns + MS, rank, kind, 64, began - MS, blocked_ns=wait_ns)
                 tables["collectives"].append(posted)
+            if number % 10 == 0:  # Rank 2 sends at a third of the others' rate.
+                ends = {"rank": rank, "comm_id": "7", "comm_rank": rank, "peer": (rank + 1) % RANKS}
+                sent = {"steps": 40, "bytes": 1 << 20, "busy_ns": (3 if rank == 2 else 1) * MS}
+                tables["links"].append(ends | sent | {"start_ns": began, "duration_ns": S})
             if number < OPS * (rank + 1) // RANKS:
                 counted = {"rank": rank, "time_ns": began, "name": "staging"}
                 tables["counters"] += [
@@ -132,11 +136,8 @@ def assert_same(whole, merged, key="", path=""):
 
 def test_every_table_is_the_same_but_for_the_percentiles(busy, in_parts):
     whole = sections(busy)
-    assert all(
-        whole[table]
-        for table in whole
-        if table not in ("links", "narrowed", "approximate_percentiles")
-    )
+    assert all(found for found in whole.values() if isinstance(found, list))
+    assert [link["from_rank"] for link in whole["links"] if link["slow"]] == [2]
     in_parts()
     with open_run(busy) as run:
         assert len(plan(run)) >= 4
