@@ -1,24 +1,34 @@
-"""`rankscope why --last 30s` after a simulated day at 1,024 ranks, against after a minute.
+"""What is asked of a live run, after a simulated day at 1,024 ranks against after a minute.
 
 Both runs end alike: four steps a second, each a span and an all-reduce, with one rank late. The day
 has every row of `clocks` and `cpu` that a collector would store, and its last five minutes at the
 full rate, which nearly fill the newest files. The 130 GB of steps before those are stood in for by
-1,000 files of one step each. Each contender is a new process, timed from start to exit, first
-while the writer has the folder and then once it is finished. The day takes 2 GB of TMPDIR.
+1,000 files of one step each. The day takes 2 GB of TMPDIR.
+
+`why --last 30s` is a new process, timed from start to exit, first while the writer has the folder
+and then once it is finished. The stall watcher, `/metrics` and the page belong to processes that
+stay, so they are timed in this one, on one thread, from opening the run, and after a first answer.
 """
 
 import json
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import harness
 import numpy as np
 import pyarrow as pa
 
+from rankscope import open_run
+from rankscope.analysis.metrics.totals import FolderTotals
+from rankscope.analysis.recent import explain_further, recent
+from rankscope.analysis.why import STALLED_AFTER_NS, diagnose, find_stall
 from rankscope.store.writer import RunWriter
+from rankscope.views.metrics import exposition
+from rankscope.views.page import render_page
 
 SECOND = 10**9
 START_NS = 1_700_000_000 * SECOND
@@ -70,15 +80,25 @@ class Job:
             writer.append("cpu", self._rows(len(ns), time_ns=START_NS + ns, **cpu))
             writer.flush()
 
-    def write_state(self, writer, seconds):
+    def write_state(self, writer, seconds, state="closed", hung_seconds=0):
+        """In a hang, the late rank has not come to the next call."""
         calls, end_ns = seconds * SECOND // STEP_NS, START_NS + seconds * SECOND
-        member = {"comm": "world", "comm_id": "world", "comm_rank": self._ranks, "state": "closed"}
-        member |= {"comm_size": len(self._ranks), "enqueued_seq": calls, "finished_seq": calls}
-        writer.replace("communicators", self._sources, self._rows(1, **member))
+        waits = (self._ranks != LATE_RANK) & bool(hung_seconds)
+        member = {"comm": "world", "comm_id": "world", "comm_rank": self._ranks}
+        member |= {"comm_size": len(self._ranks)}
+        reached = {"enqueued_seq": calls + waits, "finished_seq": calls, "state": "open"}
+        writer.replace("communicators", self._sources, self._rows(1, **member, **reached))
+        call = {"what": "call", "kind": "all_reduce", "seq": calls + 1, "started": 1}
+        call |= {"start_ns": end_ns, "progress_ns": end_ns}
+        writer.replace("pending", self._sources, self._rows(1, **member, **call).filter(waits))
         for rank, (name, host) in enumerate(zip(self._sources, self._hosts, strict=True)):
             source = writer.source(name)
-            source.host, source.role, source.ranks, source.state = host, "worker", [rank], "closed"
-            source.started_ns, source.heartbeat_ns, source.last_heard_ns = START_NS, end_ns, end_ns
+            source.host, source.role, source.ranks, source.state = host, "worker", [rank], state
+            source.started_ns, source.progress_ns = START_NS, end_ns
+            source.heartbeat_ns = source.last_heard_ns = end_ns + hung_seconds * SECOND
+            if state == "running":  # So that it does not count as silent meanwhile.
+                source.last_heard_ns = time.time_ns() + 3600 * SECOND
+        writer.commit()
 
 
 def write(folder, ranks, seconds, busy_seconds, early_files):
@@ -91,24 +111,51 @@ def write(folder, ranks, seconds, busy_seconds, early_files):
     job.write_heartbeats(writer, seconds)
     for first in range(steps - busy, steps, 40):
         job.write_steps(writer, first, 40)
-    job.write_state(writer, seconds)
-    writer.commit()
+    job.write_state(writer, seconds, "running")
     return writer
 
 
 def why(folder):
-    began = time.perf_counter()
     command = [*harness.RANKSCOPE, "why", folder, "--last", "30s", "--json"]
     verdict = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert [party["rank"] for party in verdict["culprits"]] == [LATE_RANK]
-    return time.perf_counter() - began
 
 
-def compare(what, minute, day, rounds, judged):
-    times = harness.interleave(rounds, minute=lambda: why(minute), day=lambda: why(day))
+def look(folder):
+    with open_run(folder, threads=1) as run:
+        assert run.status().live and find_stall(run) is None
+
+
+def tell(folder):
+    with open_run(folder, threads=1) as run:
+        verdict = explain_further(run, find_stall(run), STALLED_AFTER_NS)
+    assert [party.rank for party in verdict.culprits] == [LATE_RANK]
+
+
+def scrape(totals, folder):
+    """With the judging of the lost share, which a real scrape only sets going."""
+    with open_run(folder, threads=1) as run, recent(run) as stretch:
+        assert b"span_duration_seconds_count" in exposition.render(run, totals[folder](run))
+        assert diagnose(stretch).lost.share > 0.2
+
+
+def page(folder):
+    with open_run(folder, threads=1) as run, recent(run) as stretch:
+        assert "<title>slow" in render_page(stretch, script_url="plotly.js")
+
+
+def compare(what, answer, minute, day, rounds, judged):
+    def timed(folder):
+        began = time.perf_counter()
+        answer(folder)
+        return time.perf_counter() - began
+
+    if answer is not why:
+        timed(minute), timed(day)
+    times = harness.interleave(rounds, minute=partial(timed, minute), day=partial(timed, day))
     ratio = times["day"].over(times["minute"])
     harness.row(
-        f"`why --last 30s` {what}, against after a minute",
+        f"{what}, against after a minute",
         f"{times['day']} s against {times['minute']} s: {ratio} times",
         "at most 1.5 times",
         ratio.median <= 1.5 if judged else None,
@@ -118,15 +165,28 @@ def compare(what, minute, day, rounds, judged):
 def main():
     quick = harness.arguments(__doc__).quick
     ranks, hours, files, rounds = (16, 1, 10, 1) if quick else (1024, 24, 1000, 5)
-    what = f"after {hours} simulated h at {ranks:,} ranks"
+    after, lengths = f"after {hours} simulated h at {ranks:,} ranks", (60, hours * 3600)
     with tempfile.TemporaryDirectory() as scratch:
         minute, day = Path(scratch, "minute"), Path(scratch, "day")
-        with ExitStack() as writers:
-            writers.enter_context(write(minute, ranks, 60, 60, 0))
-            writers.enter_context(write(day, ranks, hours * 3600, 300, files))
-            compare(f"{what}, live", minute, day, rounds, not quick)
+        row = partial(compare, minute=minute, day=day, rounds=rounds, judged=not quick)
+        with (
+            write(minute, ranks, 60, 60, 0) as early,
+            write(day, ranks, lengths[1], 300, files) as late,
+        ):
+
+            def set_state(*state):
+                for writer, seconds in zip((early, late), lengths, strict=True):
+                    Job(ranks).write_state(writer, seconds, *state)
+
+            row(f"`why --last 30s` {after}, live", why)
+            row(f"A look of the stall watcher {after}", look)
+            row(f"`/metrics` {after}", partial(scrape, defaultdict(FolderTotals)))
+            row(f"The live page {after}", page)
+            set_state("running", 20)
+            row(f"The stall watcher's verdict on a hang {after}", tell)
+            set_state("closed")
         if not quick:
-            compare(f"{what}, finished", minute, day, rounds, True)
+            row(f"`why --last 30s` {after}, finished", why)
 
 
 if __name__ == "__main__":
