@@ -12,6 +12,7 @@ from rankscope import open_run
 from rankscope.collect.collector import Collector
 from rankscope.collect.endpoint_list import collector_of_host, split_endpoints
 from rankscope.doctor.endpoint import check_endpoint
+from support import wire
 from support.collecting import (
     RANKSCOPE,
     Processes,
@@ -76,6 +77,8 @@ def test_a_hosts_processes_keep_to_the_collector_that_doctor_names(tmp_path, pro
         assert check.state == "problem" and check.detail.startswith("3 of 4 collectors answer")
         assert f"nothing listens at {absent}" in check.detail
     assert [status_of(folder).stored for folder in folders] == [15 * (n == ours) for n in range(3)]
+    with open_run(folders[ours]) as part, open_run(*folders) as whole:
+        assert (part.unread_folders, whole.unread_folders) == (2, 0)
 
 
 @pytest.mark.untimed
@@ -181,6 +184,22 @@ os.kill(manifest()["writer_pid"], signal.SIGCONT)
         once = run.sql("SELECT count(DISTINCT (source, step)) FROM spans")[0][0].as_py()
     assert status.recorded == status.stored == once
     assert {source.state for source in status.sources} == {"closed"}
+
+
+@pytest.mark.untimed
+def test_import_adds_to_each_folder_only_what_it_lacks(cli, tmp_path, out):
+    spool = tmp_path / "spool"
+    spool.mkdir()
+    for number, source in enumerate(("a" * 16, "b" * 16)):
+        file = spool / f"{source}_1.rankscope"
+        sent = [wire.heartbeat(source=source), wire.steps(1, source)]
+        file.write_bytes(wire.message_file(sent))
+        assert cli("import", file, "--out", out / f"collector-{number}")[0] == 0
+        file.write_bytes(wire.message_file([*sent, wire.steps(2, source), wire.goodbye(3, source)]))
+    for added in (10, 0):
+        lines = [f"1 message file: {added} rows added to {out}/collector-{n}" for n in range(2)]
+        assert cli("import", spool, "--out", out)[1].splitlines() == lines
+    assert [status_of(folder).stored for folder in sorted(out.iterdir())] == [20, 20]
 
 
 def test_a_collector_that_cannot_start_leaves_nothing(tmp_path, out, processes):

@@ -179,6 +179,17 @@ def test_only_ranks_that_are_heard_are_blamed_for_a_stall(tmp_path, waiters, cul
     assert judge_without_second_collector(tmp_path, hang) == ("stalled", culprits)
 
 
+def test_ranks_whose_collector_died_before_it_heard_them_are_not_blamed(tmp_path):
+    hang = Hang(4)
+    hang.call([0, 1], seq=9)
+    del hang.sources[2], hang.sources[3]
+    for seconds, culprits in ((0, [2, 3]), (100, [])):
+        ends_ns = (NOW, NOW - seconds * SECOND)
+        path = write(tmp_path / f"{seconds}", hang.tables(), 0, ends_ns=ends_ns, state="running")
+        verdict = judge(path)
+        assert (verdict.verdict, ranks(verdict.culprits)) == ("stalled", culprits)
+
+
 def test_a_crash_may_follow_from_the_loss_of_a_collectors_node(tmp_path):
     hang = Hang(4, age=0.01)
     hang.sources[0] |= {"state": "died", "signal": "SIGABRT", "ended_ns": NOW}

@@ -108,6 +108,7 @@ class Job:
     # processes ended, then say nothing of that time, and they all count as closed.
     went_on: bool = False
     unread_folders: int = 0  # Of its other collectors.
+    stopped_collectors: list[str] = field(default_factory=list)  # A note on each.
     _parties: dict[tuple[str, int | None], Party] = field(
         default_factory=dict, repr=False, compare=False
     )
@@ -207,7 +208,7 @@ def _read_job(run: Run, attempt: int, attempts: list[int]) -> Job:
     if went_on := _went_on(run, processes):
         processes = {name: replace(process, state="closed") for name, process in processes.items()}
     job = Job(attempt, attempts, processes, mixups=mixups, went_on=went_on)
-    job.unread_folders = run.unread_folders
+    job.unread_folders, job.stopped_collectors = run.unread_folders, run.stopped_collectors()
     _add_communicators(run, job)
     return job
 

@@ -142,9 +142,21 @@ def placed_sources(standings: Mapping[Folder, Standing]) -> Iterator[tuple[Sourc
             cut_off = set()
         for source in sources:
             if source.source in cut_off:
-                note = f"the collector of {_called(folder)} stopped early"
-                source = replace(source, notes={**source.notes, UNHEARD: note})
+                source = replace(source, notes={**source.notes, UNHEARD: _stopped(folder)})
             yield standing.place(source), folder
+
+
+def stopped_early(standings: Mapping[Folder, Standing]) -> list[str]:
+    """A note on each collector of a list that is gone, and that another one outlasted."""
+    if all(folder.manifest.collectors == 1 for folder in standings):
+        return []
+    ends = {f: f.manifest.updated_ns - standing.ahead_ns for f, standing in standings.items()}
+    early_ns = max(ends.values()) - _OUTLIVED_NS
+    return [_stopped(f) for f, end_ns in ends.items() if end_ns < early_ns and not f.live]
+
+
+def _stopped(folder: Folder) -> str:
+    return f"the collector of {_called(folder)} stopped early"
 
 
 def _went_with_collector(source: Source, folder: Folder) -> bool:
@@ -161,7 +173,7 @@ def _was_outlived(folder: Folder, standings: Mapping[Folder, Standing]) -> bool:
         if ours.note != theirs.note:
             if other.live and not folder.live:
                 return True
-        elif other is not folder:
+        elif other.manifest.updated_ns - theirs.ahead_ns > ended_ns + _OUTLIVED_NS:
             for source in other.sources.values():
                 heard_ns = (source.last_heard_ns or 0) - theirs.ahead_ns
                 age_ns = (source.heartbeat_ns or 0) - (source.started_ns or 0)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
 from rankscope.store import sources
-from rankscope.store.collector_clocks import Standing, placed_sources, relate
+from rankscope.store.collector_clocks import Standing, placed_sources, relate, stopped_early
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain, start_columns
 from rankscope.store.folder import Folder
 from rankscope.store.folder_sets import run_folders
@@ -217,6 +217,10 @@ class Run:
     def status(self) -> Status:
         """Who reported and what was lost, over the whole run."""
         return summarize(self._sources, self.manifests, self.live, self.identities.mixups)
+
+    def stopped_collectors(self) -> list[str]:
+        """Processes that seem never to have reported may have been sending to one of these."""
+        return stopped_early(self._standings)
 
     def collector_of(self, source: str) -> Standing:
         """How the clock of the collector that last heard a source stands to the run's."""

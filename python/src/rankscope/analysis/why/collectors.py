@@ -32,10 +32,12 @@ def _note_clocks(verdict: Verdict, job: Job) -> Verdict:
 def _allow_for_stopped(verdict: Verdict, job: Job) -> Verdict:
     """Its processes' last heartbeats are from before whatever happened since."""
     processes = [process for process in job.processes.values() if process.unheard]
-    if not processes:
-        return verdict
     unheard = {party for process in processes for party in job.parties_of(process)}
     notes = {process.notes[UNHEARD] for process in processes}
+    if job.stopped_collectors and (absent := {p for p in verdict.culprits if not p.source}):
+        unheard, notes = unheard | absent, notes.union(job.stopped_collectors)
+    if not unheard:
+        return verdict
     others = f", as did {plural(len(notes) - 1, 'other')}" if len(notes) > 1 else ""
     words = sentence(
         f"{min(notes)}{others}, alone or with its node. What {job.names(unheard)} did since is"
