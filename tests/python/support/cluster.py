@@ -7,13 +7,14 @@ import sys
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rankscope import open_run
+from rankscope.store.columns import REPLACED, SNAPSHOTS
 from rankscope.store.manifest import read_manifest
 from rankscope.store.schema import TABLES
+from rankscope.store.writer import RunWriter
 from support.collecting import wait_until
-from support.runs import write_run
+from support.runs import fill
 
 DASK = [sys.executable, "-m", "dask"]
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -71,14 +72,18 @@ class Cluster:
 
 def split(whole, *folders):
     """Deals a run's sources out to those folders, as if each had its own collector."""
-    with open_run(whole) as run:
-        tables = {name: run.table(name) for name in TABLES if name != "sources"}
-    sources = read_manifest(whole)[1]
+    sources = [vars(source) for source in read_manifest(whole)[1]]
+    for source in sources:
+        del source["stored"]  # The writer counts them.
     for number, folder in enumerate(folders):
-        own = [vars(source).copy() for source in sources[number :: len(folders)]]
-        for source in own:
-            del source["stored"]  # The writer counts them.
-        names = pa.array([source["source"] for source in own])
-        rows = {name: t.filter(pc.is_in(t["source"], names)) for name, t in tables.items()}
-        write_run(folder, sources=own, **{name: t for name, t in rows.items() if len(t)})
+        own = sources[number :: len(folders)]
+        names = ", ".join(repr(source["source"]) for source in own)
+        queries = {name: f"FROM {name} WHERE source IN ({names})" for name in TABLES}
+        with open_run(whole) as run, RunWriter(folder, sync=False) as writer:
+            for name in TABLES:
+                if name not in SNAPSHOTS and run.row_count(name):
+                    for rows in run.stream(queries[name]):
+                        writer.append(name, pa.table(rows))
+                        writer.flush()
+            fill(writer, sources=own, **{name: run.sql(queries[name]) for name in REPLACED})
     return folders

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -59,6 +60,18 @@ class Histogram:
         self.failures = np.zeros(capacity, np.int64)
 
 
+class LabelSet(NamedTuple):
+    """One label set of a `Histogram`, in plain values."""
+
+    table: str
+    labels: Labels
+    counts: list[int]
+    total_ns: float
+    bytes: float
+    sized: bool
+    failures: int
+
+
 class Histograms:
     def __init__(self) -> None:
         self.by_table = {table: Histogram() for table in TIMED}
@@ -91,6 +104,23 @@ class Histograms:
         cells = slot * buckets + _buckets(ns)
         totals.counts += np.bincount(cells, minlength=totals.counts.size).reshape(capacity, buckets)
         totals.total_ns += np.bincount(slot, ns, capacity)
+
+    def series(self) -> list[LabelSet]:
+        return [
+            LabelSet(
+                table,
+                labels,
+                *(getattr(totals, field)[slot].tolist() for field in LabelSet._fields[2:]),
+            )
+            for table, totals in self.by_table.items()
+            for labels, slot in totals.slots.items()
+        ]
+
+    def add_series(self, series: LabelSet) -> None:
+        totals = self.by_table[series.table]
+        slot = self._slot(totals, series.labels)
+        for field in LabelSet._fields[2:]:
+            getattr(totals, field)[slot] += getattr(series, field)
 
     def _slot(self, totals: Histogram, labels: Labels) -> int:
         if labels not in totals.slots:

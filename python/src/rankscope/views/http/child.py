@@ -15,7 +15,8 @@ from multiprocessing.connection import Connection
 import duckdb  # noqa: F401  Else loading it would count as the cost of the first answer.
 from aiohttp import web
 
-from rankscope.analysis.metrics.totals import FolderTotals, Totals, totals_of
+from rankscope.analysis.metrics.in_parts import totals_in_parts
+from rankscope.analysis.metrics.totals import FolderTotals, Totals
 from rankscope.store.run import Run
 from rankscope.views.http import access
 from rankscope.views.http.app import make_app
@@ -39,7 +40,7 @@ def main(parent_fd: int) -> None:
         return totals
 
     listener = socket.socket(fileno=settings.listener_fd)
-    own_totals = totals_of if settings.cluster else FolderTotals()
+    own_totals = totals_in_parts if settings.cluster else FolderTotals()
     app = make_app(
         settings.paths,
         totals=ask_parent if settings.beside_collector else own_totals,
