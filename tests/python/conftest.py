@@ -6,7 +6,17 @@ import pytest
 
 BUILD = Path(os.environ.get("RANKSCOPE_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
 
-_COMPUTING_FOLDERS = {"engine", "cli", "export", "importers", "model", "report", "store", "why"}
+_COMPUTING_FOLDERS = {
+    "engine",
+    "cli",
+    "export",
+    "importers",
+    "model",
+    "report",
+    "store",
+    "upkeep",
+    "why",
+}
 _PROCESS_FIXTURES = {"browser", "build_dir", "processes", "program"}
 _TIMED_IMPORTS = {"live_run", "subprocess", "wait_until"}
 

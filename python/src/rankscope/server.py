@@ -18,6 +18,7 @@ from rankscope.collect.collector import Collector
 from rankscope.collect.user_sink import Sink, SinkStats, UserSink
 from rankscope.errors import RankscopeError
 from rankscope.store.run import open_run
+from rankscope.upkeep.process import Upkeep
 from rankscope.views.http.service import HttpService
 
 _warn = logging.getLogger("rankscope").warning
@@ -33,7 +34,8 @@ class MetricsServer:
         key: The run's secret, as in RANKSCOPE_KEY. Beyond loopback it is needed, unless `insecure`.
         http: Where to serve HTTP, as `HOST:PORT`; None for nowhere.
         token: The bearer token that HTTP clients must send. Beyond loopback it is needed.
-        keep_bytes: Deletes the oldest whole files beyond this size.
+        keep_bytes: Deletes the oldest whole files beyond this size. Their digests stay.
+        compact: Turns files into Parquet once they are full, and the last ones in `stop`.
         sink: Called as `sink(table_name, record_batch)` with each committed batch, in order, on a
             thread of its own. Its failures are logged, counted in `sink_stats`, and stop nothing.
 
@@ -50,6 +52,7 @@ class MetricsServer:
         http: str | None = "127.0.0.1:0",
         token: str | None = None,
         keep_bytes: int | None = None,
+        compact: bool = False,
         sink: Sink | None = None,
     ) -> None:
         if out is None:
@@ -62,8 +65,10 @@ class MetricsServer:
             key=key,
             insecure=insecure,
             keep_bytes=keep_bytes,
+            wait_for_digests=True,
             on_commit=self._on_commit,
         )
+        self._upkeep = Upkeep([self._path], keep_bytes=keep_bytes, compact=compact, warn=_warn)
         self._http_address, self._token, self._sink_function = http, token, sink
         self._http: HttpService | None = None
         self._sink: UserSink | None = None
@@ -91,7 +96,10 @@ class MetricsServer:
                 self._http = parts.enter_context(closing(http))
             if self._sink_function is not None:
                 self._sink = parts.enter_context(closing(UserSink(self._sink_function, _warn)))
-            parts.enter_context(self._collector)
+            self._collector.start()
+            parts.push(lambda failure, *_: None if failure else self._upkeep.finish())
+            parts.callback(self._collector.stop)
+            parts.enter_context(self._upkeep)
             self._running = parts.pop_all()
         return self
 

@@ -23,7 +23,8 @@ MAY_IMPORT = {
     "doctor": {"collect", "launch", "wire"},
     "record": set(),
     "launch": set(),
-    "server": {"analysis", "collect", "store", "views"},
+    "upkeep": {"analysis", "engine", "store"},
+    "server": {"analysis", "collect", "store", "upkeep", "views"},
     "cli": {
         "analysis",
         "collect",
@@ -33,6 +34,7 @@ MAY_IMPORT = {
         "launch",
         "server",
         "store",
+        "upkeep",
         "views",
     },
     "errors": set(),

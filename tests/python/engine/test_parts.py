@@ -1,5 +1,6 @@
 """A run is cut into parts that hold each row once, and their digests are kept."""
 
+import os
 import shutil
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from rankscope import open_run
 from rankscope.engine import Part, digests, plan
 from rankscope.errors import RankscopeError
 from rankscope.model.query import records
+from rankscope.store.writer import RunWriter
+from support.runs import fill, source_of
 from support.synthetic_job import write_job
 
 computed = []
@@ -71,3 +74,37 @@ def test_a_bad_size_is_refused(job, monkeypatch):
     monkeypatch.setenv("RANKSCOPE_PART_ROWS", "5M")
     with pytest.raises(RankscopeError, match="RANKSCOPE_PART_ROWS is '5M'"):
         counts(job)
+
+
+def test_as_a_run_grows_only_its_new_parts_are_read_and_old_digests_go(out, monkeypatch):
+    monkeypatch.setenv("RANKSCOPE_PART_ROWS", "100")
+    monkeypatch.setattr("rankscope.store.blocks._BLOCK_NS", 0)
+    computed.clear()
+    with RunWriter(out, sync=False, roll_bytes=10_000) as writer:
+        for turn in range(8):
+            # A process joins in each turn, and each in turn begins to drop rows.
+            began_ns = (1 << 60) + turn * 10**11
+            sources = [{"ranks": [turn], "started_ns": began_ns, "dropped": {"ring_full": 1}}]
+            writer.source(source_of(turn // 2)).dropped = {"ring_full": 1 + turn}
+            for first in range(0, 100, 20):
+                times = (began_ns + n * 10**9 for n in range(first, first + 20))
+                spans = [{"rank": turn, "start_ns": ns, "duration_ns": 1} for ns in times]
+                fill(writer, state="running", sources=sources, spans=spans)
+            with open_run(out) as run:
+                found = dict(digests(run, [Count("spans")]))
+            assert sum(count for [count] in found.values()) == 100 * (turn + 1)
+    closed = [part for part in computed if part.through_ns is not None]
+    assert closed == list(found)[:-1]
+    assert len(os.listdir(out / "digests")) == len(found) > 8
+
+
+def test_digests_are_as_readable_as_the_run(job):
+    job.chmod(0o750)
+    (job / "run.json").chmod(0o640)
+    before = os.umask(0o077)
+    try:
+        counts(job)
+    finally:
+        os.umask(before)
+    assert (job / "digests").stat().st_mode & 0o777 == 0o750
+    assert {path.stat().st_mode & 0o777 for path in (job / "digests").iterdir()} == {0o640}

@@ -130,3 +130,12 @@ def test_ranks_that_a_cut_leaves_at_different_exchanges_of_a_step(tmp_path, behi
     del job.rows[-2 + behind], job.rows[-3 + behind]
     with open_run(write_run(tmp_path, **job.tables()), until_ns=1 << 62) as run:
         assert diagnose(run).losses == []
+
+
+def test_drops_are_judged_as_they_are_now_and_not_as_the_digests_saw_them(why, tmp_path):
+    tables = Training().tables() | {"sources": [{"ranks": [1], "dropped": {"ring_full": 3}}]}
+    [found] = findings(why(tables, 800), "dropped_rows")
+    assert found.text == "3 rows dropped, few enough to allow for."
+    path = write_run(tmp_path / "run", sources=[{"ranks": [1], "dropped": {"ring_full": 900}}])
+    verdict = judge(path)
+    assert (verdict.verdict, findings(verdict, "dropped_rows")[0].ranks) == ("inconclusive", [1])

@@ -11,6 +11,7 @@ import typer
 from rankscope.cli.collecting import (
     SCRAPE_INTERVAL_NS,
     STALLED_AFTER_NS,
+    Compact,
     Http,
     Insecure,
     Keep,
@@ -24,6 +25,8 @@ from rankscope.cli.collecting import (
     key_from_environment,
     stop_signals,
 )
+from rankscope.cli.progress import showing_progress
+from rankscope.upkeep.process import Upkeep
 from rankscope.views.live_line import LiveLine
 
 
@@ -36,6 +39,7 @@ def collect(
     ] = "tcp://127.0.0.1:5555",
     http: Http = None,
     keep: Keep = None,
+    compact: Compact = False,
     insecure: Insecure = False,
     scrape: Scrape = None,
     scrape_interval_ns: ScrapeInterval = SCRAPE_INTERVAL_NS,
@@ -66,8 +70,9 @@ def collect(
         on_stall,
     )
     line = LiveLine()
+    upkeep = Upkeep([out], keep_bytes=keep, compact=compact, warn=line.warn)
     try:
-        with stop_signals() as received, collecting(settings, line) as collector:
+        with stop_signals() as received, collecting(settings, line) as collector, upkeep:
             line.warn(f"collecting into {out}; set RANKSCOPE_ENDPOINT={collector.endpoint}")
             while collector.running and not received:
                 stats = collector.stats()
@@ -75,6 +80,8 @@ def collect(
                 time.sleep(0.1)
     finally:
         line.clear()
+    with showing_progress("Finishing"):
+        upkeep.finish()
     stats = collector.stats()
     line.warn(
         f"stopped; {out} has stored {stats.stored:,} rows, and {stats.dropped:,} were dropped"

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 Keep = Annotated[
     int | None, size_option("--keep", "Delete the oldest whole files beyond this size, as in 2GB.")
 ]
+Compact = Annotated[
+    bool, typer.Option("--compact", help="Turn files into Parquet once full, and at the end.")
+]
 Insecure = Annotated[
     bool, typer.Option("--insecure", help="Allow listening beyond loopback with no key.")
 ]
@@ -160,6 +163,7 @@ def collecting(settings: Settings, line: LiveLine) -> Iterator[Collector]:
             key=settings.key,
             insecure=settings.insecure,
             keep_bytes=settings.keep_bytes,
+            wait_for_digests=True,
             on_commit=None if http is None else http.on_commit,
             warn=line.warn,
         )

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rankscope.cli.options import Cluster, Json
+from rankscope.cli.progress import showing_progress
 from rankscope.errors import RankscopeError
 
 
@@ -48,7 +49,11 @@ def diff(
     from rankscope.views.terminal import console, print_json, to_plain, warn
 
     least = MIN_CHANGE_PCT if fail_over is None else min(MIN_CHANGE_PCT, fail_over)
-    with open_run_on(cluster, [before]) as old, open_run_on(cluster, [after]) as new:
+    with (
+        open_run_on(cluster, [before]) as old,
+        open_run_on(cluster, [after]) as new,
+        showing_progress("Comparing"),
+    ):
         result = diff_runs(old, new, least)
     judged = None if fail_over is None else gate(result, fail_over)
     if as_json:

@@ -45,6 +45,7 @@ def export(
       rankscope export my-run --trace my-run.json --last 30s
       rankscope export my-run --parquet my-run-parquet
     """
+    from rankscope.engine.catalog import catalog_of
     from rankscope.store.parquet import write_parquet
 
     if trace is None and parquet is None:
@@ -57,6 +58,8 @@ def export(
         if parquet is not None:
             with progress_bar("Parquet", run.status().stored) as advance:
                 rows = write_parquet(run, parquet, advance)
+            if run.status().expired:
+                catalog_of(run).shelf.copy_to(parquet)
             print(safe(f"{parquet}: {plural(rows, 'row')}"))
         if trace is not None:
             _export_trace(run, trace, op)

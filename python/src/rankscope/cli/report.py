@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from rankscope.cli.options import Cluster, Expect, Json, Last, Runs, parse_op
+from rankscope.cli.progress import showing_progress
 from rankscope.cli.window import Since, Until, open_window
 from rankscope.errors import RankscopeError
 
@@ -59,11 +60,12 @@ def report(
 
     with open_window(runs, since, until, last_ns, cluster) as run:
         result: Report | OperationReport | None
-        page = None if html is None else build_page(run, op, expect or ())
-        if op is not None:
-            result = operation_report(run, op)
-        else:
-            result = build_report(run, expect=expect or ()) if page is None else page.report
+        with showing_progress("Summarising"):
+            page = None if html is None else build_page(run, op, expect or ())
+            if op is not None:
+                result = operation_report(run, op)
+            else:
+                result = build_report(run, expect=expect or ()) if page is None else page.report
         if result is None:
             known = ", ".join(found.op for found in list_operations(run, limit=3).reports)
             where = "The run" if run.since_ns is run.until_ns is None else "That part of the run"

@@ -12,13 +12,14 @@ import signal
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rankscope.cli.collecting import (
     SCRAPE_INTERVAL_NS,
     STALLED_AFTER_NS,
+    Compact,
     Http,
     Insecure,
     Keep,
@@ -31,6 +32,7 @@ from rankscope.cli.collecting import (
     key_from_environment,
 )
 from rankscope.cli.options import CaptureList, parse_capture
+from rankscope.cli.progress import showing_progress
 from rankscope.cli.several_collectors import MOST_COLLECTORS, addresses, share_out
 from rankscope.collect.endpoint import advertised, parse_endpoint
 from rankscope.errors import RankscopeError
@@ -41,7 +43,11 @@ from rankscope.launch.keeper import Keeper
 from rankscope.launch.node_monitor import NodeMonitor
 from rankscope.launch.open_mpi import forwarding
 from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, JobNote
+from rankscope.upkeep.process import Upkeep
 from rankscope.views.terminal import warn
+
+if TYPE_CHECKING:
+    from rankscope.store.writer import RunWriter
 
 # As a shell has them.
 _EXIT_NOT_EXECUTABLE = 126
@@ -95,6 +101,7 @@ def run(
     ] = 1,
     http: Http = None,
     keep: Keep = None,
+    compact: Compact = False,
     insecure: Insecure = False,
     scrape: Scrape = None,
     scrape_interval_ns: ScrapeInterval = SCRAPE_INTERVAL_NS,
@@ -139,9 +146,12 @@ def run(
         )
         shares = share_out(settings, listens)
         earlier = _job_sources(shares)
+        upkeep = Upkeep([each.out for each in shares], keep_bytes=keep, compact=compact, warn=_warn)
         status = _collect_while_running(
-            command, variables_of(captures), folder, shares, advertise, monitor
+            command, variables_of(captures), folder, shares, advertise, monitor, upkeep
         )
+    with _never_fatal("finish the run's files"), showing_progress("Finishing"):
+        upkeep.finish()
     with _never_fatal("print the report"):
         _print_report(folder, stalled_after_ns or STALLED_AFTER_NS)
         if not _job_sources(shares) - earlier:
@@ -182,6 +192,7 @@ def _collect_while_running(
     shares: list[Settings],
     advertise: str | None,
     with_monitor: bool,
+    upkeep: Upkeep,
 ) -> int:
     settings = shares[0]
     is_local = not advertise and parse_endpoint(settings.listen).is_local
@@ -238,6 +249,8 @@ def _collect_while_running(
             except OSError as error:
                 _warn(f"{command[0]}: cannot be run: {error.strerror}")
                 raise typer.Exit(_EXIT_NOT_EXECUTABLE) from None
+            with _never_fatal("keep the run's digests current"):
+                held.enter_context(upkeep)  # Only now, so that its thread blocks the signals too.
             status = wait_for_job(job, look_around, note_signal)
             if status:
                 notes[ENDED_BADLY] = JobNote(f"status {status}", time.time_ns())
@@ -288,12 +301,16 @@ def _stop_all(collectors: list[CollectorProcess]) -> None:
                 step(collector)
 
 
+def _writer(settings: Settings) -> RunWriter:
+    from rankscope.store.writer import RunWriter
+
+    return RunWriter(settings.out, keep_bytes=settings.keep_bytes, wait_for_digests=True)
+
+
 def _add_notes(notes: Mapping[str, JobNote], settings: Settings) -> None:
     """From them `why` tells a job that was cancelled, or that failed, from one that just ended."""
     if notes:
-        from rankscope.store.writer import RunWriter
-
-        with RunWriter(settings.out, keep_bytes=settings.keep_bytes) as writer:
+        with _writer(settings) as writer:
             writer.notes.update({subject: str(note) for subject, note in notes.items()})
 
 
@@ -314,10 +331,9 @@ def _import_spool(files: list[Path], shares: list[Settings], *, remove: bool) ->
 
 def _import_into(settings: Settings, files: list[Path], *, remove: bool) -> None:
     from rankscope.collect.message_files import import_message_file
-    from rankscope.store.writer import RunWriter
 
     imported = []
-    with RunWriter(settings.out, keep_bytes=settings.keep_bytes) as writer:
+    with _writer(settings) as writer:
         for path in files:
             problems = import_message_file(writer, path)[1]
             source = writer.sources.get(path.stem.partition("_")[0])
@@ -342,8 +358,12 @@ def _print_report(folder: Path, stalled_after_ns: int) -> None:
     from rankscope.views.terminal import console
 
     with open_run(folder) as finished:
-        print_report(console(stderr=True), build_report(finished, stalled_after_ns))
-    _warn(f"the CSV files are in {folder}")
+        with showing_progress("Summarising"):
+            report = build_report(finished, stalled_after_ns)
+        files = (entry.name for manifest in finished.manifests for entry in manifest.files)
+        is_compact = any(name.endswith(".parquet") for name in files)
+    print_report(console(stderr=True), report)
+    _warn(f"the {'Parquet' if is_compact else 'CSV'} files are in {folder}")
 
 
 def _job_sources(shares: list[Settings]) -> set[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rankscope.cli.options import Cluster, Expect, Json, Last, Runs, duration_option, parse_duration
+from rankscope.cli.progress import showing_progress
 from rankscope.cli.window import Since, Until, open_window
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def why(
         watcher = Watch(runs, stalled_after_ns, as_json=as_json)
         if watcher.follow(until_stall=check):
             raise typer.Exit(1)
-    with open_window(runs, since, until, last_ns, cluster) as run:
+    with open_window(runs, since, until, last_ns, cluster) as run, showing_progress("Judging"):
         verdict = diagnose(
             run,
             stalled_after_ns=stalled_after_ns,

@@ -64,6 +64,7 @@ class Collector:
         key: str | None = None,
         insecure: bool = False,
         keep_bytes: int | None = None,
+        wait_for_digests: bool = False,
         on_commit: Callable[[str, pa.Table], None] | None = None,
         warn: Callable[[str], None] | None = None,
     ) -> None:
@@ -72,7 +73,7 @@ class Collector:
         self.now_ns = SteadyClock()
         self._out = out
         self._key = key
-        self._keep_bytes = keep_bytes
+        self._keep_bytes, self._waits_for_digests = keep_bytes, wait_for_digests
         self._on_commit = on_commit
         self._report = warn or logging.getLogger("rankscope").warning
         self._warned: set[str] = set()
@@ -115,7 +116,9 @@ class Collector:
         self._raise_file_limit()
         self._listener = Listener(self.address, self._key)
         try:
-            self._writer = RunWriter(self._out, keep_bytes=self._keep_bytes)
+            self._writer = RunWriter(
+                self._out, keep_bytes=self._keep_bytes, wait_for_digests=self._waits_for_digests
+            )
         except BaseException:
             self._listener.close()
             raise

@@ -13,10 +13,11 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 import msgspec
 
-from rankscope.engine.kept import Kept
+from rankscope.engine.kept import Kept, kept_for
 from rankscope.engine.parts import Part, plan
 from rankscope.model.calls import load_calls
 from rankscope.model.scratch import Scratch
+from rankscope.store.expiry import retention_of
 from rankscope.store.run import Run
 
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.item(), decimal_format="number")
@@ -40,7 +41,11 @@ class Tables(ExitStack):
 
 
 class Kind(Protocol):
-    """A kind of digest: a frozen dataclass, whose fields are all the options that it depends on."""
+    """A kind of digest: a frozen dataclass, whose fields are all the options that it depends on.
+
+    It may have a method `blank(part)`, which gives the digest of a part that holds no row of
+    interest to it, and None for any other.
+    """
 
     name: ClassVar[str]
     result: ClassVar[Any]  # The type that `digest` returns, which `msgspec.json` can carry.
@@ -49,9 +54,9 @@ class Kind(Protocol):
 
 
 Work: TypeAlias = Callable[[Run, Part, Sequence[Kind]], list[Any]]
-Progress: TypeAlias = Callable[[int], AbstractContextManager[Callable[[int], None]]]
+Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
 
-# It is given the number of parts, and what it yields is told of each one that is done.
+# It is given a word for the work and its amount, and what it yields is told of each step's.
 PROGRESS: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
@@ -75,28 +80,49 @@ def digests(
     if len(parts) == 1 and parts[0].is_whole:
         yield parts[0], _start(run, digest, parts[0], kinds)()
         return
-    kept, waiting, progress = Kept(run), iter(parts), PROGRESS.get()
+    kept, waiting = kept_for(run), iter(parts)
+    progress = PROGRESS.get() if len(parts) > 1 else None
     begun: deque[Callable[[], list[Any]]] = deque()
-    with progress(len(parts)) if progress else nullcontext() as advance:
+    with (
+        progress(f"Reading {len(parts):,} parts", len(parts))
+        if progress
+        else nullcontext(int) as advance
+    ):
         for part in parts:
             at_once = run.parts_at_once() if isinstance(run, DelegatingRun) else 1
             for later in islice(waiting, max(at_once - len(begun), 0)):
                 begun.append(_begin(run, kept, later, kinds))
             yield part, begun.popleft()()
-            if advance:
-                advance(1)
+            advance(1)
+
+
+def bring_up_to_date(run: Run, kinds: Sequence[Kind], part: Part) -> bool:
+    """Makes those of a part's digests that are not kept, and says whether there were any."""
+    kept = kept_for(run)
+    missing = [kind for kind in kinds if not (blank(kind, part) or kept.has(part, kind))]
+    for kind, data in zip(missing, compute(run, part, missing), strict=True):
+        kept.keep(part, kind, data)
+    return bool(missing)
+
+
+def is_complete(run: Run, kind: Kind, part: Part) -> bool:
+    """Whether the part has all its rows, or a digest of that kind has outlived them."""
+    return not retention_of(run).expired_rows or kept_for(run).is_complete(part, kind)
+
+
+def blank(kind: Kind, part: Part) -> Any:
+    return kind.blank(part) if hasattr(kind, "blank") else None
 
 
 def _begin(run: Run, kept: Kept, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
     """The function gives the part's digests, and keeps those that are new."""
-    names = {kind: kept.name(part, kind.name, repr(kind)) for kind in kinds}
-    results = {kind: kept.read(names[kind], kind.result) for kind in kinds}
+    results = {kind: blank(kind, part) or kept.find(part, kind) for kind in kinds}
     missing = [kind for kind in kinds if results[kind] is None]
     computed = _start(run, compute, part, missing)
 
     def finish() -> list[Any]:
         for kind, data in zip(missing, computed(), strict=True):
-            kept.write(names[kind], data)
+            kept.keep(part, kind, data)
             results[kind] = msgspec.json.decode(data, type=kind.result)
         return [results[kind] for kind in kinds]
 

@@ -213,6 +213,11 @@ def _read_job(run: Run, attempt: int, attempts: list[int]) -> Job:
     return job
 
 
+def has_drops(run: Run) -> bool:
+    """All that a digest may know of the counts of dropped rows, which rise as a run goes on."""
+    return bool(run.sql("SELECT bool_or(dropped > 0) FROM sources")[0][0].as_py())
+
+
 def _begun(run: Run) -> list[int]:
     """In a run that is cut short at `until_ns`, the attempts that had begun by then."""
     if run.until_ns is None:

@@ -109,6 +109,8 @@ class Manifest:
     collectors: int = 1  # How many its sources were given.
     clock: CollectorClock | None = None
     expired: dict[str, Expired] = field(default_factory=dict)
+    expired_from_ns: int | None = None  # The time that the expired records and readings covered.
+    expired_to_ns: int | None = None
     files: list[FileEntry] = field(default_factory=list)  # A table's files go from old to new.
 
     def is_written_elsewhere(self) -> bool:

@@ -17,6 +17,7 @@ from pyarrow.parquet import ParquetWriter
 from rankscope.errors import RankscopeError
 from rankscope.store.blocks import INDEX, Indexer, describe
 from rankscope.store.columns import SNAPSHOTS, arrow_schema, time_range
+from rankscope.store.expiry import retention_of
 from rankscope.store.integrity import checksum
 from rankscope.store.manifest import MANIFEST, FileEntry, Manifest, source_from_json
 from rankscope.store.run import Run
@@ -33,7 +34,7 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
     """
     if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
         raise RankscopeError(f"{folder}: is not an empty folder; choose a new or empty one.")
-    status = run.status()
+    status, retention = run.status(), retention_of(run)
     manifest = Manifest(
         finished=True,
         updated_ns=run.updated_ns,
@@ -41,6 +42,8 @@ def write_parquet(run: Run, folder: Path, advance: Callable[[int], object] = int
         notes=status.notes,
         collectors=1 + run.unread_folders,
         expired=status.expired_files,
+        expired_from_ns=retention.expired_from_ns,
+        expired_to_ns=retention.expired_to_ns,
     )
     if len(run.manifests) == 1:  # So that it can still be read beside other collectors' folders.
         manifest.writer_host, manifest.clock = run.manifests[0].writer_host, run.manifests[0].clock

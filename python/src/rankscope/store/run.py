@@ -126,6 +126,7 @@ class Run:
         files = [e for f in folders for e in f.manifest.files if e.table not in UNCOUNTED]
         times = [t for entry in files for t in (entry.min_ns, entry.max_ns) if t is not None]
         times += [s.heartbeat_ns for s in self._recorded if s.heartbeat_ns is not None]
+        times += [m.expired_from_ns for m in self.manifests if m.expired_from_ns is not None]
         self.start_ns, self.end_ns = min(times, default=None), max(times, default=None)
         self.since_ns: int | None = None
         self.until_ns: int | None = None

@@ -29,6 +29,16 @@ def _meets(
     return found
 
 
+def _start_sql(table: str) -> str:
+    return f"coalesce({', '.join(start_columns(table))})"
+
+
+def end_sql(table: str) -> str:
+    if "duration_ns" in TABLES[table].column_names:
+        return f"{_start_sql(table)}::HUGEINT + coalesce(duration_ns, 0)"
+    return _start_sql(table)
+
+
 @dataclass(frozen=True)
 class Window:
     """Selects the rows that overlap `since_ns` to `until_ns`, and those that have no time.
@@ -68,9 +78,7 @@ class Window:
     def condition(self, table: str) -> str:
         if not start_columns(table):
             return "true" if self.through_ns is None else "false"
-        start = end = f"coalesce({', '.join(start_columns(table))})"
-        if "duration_ns" in TABLES[table].column_names:
-            end = f"{start}::HUGEINT + coalesce(duration_ns, 0)"
+        start, end = _start_sql(table), end_sql(table)
         tests = []
         if self.since_ns is not None:
             tests.append(f"coalesce({end} >= {self.since_ns:d}, true)")

@@ -18,6 +18,7 @@ from rankscope.store.bandwidth import with_bandwidths
 from rankscope.store.blocks import index_name
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, Rows, conform, plain
 from rankscope.store.compaction.offers import take_offers
+from rankscope.store.expiry import awaits_digests, note_expired_times
 from rankscope.store.folder import RETIRED, Folder
 from rankscope.store.folder_sets import collectors_in
 from rankscope.store.manifest import (
@@ -51,7 +52,8 @@ class RunWriter:
     """Creates or resumes a run folder, and holds its lock. For one thread at a time.
 
     Changes stay in memory until `commit`, which makes all of them visible or none.
-    With `sync`, a commit also survives a power cut.
+    With `sync`, a commit also survives a power cut. With `wait_for_digests`, files outlast
+    `keep_bytes` by a little until `expiry.release` lets them go.
     """
 
     def __init__(
@@ -59,11 +61,12 @@ class RunWriter:
         path: str | os.PathLike[str],
         *,
         keep_bytes: int | None = None,
+        wait_for_digests: bool = False,
         sync: bool = True,
         roll_bytes: int = ROLL_BYTES,
     ) -> None:
         self.path = Path(path).absolute()
-        self._sync = sync
+        self._sync, self._waits_for_digests = sync, wait_for_digests
         self._lock: int | None = None
         if keep_bytes is not None:
             roll_bytes = min(roll_bytes, keep_bytes // _FILES_KEPT)
@@ -283,7 +286,12 @@ class RunWriter:
             full = [files for files in self._tables.values() if len(files.entries) > 1]
             if not full:
                 return
-            entry, counts = min(full, key=lambda files: files.entries[0].mtime_ns).forget_oldest()
+            oldest = min(full, key=lambda files: files.entries[0].mtime_ns)
+            excess = size - keep_bytes
+            if self._waits_for_digests and awaits_digests(self.path, oldest.entries[0], excess):
+                return
+            entry, counts = oldest.forget_oldest()
+            note_expired_times(self._manifest, entry)
             self._unlisted += [entry.name, index_name(entry)]
             size -= entry.bytes
             gone = self._manifest.expired.get(entry.table, Expired())

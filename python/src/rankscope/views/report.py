@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
+from rankscope.analysis.expired import tell
 from rankscope.analysis.report import Report
 from rankscope.analysis.words import format_time, join_words, plural
 from rankscope.store.status import Status
@@ -20,7 +21,7 @@ _MIN_LINES = 40
 
 def print_report(out: Console, report: Report, *, show_all: bool = False) -> None:
     lead = [headline(report.why), accounting(report.status)]
-    lead += [Text(line, style="yellow") for line in losses(report.status)]
+    lead += [Text(line, style="yellow") for line in losses(report.status) + expired(report)]
     lead.append(Text(extent(report) + _notes(report.status), style="dim"))
     for line in lead:
         out.print(line)
@@ -52,6 +53,10 @@ def losses(status: Status) -> list[str]:
     if status.rejected_messages:
         lines.append(f"Messages rejected as malformed: {status.rejected_messages:,}.")
     return lines
+
+
+def expired(report: Report) -> list[str]:
+    return list(tell(report.coverage).values())
 
 
 def extent(report: Report) -> str:

@@ -18,7 +18,7 @@ from rankscope.analysis.report.nics import NicSummary, NicTotals
 from rankscope.analysis.report.operations import OperationSummary, OperationTotals
 from rankscope.analysis.report.spans import SPANS, SpanSummary, summarise_spans
 from rankscope.analysis.why import STALLED_AFTER_NS, Inquest, Verdict
-from rankscope.engine import Kind, Part, digests
+from rankscope.engine import Coverage, Part, coverage, digests
 from rankscope.store.run import Run
 from rankscope.store.status import Status
 
@@ -45,11 +45,7 @@ class Report:
     nics: list[NicSummary]
     links: list[LinkSummary]
     approximate_percentiles: bool = False  # In a run of several parts they are within 1%.
-
-
-def report_kinds(run: Run) -> list[Kind]:
-    """The digests that a report with no options needs of each part."""
-    return [Summary(), *Inquest(run).kinds]
+    coverage: Coverage | None = None  # Of the rows that `--keep` has deleted, if any.
 
 
 def build_report(
@@ -121,4 +117,5 @@ class _Sections:
             nics=self._nics.summarise(),
             links=self._links.summarise(),
             approximate_percentiles=self._approximate,
+            coverage=coverage(run, Summary()),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rankscope.analysis.why import mixups
@@ -12,7 +13,7 @@ from rankscope.analysis.why.enqueues import (
     allow_for_enqueues,
     with_unmet_calls,
 )
-from rankscope.analysis.why.examination import Examination, Examined
+from rankscope.analysis.why.examination import Examination, Examined, examination_of
 from rankscope.analysis.why.hang.aborted import load_aborted
 from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
@@ -22,10 +23,12 @@ from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness, Setti
 from rankscope.analysis.why.trouble import Trouble, look_for_trouble, with_last_wait
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
+from rankscope.analysis.why.whole.ahead import examine
+from rankscope.analysis.why.whole.gaps import with_drops, with_expired
 from rankscope.analysis.why.whole.grouping import regroup
 from rankscope.analysis.why.whole.joining import join_parts
 from rankscope.analysis.words import format_ns, format_time, join_words, plural
-from rankscope.engine import Kind, Part, digests
+from rankscope.engine import Kind, Part, coverage, digests, is_complete
 from rankscope.model.job import LEFT_EARLY_NS, Job, Process, load_job
 from rankscope.store.run import Run
 
@@ -107,15 +110,14 @@ class Inquest:
         found = self._trouble.verdict
         if run.row_count("collectives") and (found is None or _may_be_out_of_step(job, found)):
             settings = Settings(min_lateness or MinLateness(), tuple(expect))
-            number = job.attempt if job.attempts else None
-            self._kind = Examination(number, settings, in_trouble=found is not None)
+            self._kind = examination_of(job, settings, in_trouble=found is not None)
             # A log's times may be those of its writing, so it cannot be cut by them.
             if not any(process.imported for process in job.processes.values()):
                 self.kinds.append(self._kind)
 
     def add(self, part: Part, results: Sequence[Any]) -> None:
         for result in results:
-            if isinstance(result, Examined):
+            if isinstance(result, Examined) and self._kind and not self._kind.blank(part):
                 self._parts[part] = result
 
     def verdict(self) -> Verdict:
@@ -132,13 +134,15 @@ class Inquest:
             if states == {"silent"} and not (job.went_on or trouble.cut_short):
                 verdict = with_last_wait(run, job, pending, verdict, limit_ns)
         verdict = with_whereabouts(run, job, trouble.beside(verdict))
+        if kind := self._kind:
+            verdict = with_expired(verdict, coverage(run, kind, kind.during))
         if self._attempt is None:
             verdict = mixups.of_all_jobs(verdict, job)
         return _with_remarks(verdict, job)
 
     def _by_calls(self, kind: Examination) -> Verdict | None:
         run, job, limit_ns = self._run, self._job, self._limit_ns
-        found = self._parts or _examine(run, kind, [Part()])
+        found = self._parts or examine(run, kind, [Part()])
         verdict = self._trouble.verdict
         if not (verdict and verdict.blocking) and any(one.any_failed for one in found.values()):
             failed = load_aborted(run, job, limit_ns)
@@ -150,14 +154,14 @@ class Inquest:
             return _as_far_as_compared(run, verdict) if verdict.verdict == "stalled" else verdict
         if kind.in_trouble:  # The failed calls have explained it away.
             kind = replace(kind, in_trouble=False)
-            found = _examine(run, kind, list(found))
-        parts = regroup(found, sum(len(process.ranks) for process in job.processes.values()))
-        found = found | _examine(run, kind, [part for part in parts if part not in found])
-        return join_parts(run, kind, [found[part] for part in parts])
-
-
-def _examine(run: Run, kind: Examination, parts: list[Part]) -> dict[Part, Examined]:
-    return {part: found for part, [found] in digests(run, [kind], parts)} if parts else {}
+            found = examine(run, kind, list(found))
+        ranks = sum(len(process.ranks) for process in job.processes.values())
+        parts = regroup(found, ranks, partial(is_complete, run, kind))
+        found = found | examine(run, kind, [part for part in parts if part not in found])
+        verdict = join_parts(run, kind, [found[part] for part in parts])
+        if verdict and not parts[0].is_whole:
+            return with_drops(verdict, job, by_share=run.since_ns is None)
+        return verdict
 
 
 def _as_far_as_compared(run: Run, verdict: Verdict) -> Verdict:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from rankscope.analysis.why.hang.aborted import any_call_failed
@@ -10,9 +10,12 @@ from rankscope.analysis.why.hang.mismatch import Mismatch, Shape, first_mismatch
 from rankscope.analysis.why.loss.judge import Judgement, explain_losses
 from rankscope.analysis.why.settings import Settings
 from rankscope.analysis.why.verdict import BlockingCall, Party
-from rankscope.engine import Tables
-from rankscope.model.job import load_job
+from rankscope.engine import Part, Tables
+from rankscope.engine.catalog import Edges, span_of
+from rankscope.model.job import Job, has_drops, load_job
 from rankscope.model.query import records
+
+_AFTER_A_HEARTBEAT_NS = 10 * 10**9  # A process that died may have ended rows since its last.
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,25 @@ class Examination:
     settings: Settings
     # Lost time then goes unsaid. A digest that is kept has it all the same, to serve any answer.
     in_trouble: bool = field(default=False, repr=False)
+    during: Edges = field(default=(None, None), repr=False)  # The attempt's rows end in this time.
+
+    def blank(self, part: Part) -> Examined | None:
+        (first_ns, last_ns), (after_ns, through_ns) = span_of(self.during), span_of(part.edges)
+        is_outside = through_ns < first_ns or after_ns >= last_ns
+        return Examined(0, 0, False, None, None) if is_outside else None
+
+    def job(self, tables: Tables) -> Job:
+        """A part's knows only whether any row was dropped. `whole.gaps` allows for how many."""
+        job = load_job(tables.run, self.attempt)
+        if not tables.part.is_whole:
+            dropped = int(has_drops(tables.run))
+            for name, process in job.processes.items():
+                job.processes[name] = replace(process, dropped=dropped, dropped_share=0)
+        return job
 
     def digest(self, tables: Tables) -> Examined:
         run, calls, is_whole = tables.run, tables.calls, tables.part.is_whole
-        job = load_job(run, self.attempt)
+        job = self.job(tables)
         mismatch = first_mismatch(run, job, calls)
         judgement = None
         if not (is_whole and (self.in_trouble or mismatch)):
@@ -61,3 +79,16 @@ class Examination:
             differing,
             judgement,
         )
+
+
+def examination_of(job: Job, settings: Settings, *, in_trouble: bool = False) -> Examination:
+    first_ns = last_ns = None
+    processes = job.processes.values()
+    if job.attempts and job.attempt > job.attempts[0]:
+        first_ns = min((process.started_ns or 0 for process in processes), default=0) or None
+    if job.attempts and job.attempt < job.attempts[-1] and processes:
+        ends = [max(p.heartbeat_ns or 0, p.ended_ns or 0) for p in processes]
+        if all(ends) and all(process.state != "running" for process in processes):
+            last_ns = max(ends) + _AFTER_A_HEARTBEAT_NS
+    number = job.attempt if job.attempts else None
+    return Examination(number, settings, in_trouble, (first_ns, last_ns))

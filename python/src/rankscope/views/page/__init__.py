@@ -21,7 +21,7 @@ from rankscope.analysis.words import format_ns, plural
 from rankscope.errors import RankscopeError
 from rankscope.store.run import Run
 from rankscope.views.page.charts import LOSSES, chart_data, percent
-from rankscope.views.report import advice, extent, losses
+from rankscope.views.report import advice, expired, extent, losses
 from rankscope.views.report_sheets import report_sheets
 from rankscope.views.sheet import Cells
 from rankscope.views.status import accounting
@@ -47,6 +47,9 @@ def render_page(
     """
     page = build_page(run, stalled_after_ns=stalled_after_ns)
     return _render(page, refresh_s, script_url, whole_url)
+
+
+_ONLY_KEPT = ["Charts other than the step times show only the rows that are still there."]
 
 
 def write_page(path: Path, page: Page) -> None:
@@ -80,7 +83,7 @@ def _render(
         began=_utc(report.start_ns),
         extent=extent(report),
         accounting=accounting(report.status).plain,
-        missing_rows=losses(report.status),
+        missing_rows=losses(report.status) + expired(report) + _ONLY_KEPT * bool(report.coverage),
         losses=[(loss, is_fault(loss, report.why)) for loss in report.why.losses[:LOSSES]],
         notes=_notes(page)[:_NOTES],
         evidence=[e.text for e in report.why.evidence if e.text != report.why.reason][:_EVIDENCE],

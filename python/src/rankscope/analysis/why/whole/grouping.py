@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rankscope.analysis.why.examination import Examined
 from rankscope.analysis.why.loss import thresholds
 from rankscope.engine import Part
 
 
-def regroup(found: Mapping[Part, Examined], ranks: int) -> list[Part]:
-    """Those that are large enough stay as they are."""
+def regroup(
+    found: Mapping[Part, Examined],
+    ranks: int,
+    can_join: Callable[[Part], bool],
+    *,
+    goes_on: bool = False,
+) -> list[Part]:
+    """Those that are large enough stay as they are, and so do those whose rows have expired.
+
+    If the run `goes_on`, the last parts are left out while their group waits for more.
+    """
     steps = {part: _steps(one, ranks) for part, one in found.items()}
 
     def is_small(group: list[Part]) -> bool:
@@ -18,11 +27,15 @@ def regroup(found: Mapping[Part, Examined], ranks: int) -> list[Part]:
         return few and len(group) < thresholds.MOST_PARTS
 
     groups: list[list[Part]] = []
-    for part in found:
+    grouped = list(found)
+    rest = [grouped.pop()] if len(grouped) > 1 and not found[grouped[-1]].calls else []
+    for part in grouped:
         if not groups or not is_small(groups[-1]):
             groups.append([])
         groups[-1].append(part)
-    if len(groups) > 1 and is_small(groups[-1]):
+    if goes_on and is_small(groups[-1]) and any(steps[part] for part in groups[-1]):
+        groups, rest = groups[:-1], []
+    elif len(groups) > 1 and is_small(groups[-1]) and can_join(_joined(groups[-2] + groups[-1])):
         groups[-2:] = [groups[-2] + groups[-1]]
     # A stub beside a large part, as at either end of a run, is not worth reading that again.
     least = thresholds.LEAST_SHARE * sum(steps.values())
@@ -30,9 +43,13 @@ def regroup(found: Mapping[Part, Examined], ranks: int) -> list[Part]:
     for group in groups:
         counts = sorted(steps[part] for part in group)
         is_worth_it = counts[-1] < thresholds.STEPS_A_PART or sum(counts[:-1]) >= least
-        joined = Part(group[0].after_ns, group[-1].through_ns)
-        parts += [joined] if is_worth_it and counts[-1] else group
-    return parts
+        joins = len(group) > 1 and is_worth_it and counts[-1] and can_join(_joined(group))
+        parts += [_joined(group)] if joins else group
+    return parts + rest
+
+
+def _joined(group: list[Part]) -> Part:
+    return Part(group[0].after_ns, group[-1].through_ns)
 
 
 def _steps(found: Examined, ranks: int) -> float:

@@ -15,7 +15,7 @@ from rankscope.analysis.why.verdict import Evidence, Lost, Verdict, in_order, se
 from rankscope.analysis.why.whole.seams import judge_seams
 from rankscope.analysis.why.whole.sums import NAMING_RANKS, Sum, add_up
 from rankscope.analysis.why.whole.trend import find_rises
-from rankscope.analysis.words import plural
+from rankscope.analysis.words import format_ns, plural
 from rankscope.store.run import Run
 
 
@@ -27,13 +27,21 @@ def join_parts(run: Run, kind: Examination, parts: Sequence[Examined]) -> Verdic
     judged = [judgement for _, judgement in found if judgement.steps]
     if len(parts) == 1 or not judged:
         return max(found, key=lambda item: item[0])[1].verdict
-    seams = list(judge_seams(run, kind, parts))
+    seams, expired_ns = judge_seams(run, kind, parts)
     verdict = _verdict(run, kind, judged, seams)
     words = (
         f"the run was judged in {plural(len(judged), 'part')}; the findings on a loss are from the"
         " part in which it was greatest"
     )
     evidence = [Evidence("parts", sentence(words), [], {"parts": len(judged)}), *verdict.evidence]
+    wall_ns = sum(part.judged.wall_ns for part in judged if part.judged) + expired_ns
+    if expired_ns > thresholds.LEAST_SEAM * wall_ns:
+        words = f"{format_ns(expired_ns)} between parts could not be judged: the rows have expired."
+        evidence.append(Evidence("expired_seams", words, [], {"ns": expired_ns}))
+        calls = sum(part.judged.calls for part in judged if part.judged)
+        is_much = expired_ns >= kind.settings.minimum.of(wall_ns, calls)
+        if verdict.verdict == "healthy" and is_much:
+            return Verdict("inconclusive", reason=words, evidence=evidence)
     unjudged = [(calls, judgement.verdict) for calls, judgement in found if not judgement.steps]
     share = sum(calls for calls, _ in unjudged) / sum(calls for calls, _ in found)
     if share >= thresholds.LEAST_SHARE:

@@ -11,8 +11,7 @@ from rankscope.analysis.why.examination import Examination, Examined
 from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.judge import Judgement, explain_losses
 from rankscope.analysis.why.loss.step_times import StepTimes
-from rankscope.engine import Part, Tables, digests
-from rankscope.model.job import load_job
+from rankscope.engine import Part, Tables, digests, is_complete
 from rankscope.store.run import Run
 
 
@@ -27,14 +26,19 @@ class Seam:
     within: tuple[int, int]
 
     def digest(self, tables: Tables) -> list[Judgement]:
-        job = load_job(tables.run, self.examination.attempt)
-        settings = self.examination.settings
+        job, settings = self.examination.job(tables), self.examination.settings
         found = explain_losses(tables.scratch, job, tables.calls, None, settings, self.within)
         return [found] if found and found.steps else []
 
 
-def judge_seams(run: Run, kind: Examination, parts: Sequence[Examined]) -> Iterator[Judgement]:
-    for before, after in _neighbours(parts):
+def judge_seams(
+    run: Run, kind: Examination, parts: Sequence[Examined], *, at_the_end: bool = True
+) -> tuple[list[Judgement], int]:
+    """Also the time in those that cannot be judged, since their rows have expired."""
+    judged, unjudged_ns = [], 0
+    for before, after in _neighbours(parts) if parts else ():
+        if after is None and not at_the_end:
+            break
         from_ns, step_ns = before.end_ns[-1], statistics.median_low(before.mean_ns)
         to_ns = after.from_ns if after else min(run.end_ns or 0, run.until_ns or 1 << 62)
         beyond_ns = to_ns - from_ns - thresholds.SEAM_STEPS * step_ns
@@ -42,8 +46,12 @@ def judge_seams(run: Run, kind: Examination, parts: Sequence[Examined]) -> Itera
             continue
         margin_ns = thresholds.STEPS_BESIDE_A_SEAM * step_ns
         part = Part(from_ns - margin_ns, to_ns + margin_ns if after else None)
-        for _, [found] in digests(run, [Seam(kind, (from_ns, to_ns))], [part]):
-            yield from found
+        if is_complete(run, seam := Seam(kind, (from_ns, to_ns)), part):
+            [(_, [found])] = digests(run, [seam], [part])
+            judged += found
+        else:
+            unjudged_ns += beyond_ns
+    return judged, unjudged_ns
 
 
 def _neighbours(parts: Sequence[Examined]) -> Iterator[tuple[StepTimes, StepTimes | None]]:
