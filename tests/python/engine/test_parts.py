@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from rankscope import open_run
 from rankscope.engine import Part, digests, plan
 from rankscope.errors import RankscopeError
+from rankscope.model.calls import load_calls
 from rankscope.model.query import records
 from rankscope.store.writer import RunWriter
 from support.runs import fill, source_of
@@ -108,3 +111,38 @@ def test_digests_are_as_readable_as_the_run(job):
         os.umask(before)
     assert (job / "digests").stat().st_mode & 0o777 == 0o750
     assert {path.stat().st_mode & 0o777 for path in (job / "digests").iterdir()} == {0o640}
+
+
+@dataclass(frozen=True)
+class CountLoaded:
+    name = "loaded"
+    result = int
+
+    def digest(self, tables):
+        return records(tables.run, f"SELECT count(*) AS n FROM {tables.calls}")[0]["n"]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_next_calls_are_parsed_ahead_where_there_is_a_core_for_it(job, monkeypatch, threads):
+    parsers = []
+
+    def load(run):
+        parsers.append(threading.current_thread())
+        return load_calls(run)
+
+    monkeypatch.setattr("rankscope.engine.digesting.load_calls", load)
+    with open_run(job, threads=threads) as run:
+        parts = plan(run)
+        found = [calls for _, [calls] in digests(run, [CountLoaded()])]
+    assert found == [calls for calls, _ in counts(job)]
+    ahead = [parser is not threading.current_thread() for parser in parsers]
+    assert ahead == [False] + [threads > 1] * (len(parts) - 1)
+
+
+def test_an_answer_that_is_given_up_leaves_nothing_behind(job, tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    with open_run(job, threads=2) as run:
+        with closing(digests(run, [CountLoaded()])) as found:
+            next(found)
+        assert not list((tmp_path / "tmp").rglob("collectives*"))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -34,10 +35,34 @@ class Tables(ExitStack):
         )
         self.scratch = self.enter_context(Scratch(self.run))
         self.timed_spans: str | None = None  # Left by a kind that has parsed the spans.
+        self.following: Tables | None = None  # Of the part that this process will digest next.
+        self._calls: str | None = None
+        self._ahead: Future[str] | None = None
 
-    @cached_property
+    @property
     def calls(self) -> str:
+        """Analysing them keeps little more than one core busy, so the next part's are parsed
+        meanwhile."""
+        if self._calls is None:
+            self._calls = self._ahead.result() if self._ahead else self._load_calls()
+            threads = "SELECT current_setting('threads')"
+            if self.following and self.run.sql(threads)[0][0].as_py() > 1:
+                self.following._read_ahead()
+        return self._calls
+
+    def __exit__(self, *exception: Any) -> None:
+        while self._ahead and not self._ahead.done():
+            self.run.interrupt()
+            wait([self._ahead], 0.05)
+        super().__exit__(*exception)
+
+    def _load_calls(self) -> str:
         return self.enter_context(load_calls(self.run))
+
+    def _read_ahead(self) -> None:
+        thread = ThreadPoolExecutor(1, "rankscope-read-ahead")
+        self._ahead = thread.submit(self._load_calls)
+        thread.shutdown(wait=False)
 
 
 class Kind(Protocol):
@@ -54,6 +79,7 @@ class Kind(Protocol):
 
 
 Work: TypeAlias = Callable[[Run, Part, Sequence[Kind]], list[Any]]
+_Start: TypeAlias = Callable[[Part, Sequence[Kind]], Callable[[], list[Any]]]
 Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
 
 # It is given a word for the work and its amount, and what it yields is told of each step's.
@@ -72,26 +98,48 @@ class DelegatingRun(Run, ABC):
         """Has `work` called elsewhere, with this same snapshot. The function waits for it."""
 
 
+class _InTurn:
+    """Digests parts in this process, each once its result is asked for, in the order of `start`."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._due = run, deque[Tables]()
+
+    def start(self, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[bytes]]:
+        tables = Tables(self._run, part)
+        if self._due:
+            self._due[-1].following = tables
+        self._due.append(tables)
+        return lambda: _encoded(_digest(self._due.popleft(), kinds))
+
+    def close(self) -> None:
+        while self._due:
+            self._due.pop().close()
+
+
 def digests(
     run: Run, kinds: Sequence[Kind], parts: Sequence[Part] | None = None
 ) -> Iterator[tuple[Part, list[Any]]]:
     """Each part in turn, by default those of `plan`, with one digest for each kind."""
     parts = plan(run) if parts is None else parts
     if len(parts) == 1 and parts[0].is_whole:
-        yield parts[0], _start(run, digest, parts[0], kinds)()
+        if kinds and isinstance(run, DelegatingRun):
+            yield parts[0], run.start(digest, parts[0], kinds)()
+        else:
+            yield parts[0], digest(run, parts[0], kinds)
         return
     kept, waiting = kept_for(run), iter(parts)
     progress = PROGRESS.get() if len(parts) > 1 else None
     begun: deque[Callable[[], list[Any]]] = deque()
+    words = f"Reading {len(parts):,} parts"
     with (
-        progress(f"Reading {len(parts):,} parts", len(parts))
-        if progress
-        else nullcontext(int) as advance
+        progress(words, len(parts)) if progress else nullcontext(int) as advance,
+        closing(_InTurn(run)) as here,
     ):
+        start = partial(run.start, compute) if isinstance(run, DelegatingRun) else here.start
         for part in parts:
-            at_once = run.parts_at_once() if isinstance(run, DelegatingRun) else 1
+            at_once = run.parts_at_once() if isinstance(run, DelegatingRun) else 2
             for later in islice(waiting, max(at_once - len(begun), 0)):
-                begun.append(_begin(run, kept, later, kinds))
+                begun.append(_begin(start, kept, later, kinds))
             yield part, begun.popleft()()
             advance(1)
 
@@ -114,11 +162,11 @@ def blank(kind: Kind, part: Part) -> Any:
     return kind.blank(part) if hasattr(kind, "blank") else None
 
 
-def _begin(run: Run, kept: Kept, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
+def _begin(start: _Start, kept: Kept, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
     """The function gives the part's digests, and keeps those that are new."""
     results = {kind: blank(kind, part) or kept.find(part, kind) for kind in kinds}
     missing = [kind for kind in kinds if results[kind] is None]
-    computed = _start(run, compute, part, missing)
+    computed = start(part, missing) if missing else list
 
     def finish() -> list[Any]:
         for kind, data in zip(missing, computed(), strict=True):
@@ -129,21 +177,20 @@ def _begin(run: Run, kept: Kept, part: Part, kinds: Sequence[Kind]) -> Callable[
     return finish
 
 
-def _start(run: Run, work: Work, part: Part, kinds: Sequence[Kind]) -> Callable[[], list[Any]]:
-    """In this process, the work is done only once its result is asked for."""
-    if kinds and isinstance(run, DelegatingRun):
-        return run.start(work, part, kinds)
-    return partial(work, run, part, kinds)
-
-
 def digest(run: Run, part: Part, kinds: Sequence[Kind]) -> list[Any]:
     """From the rows."""
-    if not kinds:
-        return []
-    with Tables(run, part) as tables:
-        return [kind.digest(tables) for kind in kinds]
+    return _digest(Tables(run, part), kinds) if kinds else []
 
 
 def compute(run: Run, part: Part, kinds: Sequence[Kind]) -> list[bytes]:
     """The same as JSON."""
-    return [_ENCODER.encode(found) for found in digest(run, part, kinds)]
+    return _encoded(digest(run, part, kinds))
+
+
+def _digest(tables: Tables, kinds: Sequence[Kind]) -> list[Any]:
+    with tables:
+        return [kind.digest(tables) for kind in kinds]
+
+
+def _encoded(found: list[Any]) -> list[bytes]:
+    return [_ENCODER.encode(one) for one in found]
