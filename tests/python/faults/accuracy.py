@@ -5,7 +5,8 @@
     python -m faults.accuracy score FOLDER
 
 `record` keeps each pair in FOLDER/SEED-API-FAULT, skips those that are there, and then scores.
-The true share is 1 - the twin's wall time / the faulty run's, as the programs measured them.
+The true share is 1 - the twin's wall time / the faulty run's, as the programs measured them
+after the first step. That is slow on purpose in both, and no fault.
 """
 
 import argparse

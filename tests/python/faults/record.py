@@ -71,7 +71,7 @@ class Launcher:
         (folder / "truth.json").write_text(json.dumps(truth | {"case": asdict(case)}) + "\n")
 
     def _run(self, case, twin, out):
-        """How long the job stepped, by its own clock."""
+        """How long the job stepped after its slow first step, by its own clock."""
         shutil.rmtree(out, ignore_errors=True)
         with tempfile.TemporaryDirectory() as texts, MetricsServer(out, http=None) as server:
             for rank, text in enumerate(scripts(case, twin == "faulty")):
@@ -79,7 +79,7 @@ class Launcher:
             start = {"cpp": self._cpp, "mpi": self._mpi, "torch": self._torch}[case.api]
             times = [int(word) for word in start(case, texts, server.endpoint).split()]
         assert len(times) == 2 * case.ranks, f"not all ranks finished: {case}"
-        return max(times) - min(times)
+        return max(times[1::2]) - max(times[::2])
 
     def _cpp(self, case, texts, endpoint):
         numbers = case.ranks, case.replicas, int(case.gives_step), int(case.outer_span)

@@ -14,7 +14,10 @@ The twins have the same jitter and the same slow first step. The healthy twin of
 of uneven batches, has the same work shared evenly. Any other lacks the fault's time altogether.
 """
 
+import functools
 import random
+
+import numpy as np
 
 from faults.cases import SPANS
 
@@ -36,6 +39,13 @@ def scripts(case, faulty):
     return texts
 
 
+@functools.cache
+def _batch_sizes(seed, ranks, steps):
+    """From -1 to 1, with a mean of 0, or the twin would not have the same work."""
+    sizes = np.random.default_rng(seed).uniform(-1, 1, (ranks, steps))
+    return sizes - sizes.mean()
+
+
 class _Step:
     """The times of one rank's step."""
 
@@ -52,13 +62,16 @@ class _Step:
         progress = (self.number - case.when[0]) / len(case.when)
         if case.fault == "heavy_stage":
             slots = case.microbatches + case.stages - 1
-            more = growth * slots / (case.microbatches - 1)
+            # With passes interleaved, the heavy stage hides the fill and drain of those after it.
+            others = case.stages - 1
+            seen = case.who[0] // case.replicas if case.interleaved else others
+            more = (growth * slots + others - seen) / (case.microbatches - seen / others)
             return 1 + (more if self.rank in case.who else -more / (case.stages - 1)), 0
         if case.fault == "uneven_batches":
             part = sum(SPANS[case.shape][span] for span in case.spans)
             spread = min(growth / part * (case.ranks + 1) / (case.ranks - 1), 0.95)
-            dice = random.Random(f"{case.seed} batch {self.rank} {self.number}")
-            return 1 + dice.uniform(-spread, spread), 0
+            size = _batch_sizes(case.seed, case.ranks, case.steps)[self.rank, self.number]
+            return max(1 + spread * size, 0), 0
         if case.fault == "gc":
             collects = random.Random(f"{case.seed} gc {self.number}").randrange(case.ranks)
             return 1, self.loss_ns * (self.rank == collects)

@@ -2,7 +2,7 @@
 //
 //   job SCRIPTS REPLICAS
 //
-// Each rank prints when it began and ended its steps.
+// Each rank prints when it ended its first step and its last.
 
 #include <mpi.h>
 #include <sched.h>
@@ -57,13 +57,16 @@ int main(int argc, char** argv) {
   long buffers[kMostPosted];
   int posted = 0;
   MPI_Barrier(MPI_COMM_WORLD);
-  const long begin = Now();
+  long warm = 0;
+  int steps = 0;
   char action[32], word[32];
   for (long ns = 0; fscanf(script, "%31s %31s %ld", action, word, &ns) == 3;) {
     MPI_Comm comm = strcmp(word, "stage") == 0 ? stage : MPI_COMM_WORLD;
     long* buffer = &buffers[posted];
     *buffer = ns / Rounds(comm);
-    if (strcmp(action, "work") == 0) {
+    if (strcmp(action, "step") == 0) {
+      if (++steps == 2) warm = Now();
+    } else if (strcmp(action, "work") == 0) {
       Sleep(ns);
     } else if (strcmp(action, "all_reduce") == 0) {
       MPI_Allreduce(MPI_IN_PLACE, buffer, 1, MPI_LONG, dawdle, comm);
@@ -82,7 +85,7 @@ int main(int argc, char** argv) {
       posted = 0;
     }
   }
-  printf("%ld %ld\n", begin, Now());
+  printf("%ld %ld\n", warm, Now());
   fclose(script);
   MPI_Finalize();
   return 0;

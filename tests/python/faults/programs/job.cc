@@ -2,7 +2,7 @@
 //
 //   job SCRIPTS RANKS REPLICAS GIVES_STEP OUTER_SPAN
 //
-// Each rank prints when it began and ended its steps.
+// Each rank prints when it ended its first step and its last.
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -161,7 +161,7 @@ void Run(int number, char** argv) {
   const bool gives_step = std::stoi(argv[4]) != 0;
   const bool outer_span = std::stoi(argv[5]) != 0;
   rank.Meet();
-  const nanoseconds begin = Clock::now().time_since_epoch();
+  nanoseconds warm{};
   for (std::size_t step = 0; step < steps.size(); ++step) {
     rankscope::Context context;
     if (gives_step) context.step = step;
@@ -169,9 +169,10 @@ void Run(int number, char** argv) {
     std::optional<rankscope::ScopedTimer> outer;
     if (outer_span) outer.emplace("iteration");
     for (const Line& line : steps[step]) rank.Do(line);
+    if (step == 0) warm = Clock::now().time_since_epoch();
   }
   const nanoseconds end = Clock::now().time_since_epoch();
-  std::printf("%ld %ld\n", begin.count(), end.count());
+  std::printf("%ld %ld\n", warm.count(), end.count());
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 """PyTorch jobs over Gloo that follow their scripts: DDP, or a pipeline of sends and receives.
 
 It reads one job a line as JSON and forks its ranks, so that PyTorch is imported once. Each rank
-prints when it began and ended its steps, and an empty line follows the job.
+prints when it ended its first step and its last, and an empty line follows the job.
 """
 
 import ctypes
@@ -129,10 +129,12 @@ def train(number, job):
     lines = [line.split() for line in (folder / str(number)).read_text().splitlines()]
     gc.freeze()
     dist.barrier()
-    begin = time.monotonic_ns()
+    starts = []
     for action, word, ns in lines:
+        if action == "step":
+            starts.append(time.monotonic_ns())
         rank.do(action, word, int(ns))
-    os.write(sys.stdout.fileno(), f"{begin} {time.monotonic_ns()}\n".encode())
+    os.write(sys.stdout.fileno(), f"{starts[1]} {time.monotonic_ns()}\n".encode())
     dist.barrier()
     dist.destroy_process_group()
 
