@@ -147,6 +147,8 @@ def _judged_steps(digest: Digest, *, early_recompiles: bool) -> tuple[int, int]:
     if early_recompiles or slow.all():  # What lasts longer is an episode.
         return 0, stop
     mostly = (2 * np.cumsum(slow[:limit]) >= np.arange(1, limit + 1)) & slow[:limit]
+    if limit > thresholds.WARM_UP_SHARE * wall.size:  # Only an unbroken warm-up may be longer.
+        mostly[-1] &= slow[:limit].all()
     return int(np.flatnonzero(mostly).max(initial=-1)) + 1, stop
 
 

@@ -119,8 +119,9 @@ class Cutter:
         phases = np.diff(repeats.last_calls) >= thresholds.PHASE_PERIODS * max(repeats.period, 2)
         outside = lead.end_ns.size - int(np.ptp(repeats.last_calls)) - repeats.period
         spanned = times.sum() >= thresholds.STEPPING * (timeline.last_ns - timeline.first_ns)
+        set_up = min(thresholds.PHASE_PERIODS * repeats.period, repeats.period + thresholds.SET_UP)
         return bool(
-            (spanned or outside < thresholds.PHASE_PERIODS * repeats.period)
+            (spanned or outside < set_up)
             and times[phases].sum() <= thresholds.OTHER_PHASES * times.sum()
         )
 
@@ -181,23 +182,29 @@ class Cutter:
         return Cuts("repeats", cuts.ends_ns[:, every], cuts.known[:, every])
 
     def _slices(self, team: Team, lead: Calls) -> Cuts:
-        """A slice runs on to the end of a call, so one long serial phase fills only one."""
+        """A slice runs on until some member ends a call. So one long serial phase fills only one,
+        and a rank that is just behind with the same calls fills many."""
         marks = np.linspace(0, lead.end_ns[-1] - lead.end_ns[0], thresholds.SLICES + 1)
-        at = np.searchsorted(lead.end_ns - lead.end_ns[0], np.floor(marks))
-        return self._by_time(team, np.unique(lead.end_ns[at]), "time")
+        marks_ns = np.minimum(lead.end_ns[0] + marks.astype(np.int64), lead.end_ns[-1])
+        edges_ns = lead.end_ns[np.searchsorted(lead.end_ns, marks_ns)]
+        for member in team.members:
+            ends_ns = self._timelines[member.who].waits.ends - self._ahead_ns(member, team.lead)
+            ends_ns = np.append(ends_ns, max(ends_ns[-1], edges_ns[-1]))
+            edges_ns = np.minimum(edges_ns, ends_ns[np.searchsorted(ends_ns, marks_ns)])
+        return self._by_time(team, np.unique(edges_ns), "time")
+
+    def _ahead_ns(self, member: Member, lead: Member) -> int:
+        """Of its clock. Ranks whose clocks were never compared are taken to have ended together."""
+        theirs, ours = (self._shifts[one.party.source or ""] for one in (member, lead))
+        if comparable(ours, theirs):
+            return theirs.offset_ns - ours.offset_ns
+        return self._timelines[member.who].last_ns - self._timelines[lead.who].last_ns
 
     def _by_time(self, team: Team, lead_ns: Ints, found_by: FoundBy) -> Cuts:
-        """Ranks whose clocks were never compared are taken to have ended together."""
-        lead = team.lead
-        ours = self._shifts[lead.party.source or ""]
         ends_ns, known = [], []
         for member in team.members:
-            theirs, timeline = self._shifts[member.party.source or ""], self._timelines[member.who]
-            ahead_ns = theirs.offset_ns - ours.offset_ns
-            if not comparable(ours, theirs):
-                ahead_ns = timeline.last_ns - self._timelines[lead.who].last_ns
-            ends_ns.append(lead_ns + ahead_ns)
-            waits = timeline.waits
+            ends_ns.append(lead_ns + self._ahead_ns(member, team.lead))
+            waits = self._timelines[member.who].waits
             known.append(np.diff(np.clip(ends_ns[-1], waits.starts[0], waits.ends[-1])))
         # A step counts for a rank whose calls reach through most of it.
         inside = np.array(known, np.float64) >= 0.9 * np.diff(lead_ns)

@@ -80,14 +80,12 @@ class Study:
         self.shifts = moved = shifts(self.matching.run, first_ns, last_ns)
         leads = load_calls_of(self.matching, [team.lead for team in teams], with_transfer=True)
         cutter = Cutter(self.matching, self.timelines, moved)
-        return [
-            digest_team(
-                team,
-                cutter.cut(team, lead),
-                self.timelines,
-                lead,
-                moved,
-            )
-            for team in teams
-            if (lead := leads.get(team.lead.who))
-        ]
+        digests = []
+        for team in teams:
+            if lead := leads.get(team.lead.who):
+                cuts = cutter.cut(team, lead)
+                if cuts.found_by == "time" and not (team.has_workers or team.is_chain):
+                    for member in team.members:  # Its first messages only looked like a pipeline's.
+                        member.stage = 0
+                digests.append(digest_team(team, cuts, self.timelines, lead, moved))
+        return digests

@@ -63,6 +63,16 @@ class Team:
         return any(member.master is not None for member in self.members)
 
     @property
+    def is_chain(self) -> bool:
+        """Whether messages only go from a stage to its neighbours."""
+        stages: dict[int, list[int]] = defaultdict(list)
+        for member in self.members:
+            for seat in member.seats:
+                if seat.paired and seat.regular:
+                    stages[seat.channel].append(member.stage)
+        return all(abs(ends[0] - ends[1]) == 1 for ends in stages.values() if len(ends) == 2)
+
+    @property
     def shared_channels(self) -> set[int]:
         """Those of collectives that every member joins."""
         seats = (seat for member in self.members for seat in member.seats)

@@ -48,6 +48,8 @@ LEAST_PAUSE_NS = 10e6
 RARE = 0.08
 # So are rarer ones that come to this many ranks in turn: they are not those ranks' fault.
 TURNS = 5
+# Stops in this share of the steps are too many for chance, and show how long a stop is.
+OFTEN = 0.25
 # An episode has at least this many steps. Fewer are pauses.
 EPISODE_STEPS = 5
 # A rank that is late in this share of the steps, or more, is late throughout.
@@ -77,6 +79,8 @@ SLICES = 32
 LATE_SLICES = 0.3
 # The steps that were found must span this share of the calls' time. Set-up may take the rest.
 STEPPING = 0.4
+# It may take longer if it makes few calls: a step's, and so many more. More are another phase.
+SET_UP = 256
 # A "step" of so many periods of calls is another phase. Those may take this share of the time.
 PHASE_PERIODS, OTHER_PHASES = 8, 0.25
 # Steps whose bytes differ by this factor from all others are other work.

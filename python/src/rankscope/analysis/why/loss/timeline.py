@@ -21,8 +21,10 @@ from rankscope.model.kinds import RECV, SEND, SETUP
 from rankscope.model.steps import numbered_steps
 
 _BATCH_ROWS = 3_000_000
-# A receive during whose wait its rank made this many calls is a listener thread's.
+# A receive during whose wait its rank made this many calls is a listener thread's, or was polled.
 _BESIDE_A_LISTENER = 8
+# One that was cancelled never learnt its tag.
+_MAY_LISTEN = f"flow = {RECV} AND (tag >= 0 OR status = 'cancelled')"
 # Calls that overlap by less than this share only touch, as seen by two timers.
 _OVERLAPPING = 0.05
 _NO_STEP = -(1 << 62)
@@ -67,7 +69,7 @@ def load_timelines(matching: Matching, members: list[Member]) -> dict[int, Timel
         table = matching.run.sql(
             f"""SELECT who, start_ns + duration_ns - blocked_ns,
                        blocked_ns - coalesce(lingered_ns, 0), coalesce(step, {_NO_STEP}), flow,
-                       coalesce(flow = {RECV} AND tag >= 0, false)::TINYINT, on_gpu::TINYINT,
+                       coalesce({_MAY_LISTEN}, false)::TINYINT, on_gpu::TINYINT,
                        (blocked_ns = duration_ns AND tag IS NULL)::TINYINT
                 FROM {rows} JOIN {member_table(matching, batch)} USING (party)
                 WHERE start_ns IS NOT NULL"""
@@ -91,11 +93,11 @@ def batches(members: list[Member]) -> Iterator[list[Member]]:
 
 
 def _timeline(*columns: Ints, is_worker: bool) -> Timeline:
-    from_ns, blocked_ns, step, flow, tagged_receive, on_gpu, whole = columns
+    from_ns, blocked_ns, step, flow, may_listen, on_gpu, whole = columns
     end_ns = from_ns + blocked_ns
-    if tagged_receive.any():
+    if may_listen.any():
         beside = np.searchsorted(from_ns, end_ns) - np.searchsorted(from_ns, from_ns, side="right")
-        end_ns = np.where((tagged_receive > 0) & (beside >= _BESIDE_A_LISTENER), from_ns, end_ns)
+        end_ns = np.where((may_listen > 0) & (beside >= _BESIDE_A_LISTENER), from_ns, end_ns)
     working = flow != SETUP if (flow != SETUP).any() else flow == SETUP
     in_step = working & (step != _NO_STEP)
     # A thread may spend one wait on several posted calls. Others overlap only if they run apart.

@@ -26,7 +26,9 @@ def take_ordinary(ledger: Ledger) -> float:
             level = (
                 usual[rows] + np.maximum(np.median(work[rows] - usual[rows], axis=1), 0)[:, None]
             )
-            by_chance = work[rows] <= level + _reach(rows) * jitter
+            chance_ns = _reach(rows) * jitter
+            stop_ns = _least_stop(work[rows] - level, jitter, ledger.ordinary(rows), rows)
+            by_chance = work[rows] <= level + min(chance_ns, stop_ns)
             work[rows] = np.where(by_chance, np.minimum(work[rows], level + jitter), work[rows])
     return float(ledger.mend(work).sum())
 
@@ -70,8 +72,18 @@ def _evened(ledger: Ledger, rows: Ints) -> Floats:
     if jitter > ordinary:
         return np.asarray(np.minimum(work, work.mean(axis=0) + ordinary / 2))
     usual = lower_median(work)
-    beyond = max(_reach(rows) * jitter, 2 * ordinary)
-    return np.where(work > usual + beyond, usual, work)
+    return np.where(work > usual + _least_stop(work - usual, jitter, ordinary, rows), usual, work)
+
+
+def _least_stop(extra: Floats, jitter: float, ordinary: float, rows: Ints) -> float:
+    """The extra work from which on a rank has stopped. Where many steps have a stop that is beyond
+    doubt, some that are like those fall just short, so the line is drawn halfway to them."""
+    certain = max(_reach(rows) * jitter, 2 * ordinary)
+    most = extra.max(axis=0)
+    if np.mean(most > certain) < thresholds.OFTEN:
+        return certain
+    latest_by_chance = (_reach(rows) - thresholds.SIGNIFICANCE / 4) * jitter
+    return min(certain, max(float(np.median(most[most > certain])) / 2, latest_by_chance))
 
 
 def _reach(rows: Ints) -> float:

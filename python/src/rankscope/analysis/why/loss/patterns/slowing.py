@@ -16,7 +16,10 @@ def take_drift(ledger: Ledger) -> list[Found]:
     lost = rise(ledger, usual)
     if not lost.any():
         return []
-    extra = ledger.work * (lost / np.maximum(usual, 1))
+    # The ranks' differences may have grown with their work, and a step waits for the latest.
+    latest = ledger.critical(ledger.work)
+    lost *= np.clip(rise(ledger, latest).sum() / lost.sum(), 1, max(latest.sum() / usual.sum(), 1))
+    extra = ledger.work * (lost / np.maximum(latest, 1))
     ledger.work = ledger.work - extra
     ledger.wall -= lost
     before = np.arange(lost.size) < max(np.flatnonzero(lost)[0], _FIRST)
@@ -62,7 +65,10 @@ def _best_so_far(values: Floats, window: int, error: float) -> Floats:
     slope = max(0, np.median(values[-window:]) - early_ns) / (values.size - settled - window)
     means = rolling_mean(values, 2 * window + 1)
     start_ns = early_ns - slope * (settled + window // 2)
-    means[: settled + 1] = max(start_ns, np.sort(values[:window])[: window // 2 + 1].mean())
+    # What rises from the start has done so within the first window too.
+    first_slope = np.clip((early_ns - values[:window].mean()) / max(settled, 1), 0, slope)
+    first_ns = np.sort(values[:window] - first_slope * np.arange(window))[: window // 2 + 1].mean()
+    means[: settled + 1] = max(start_ns, first_ns, values[:window].min())
     best = np.minimum.accumulate(means)
     # The least of many like means is a low one.
     return np.asarray(best + error * np.minimum(1, np.cumsum(means <= best + error) / (8 * window)))
