@@ -266,7 +266,7 @@ def test_of_many_files_each_is_checked_when_it_is_needed(tmp_path, cli):
 
 
 def test_a_file_that_is_checked_late_may_have_been_added_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(run_module, "_CHECKED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(run_module, "CHECKED_AT_ONCE_BYTES", 0)
     with RunWriter(tmp_path, sync=False) as writer:
         grow(writer, range(25))
     run = open_run(tmp_path)

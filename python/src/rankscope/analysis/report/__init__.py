@@ -18,7 +18,7 @@ from rankscope.analysis.report.nics import NicSummary, NicTotals
 from rankscope.analysis.report.operations import OperationSummary, OperationTotals
 from rankscope.analysis.report.spans import SPANS, SpanSummary, summarise_spans
 from rankscope.analysis.why import STALLED_AFTER_NS, Inquest, Verdict
-from rankscope.engine import Coverage, Part, coverage, digests
+from rankscope.engine import Coverage, Kind, Part, coverage, digests
 from rankscope.store.run import Run
 from rankscope.store.status import Status
 

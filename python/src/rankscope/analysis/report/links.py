@@ -56,7 +56,7 @@ class LinkTotals:
         self._sent.add(digest.sent)
         for ends, lost_ns, share in digest.slow:
             if ends not in self._costliest or lost_ns > self._costliest[ends][0]:
-                self._costliest[ends] = lost_ns, share
+                self._costliest[ends] = lost_ns, thousandths(share)
 
     def summarise(self) -> list[LinkSummary]:
         """The slow ones first, and then from the lowest rate up."""

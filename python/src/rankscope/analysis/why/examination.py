@@ -53,11 +53,12 @@ class Examination:
     def job(self, tables: Tables) -> Job:
         """A part's knows only whether any row was dropped. `whole.gaps` allows for how many."""
         job = load_job(tables.run, self.attempt)
-        if not tables.part.is_whole:
-            dropped = int(has_drops(tables.run))
-            for name, process in job.processes.items():
-                job.processes[name] = replace(process, dropped=dropped, dropped_share=0)
-        return job
+        if tables.part.is_whole or not has_drops(tables.run):
+            return job
+        processes = job.processes.items()
+        return replace(
+            job, processes={name: replace(p, dropped=1, dropped_share=0) for name, p in processes}
+        )
 
     def digest(self, tables: Tables) -> Examined:
         run, calls, is_whole = tables.run, tables.calls, tables.part.is_whole
