@@ -14,7 +14,7 @@ import pytest
 import rankscope
 from support.toolchain import ROOT, cached, call
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.untimed, pytest.mark.timeout(1200)]
 JOBS = str(os.cpu_count())
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from rankscope import MetricsServer, open_run
 from rankscope.analysis.report import build_report
+from rankscope.analysis.report.digest import Summary
 from rankscope.engine import digesting
 from rankscope.upkeep.process import Upkeep
 from support.collecting import (
@@ -114,12 +115,12 @@ def test_an_answer_after_the_upkeep_reads_only_the_last_part(out, monkeypatch):
     with Upkeep([out], keep_bytes=None, compact=False, warn=pytest.fail):
         wait_until(lambda: len(list(out.glob("digests/why.*.part.*"))) == len(settled), 200)
 
-    read, digest = [], digesting.digest
+    read, digest = [], Summary.digest
 
-    def noting(run, part, kinds):
-        read.extend((part, kind.name) for kind in kinds if kind.name == "report")
-        return digest(run, part, kinds)
+    def noting(kind, tables):
+        read.append(tables.part)
+        return digest(kind, tables)
 
-    monkeypatch.setattr(digesting, "digest", noting)
+    monkeypatch.setattr(Summary, "digest", noting)
     assert spans_in_report(out) == (960, None)
-    assert read == [(last, "report")]
+    assert read == [last]
