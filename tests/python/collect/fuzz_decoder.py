@@ -32,9 +32,9 @@ ODD_VALUES = [
 ODD_TYPES = ["i16", "i32", "i64", "f64", "s16", "q8", "i8", "s32", "", "i64,host:s16"]
 
 
-def seed_messages():
+def seed_messages(capture=CAPTURE):
     """What the C++ library really sent."""
-    [path] = CAPTURE.glob("*.rankscope")
+    [path] = capture.glob("*.rankscope")
     return [(each.header, each.payload) for each in read_messages(io.BytesIO(path.read_bytes()))]
 
 

@@ -1,4 +1,4 @@
-"""What the C++ encoder writes is what `open_run` reads: today's, and the first version's."""
+"""What the C++ encoder writes is what `open_run` reads: today's, and each release's."""
 
 import json
 import re
@@ -16,6 +16,7 @@ from rankscope.store.writer import RunWriter
 from support import wire
 from support.collecting import environment, query, status_of
 
+CAPTURES = [fuzz_decoder.CAPTURE, fuzz_decoder.CAPTURE.parent / "release-0.2" / "wire"]
 ADDED_ON_THE_WAY = {"attributes", "source", "host", "algbw_gb_per_s", "busbw_gb_per_s"}
 READERS = {
     "i": int,
@@ -63,8 +64,13 @@ def test_random_rows_of_every_table_arrive_exactly(out, program, seed):
     assert stored_rows(out) == published
 
 
-def assert_is_the_capture(out):
-    assert stored_rows(out) == published_rows((fuzz_decoder.CAPTURE / "rows.txt").read_text())
+@pytest.fixture(params=CAPTURES, ids=["0.1", "0.2"])
+def capture(request):
+    return request.param
+
+
+def assert_is_the_capture(out, capture):
+    assert stored_rows(out) == published_rows((capture / "rows.txt").read_text())
     [source] = status_of(out).sources
     assert (source.state, source.recorded, source.dropped) == ("closed", source.stored, {})
     assert (source.program, source.role, source.attempt) == ("delivery_random_rows", "frozen", 2)
@@ -73,20 +79,19 @@ def assert_is_the_capture(out):
     assert (label, comm_id, json.loads(members)) == ("world", "7", [4, 5])
 
 
-def test_the_frozen_capture_can_be_imported(out):
-    [path] = fuzz_decoder.CAPTURE.glob("*.rankscope")
+def test_the_frozen_capture_can_be_imported(out, capture):
     with RunWriter(out) as writer:
-        assert import_message_file(writer, path)[1] == []
-    assert_is_the_capture(out)
+        assert import_message_file(writer, capture / "capture.rankscope")[1] == []
+    assert_is_the_capture(out, capture)
 
 
-def test_the_frozen_capture_can_be_replayed_to_a_collector(out):
-    messages = fuzz_decoder.seed_messages()
+def test_the_frozen_capture_can_be_replayed_to_a_collector(out, capture):
+    messages = fuzz_decoder.seed_messages(capture)
     with Collector(out) as collector, wire.Publisher(collector.endpoint) as publisher:
         publisher.send(*((json.dumps(header).encode(), payload) for header, payload in messages))
         goodbye = messages[-1][0]
         publisher.wait_for_ack(goodbye["seq"], goodbye["source"])
-    assert_is_the_capture(out)
+    assert_is_the_capture(out, capture)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -7,7 +7,7 @@ import pytest
 from support.collecting import environment, query, rankscope, status_of
 from support.toolchain import ROOT, cached, exported
 
-FROZEN = ROOT / "tests/fixtures/release-0.1"
+RELEASES = sorted((ROOT / "tests/fixtures").glob("release-*"))
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +24,11 @@ def run(out, *command):
 
 
 @pytest.mark.parametrize("library", ["librankscope", "librankscope_cuda", "librankscope_nccl"])
-def test_every_public_symbol_is_still_exported(build_dir, library):
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_public_symbol_is_still_exported(build_dir, release, library):
     if not (build_dir / f"lib/{library}.so").exists():
         pytest.skip(f"built without {library}")
-    frozen = (FROZEN / f"{library}.txt").read_text().split()
+    frozen = (release / f"{library}.txt").read_text().split()
     public = {symbol for symbol in frozen if "9rankscope8internal" not in symbol}
     assert public
     assert public - exported(build_dir / f"lib/{library}.so.0") == set()
