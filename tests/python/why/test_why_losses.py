@@ -73,6 +73,24 @@ def test_a_rhythm_that_was_always_there_is_no_drift(why):
     assert why(job.tables()).losses == []
 
 
+@pytest.mark.parametrize("growth", [0, 0.6])
+@pytest.mark.parametrize("period", [3, 5, 8])
+def test_a_drift_shows_where_a_rare_call_draws_the_next_steps_work_forward(why, period, growth):
+    def job(growth):
+        def work_ms(rank, step):
+            return {0: 400, 1: 0}.get(step % period, 200) * (1 + growth * step / 120)
+
+        made = Training(solve=work_ms)
+        for call in made.calls:
+            call["bytes"] <<= 2 * (call["step"] % period == 0)
+        return made
+
+    drifting = job(growth)
+    verdict = why(drifting.tables())
+    assert [loss.pattern for loss in verdict.losses] == (["drift"] if growth else [])
+    assert verdict.lost.share == pytest.approx(1 - job(0).wall_ns / drifting.wall_ns, abs=0.03)
+
+
 def test_a_checkpoint_between_a_gather_and_a_barrier(why):
     """The span of the gather ends where the next call begins, which is not in the middle of one."""
     job, spans = Mpi(4), []
@@ -112,6 +130,7 @@ def test_an_expected_span_may_hold_nothing_but_a_call(why):
         ({"save": lambda r, s: 150 * (r == 0 and s % 3 == 2)}, "in `save` a step, on average"),
         ({"compute": lambda r, s: 45 * (40 <= s < 80)}, "for 40 steps every rank was slower"),
         ({"load": lambda r, s: 6000 * (s == 1)}, "first steps took 6.05 s, and count as warm-up"),
+        ({"load": lambda r, s: 20_000 * (r == 1)}, "The job lost over 99% ("),
     ],
 )
 def test_the_headline_says_no_more_than_happened(why, faults, words):

@@ -75,6 +75,8 @@ class Judged:
 
 
 def percent(share: float) -> str:
+    if share >= 0.995:  # No job loses all of its time.
+        return "over 99%"
     return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"
 
 

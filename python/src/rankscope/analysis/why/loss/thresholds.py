@@ -85,6 +85,8 @@ SET_UP = 256
 PHASE_PERIODS, OTHER_PHASES = 8, 0.25
 # Steps whose bytes differ by this factor from all others are other work.
 OTHER_SIZE = 1.2
+# So are the steps after those, if their times differ by this factor, which is beyond any jitter.
+OTHER_TIME = 1.5
 
 # Spans
 

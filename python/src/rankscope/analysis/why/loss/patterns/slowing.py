@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rankscope.analysis.why.loss import thresholds
-from rankscope.analysis.why.loss.arrays import Floats, rolling_mean, runs, variation
+from rankscope.analysis.why.loss.arrays import Flags, Floats, rolling_mean, runs, variation
 from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
 _FIRST = 3  # The fewest steps to compare later ones with.
+_FEWEST = 2 * thresholds.EPISODE_STEPS  # A rise needs a stretch, and another before it.
 
 
 def take_drift(ledger: Ledger) -> list[Found]:
@@ -30,8 +33,7 @@ def rise(ledger: Ledger, values: Floats) -> Floats:
     """By step, how far `values` are above their best so far in like steps. Getting faster is no
     loss, so a slow start is none. Nor is time that only moves between work and calls."""
     risen = np.zeros_like(values)
-    for shape in np.flatnonzero(np.bincount(ledger.shapes) >= 2 * thresholds.EPISODE_STEPS):
-        steps = ledger.shapes == shape
+    for steps in _like_steps(ledger):
         ours, wall = values[steps], ledger.digest.steps.wall[steps]
         window = max(thresholds.EPISODE_STEPS, ours.size // 16) | 1
         smooth, error = rolling_mean(ours, window), _error(ours, window)
@@ -48,6 +50,21 @@ def rise(ledger: Ledger, values: Floats) -> Floats:
                 found[stretch] = clear * max(total, 0) / max(clear.sum(), 1)
         risen[steps] = np.minimum(found, np.maximum(ledger.wall[steps], 0))
     return risen
+
+
+def _like_steps(ledger: Ledger) -> Iterator[Flags]:
+    """Those of each shape. But a call that only some steps make may move work into or out of the
+    next step, and so great a rhythm would hide a rise."""
+    shapes, wall = ledger.shapes, ledger.digest.steps.wall
+    for shape in np.flatnonzero(np.bincount(shapes) >= _FEWEST):
+        steps = shapes == shape
+        groups = [steps & np.roll(steps, 1), steps & ~np.roll(steps, 1)]
+        if min(group.sum() for group in groups) >= _FEWEST:
+            shorter, longer = sorted(np.median(wall[group]) for group in groups)
+            if longer > thresholds.OTHER_TIME * shorter:
+                yield from groups
+                continue
+        yield steps
 
 
 def _error(values: Floats, window: int) -> float:
