@@ -10,7 +10,7 @@ import rankscope
 from rankscope.store.schema import TABLES
 
 PACKAGE = Path(rankscope.__file__).parent
-EVERYWHERE = {"errors", "_version"}
+EVERYWHERE = {"errors", "restarting", "_version"}
 MAY_IMPORT = {
     "wire": set(),
     "store": set(),
@@ -38,6 +38,7 @@ MAY_IMPORT = {
         "views",
     },
     "errors": set(),
+    "restarting": set(),
     "_version": set(),
 }
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rankscope.restarting import keep_running
+
 # Signals are this process's business. Not `python -m`, which imports from the current folder.
 _CHILD = """
 import os, signal, sys
@@ -27,7 +29,6 @@ _NICE, _NICE_UNDER_KEEP = 19, 10
 _WORTH_IT_BYTES = 64 << 20  # A smaller run is spared the child.
 _FILES_KEPT, _ROW_BYTES = 8, 100
 _LOOK_EVERY_S = 0.5
-_LONGEST_PAUSE_S = 60
 
 
 class Upkeep:
@@ -82,18 +83,8 @@ class Upkeep:
         while not self._is_large():
             if self._stopping.wait(_LOOK_EVERY_S):
                 return
-        pause_s = 1
-        while True:
-            try:
-                cause = self._run_child()
-            except OSError as error:
-                cause = f"cannot be started: {error.strerror}"
-            if self._stopping.is_set():
-                return
-            self._warn(f"the process that digests the run {cause}; starting another in {pause_s} s")
-            if self._stopping.wait(pause_s):
-                return
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        name = "the process that digests the run"
+        keep_running(name, self._run_child, self._stopping, self._warn)
 
     def _is_large(self) -> bool:
         limits = [_WORTH_IT_BYTES]

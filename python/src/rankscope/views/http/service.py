@@ -20,6 +20,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from rankscope.analysis.metrics.totals import LiveTotals
+from rankscope.restarting import keep_running
 from rankscope.views.http import access
 
 # Signals are this process's business. Not `python -m`, which imports from the current folder.
@@ -30,7 +31,6 @@ sys.path[:] = sys.argv[2:]
 from rankscope.views.http.child import main
 main(int(sys.argv[1]))
 """
-_LONGEST_PAUSE_S = 60
 
 
 @dataclass(frozen=True)
@@ -93,18 +93,7 @@ class HttpService:
 
     def _supervise(self) -> None:
         """The socket stays open meanwhile, so requests wait for the next server."""
-        pause_s = 1
-        while True:
-            try:
-                cause = self._run_child()
-            except OSError as error:
-                cause = f"cannot be started: {error.strerror}"
-            if self._closing.is_set():
-                return
-            self._warn(f"the HTTP server {cause}; starting another in {pause_s} s")
-            if self._closing.wait(pause_s):
-                return
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        keep_running("the HTTP server", self._run_child, self._closing, self._warn)
 
     def _run_child(self) -> str:
         """Returns how it ended."""
