@@ -8,7 +8,7 @@ from torch_jobs import JOBS, PYTHON, captured_environment, job_environment, need
 
 from support.collecting import rankscope, status_of, wait_until
 from support.toolchain import ROOT
-from why.why_scenes import judge, ranks
+from why.why_scenes import findings, judge, ranks
 
 pytestmark = needs_torch
 FAULTS = ["none", "loader", "gc", "recompile"]
@@ -93,6 +93,8 @@ def test_the_rank_that_failed_is_named_and_not_the_peers_that_noticed(build_dir,
         verdict = judge(out, attempt=attempt)
         assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", [1]), verdict
         assert words in verdict.reason
+    [first] = findings(judge(out, attempt=1), "went_first")
+    assert re.search(r"its ValueError: a bad sample \(failures\.py:\d+\)", first.text)
 
 
 def test_the_example(build_dir, out):

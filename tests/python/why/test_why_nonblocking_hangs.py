@@ -175,6 +175,8 @@ def test_a_receive_for_another_tag_than_was_sent(tmp_path, sent, buffered):
     assert (ranks(verdict.culprits), ranks(verdict.waiting)) == ([0, 1], [2])
     [tags] = findings(verdict, "other_tags")
     assert (tags.data["tag"], tags.data["sent_tags"]) == (2, [sent])
+    assert "because rank 1 expects tag 2 on `world`" in verdict.reason
+    assert f"while rank 0 sent it tag {sent}," in verdict.reason
 
 
 def test_a_receive_may_offer_more_room_than_the_message_needs(tmp_path):

@@ -6,6 +6,7 @@ from rankscope import open_run
 from rankscope.analysis.why import BlockingCall, find_stall
 from rankscope.analysis.why.graph import next_hops, sinks
 from support.runs import source_of, write_run
+from why.training import Training
 from why.why_scenes import NOW, SECOND, Hang, findings, judge, ranks
 
 
@@ -327,6 +328,14 @@ def test_ranks_of_one_process_are_told_apart(tmp_path, scopes_have_ranks):
 def test_members_with_no_ranks_of_their_own_are_pointed_out(tmp_path):
     rows = [{**row, "rank": None} for row in Hang(2).tables()["communicators"]]
     assert findings(judge(write_run(tmp_path, communicators=rows)), "shared_rank")
+
+
+def test_that_is_the_headline_where_their_calls_cannot_be_judged(tmp_path):
+    calls = [{**row, "rank": None} for row in Training(2).calls]
+    seats = [{key: row[key] for key in row if key.startswith("comm")} for row in calls[:2]]
+    verdict = judge(write_run(tmp_path, collectives=calls, communicators=seats))
+    assert verdict.verdict == "inconclusive"
+    assert verdict.reason.endswith("or set Context::rank.")
 
 
 @pytest.mark.parametrize("attempt", [0, 1], ids=["same_attempt", "next_attempt"])

@@ -9,12 +9,15 @@ import atexit
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_int64
 
 from rankscope.record import stacks
 from rankscope.record.library import NONE, Library, Scope, find_library, utf8
+
+_MESSAGE_CHARACTERS = 200
 
 
 class Session:
@@ -76,6 +79,8 @@ class Session:
         error = getattr(sys, "last_value", None)
         if error and not hasattr(sys, "ps1") and "pytest" not in sys.modules:
             self.note("exception", type(error).__name__)
+            with suppress(Exception):  # Its `__str__` is the job's code.
+                self.note("exception detail", _detail(error))
         for action in self.at_close:
             with suppress(Exception):
                 action()
@@ -127,6 +132,13 @@ def _forked_by_multiprocessing() -> bool:
     """Also if that was before this module was imported, as with a fork server."""
     module = sys.modules["multiprocessing"]
     return bool(module.parent_process()) and module.get_start_method(allow_none=True) != "spawn"
+
+
+def _detail(error: BaseException) -> str:
+    """The first line of its message, and where it was raised."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    message = str(error).strip().partition("\n")[0][:_MESSAGE_CHARACTERS]
+    return f"{message} ({os.path.basename(frame.f_code.co_filename)}:{line})".lstrip()
 
 
 def _loads_data() -> bool:

@@ -263,6 +263,9 @@ def _with_remarks(verdict: Verdict, job: Job) -> Verdict:
                 " told apart: give the Communicator its members' ranks, or set Context::rank."
             )
             remarks.append(Evidence("shared_rank", text))
+            missing = any(found.finding == "missing_members" for found in verdict.evidence)
+            if missing and verdict.verdict == "inconclusive":
+                verdict = replace(verdict, reason=text)  # They only seem to be missing.
             break
     if job.went_on:
         text = "The job went on after --until. Stalls and failures are judged only at its end."

@@ -173,6 +173,8 @@ class CrashText:
             words += (
                 f"; the last that it {'is known to have ' * silent}finished: {ending.last_done}"
             )
+        if detail := process.notes.get("exception detail"):
+            words += f"; its {raised(process)}: {detail}"
         if ending.manner == "silent":
             words += "; it was killed or stopped, or its node or network is lost"
         data = {

@@ -128,7 +128,7 @@ def _from_graph(
         parties = in_order(node for node in component if isinstance(node, Party))
         meetings = [node for node in component if isinstance(node, Meeting)]
         if parties and meetings:
-            roots.add(text.cycle(parties, meetings), parties)
+            roots.add(text.cycle(parties, meetings), parties, text.crossed_tags(parties, meetings))
         elif parties:
             party = parties[0]
             meetings = sorted(awaited[party], key=lambda meeting: meeting.first.order)

@@ -161,12 +161,26 @@ class StallText:
 
     def cycle(self, parties: list[Party], meetings: list[Meeting]) -> Evidence:
         steps = [
-            f"{self._job.names(_parties(m.waiters))} in {m.first} for {self._job.names(m.missing)}"
+            f"{self._job.names(_parties(m.waiters))} for {self._job.names(m.missing)} in {m.first}"
             for m in sorted(meetings, key=lambda meeting: ranks_of(_parties(meeting.waiters)))
         ]
-        words = f"{self._job.names(parties)} wait in a cycle: {join_words(steps, _CYCLE_STEPS)}"
+        shown, more = steps[:_CYCLE_STEPS], len(steps) - _CYCLE_STEPS
+        shown += [f"and {more} more"] * (more > 0)
+        words = f"{self._job.names(parties)} wait in a cycle: {'; '.join(shown)}"
         data = {"calls": [asdict(meeting.first.call) for meeting in meetings]}
         return Evidence("cycle", words, ranks_of(parties), data)
+
+    def crossed_tags(self, parties: list[Party], meetings: list[Meeting]) -> str | None:
+        """The headline of a cycle that a receive with another tag would break."""
+        for meeting in meetings:
+            for sender, tags in meeting.other_tags.items():
+                return (
+                    f"{self._job.names(parties)} wait in a cycle, because"
+                    f" {self._job.name(meeting.first.party)} expects tag {meeting.first.tag} on"
+                    f" {meeting.first.on} while {self._job.name(sender)} sent it tag"
+                    f" {join_words([str(tag) for tag in tags], limit=4)}"
+                )
+        return None
 
     def other_tags(self, meetings: list[Meeting]) -> list[Evidence]:
         """Messages that lie unreceived while a receive waits for another tag."""

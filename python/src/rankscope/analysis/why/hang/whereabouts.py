@@ -137,7 +137,7 @@ def _place(frame: Frame) -> str:
 def _doing(thread: QuietThread) -> str:
     call, disk = thread.syscall, thread.state == "disk_wait"
     if not call:
-        states = {"running": "running", "sleeping": "asleep", "disk_wait": "in disk wait"}
+        states = {"running": "busy on a CPU", "sleeping": "asleep", "disk_wait": "in disk wait"}
         return states.get(thread.state or "", "stopped" if thread.state else "in an unknown state")
     named = f"system call {call}" if call.isdigit() else f"`{call}`"
     if not thread.file:

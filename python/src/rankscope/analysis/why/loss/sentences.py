@@ -109,7 +109,7 @@ def headline(judged: Judged, told: list[Told]) -> str:
 def healthy(judged: Judged, told: list[Told], minimum: MinLateness) -> str:
     lost_ns = sum(item.loss.ns for item in told if not item.loss.expected)
     lost = judged.cost(lost_ns) if lost_ns else "nothing beyond ordinary jitter"
-    words = f"the job's {plural(judged.ranks, 'rank')} lost {lost}; it would be slow from {minimum}"
+    words = f"the job's {plural(judged.ranks, 'rank')} lost {lost}; `slow` means losing {minimum}"
     if judged.crowding >= CROWDED:
         words += f". But {crowded(judged.crowding)}"
     if judged.warm_up_ns >= judged.wall_ns / 2:
