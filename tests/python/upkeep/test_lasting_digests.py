@@ -11,7 +11,7 @@ from rankscope.analysis.report import build_report
 from rankscope.store import expiry
 from rankscope.store.writer import RunWriter
 from rankscope.upkeep.work import Digester, finish
-from support.runs import fill, source_of
+from support.runs import fill, source_of, write_run
 from why.training import Training
 from why.why_scenes import MS, START, findings, judge, ranks
 
@@ -203,3 +203,33 @@ def test_files_wait_for_digests_only_up_to_the_grace(tmp_path, monkeypatch):
         assert 1.5 * KEEP < size_of(tmp_path) <= 2 * KEEP
     report = report_of(tmp_path)
     assert report.coverage.left_out_rows == report.status.expired > 0
+
+
+def test_a_window_counts_a_rare_wait_from_its_last_row_though_that_has_expired(tmp_path):
+    wait = {"rank": 0, "name": "lock", "kind": "wait", "max_ns": 500 * MS, "errors": 0}
+    waits = {1: {"calls": 1000, "total_ns": 9000 * MS}, 29: {"calls": 1001, "total_ns": 9001 * MS}}
+    digester = Digester([tmp_path], threads=1)
+    with RunWriter(tmp_path, keep_bytes=60_000, wait_for_digests=True, sync=False) as writer:
+        for second in range(30):
+            at = {"rank": 0, "kind": "counter", "time_ns": START + second * 1000 * MS}
+            rows = [at | {"name": f"c{n}", "time_ns": at["time_ns"] + n * MS} for n in range(100)]
+            rows += [at | wait | waits[second]] if second in waits else []
+            fill(writer, state="running", counters=rows)
+            if second % 6 == 5:
+                digester.catch_up()
+    finish([tmp_path], compact=False, warn=pytest.fail)
+    with open_run(tmp_path) as run:
+        assert run.sql("FROM counters WHERE kind = 'wait'").num_rows == 1
+    [found] = report_of(tmp_path, last_ns=2000 * MS).waits
+    assert (found.calls, found.total_ns) == (1, MS)
+
+
+def test_a_window_and_the_whole_run_share_no_digest_of_unfinished_rows(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKSCOPE_PART_ROWS", "700")
+    job = Training(steps=100)
+    cut_short = {"name": "lost", "start_ns": START, "duration_ns": MS, "status": "unfinished"}
+    job.spans.insert(0, {"rank": 0, **cut_short})
+    write_run(tmp_path, **job.tables())
+    for since_ns in (START + 100 * MS, None, START + 100 * MS):
+        names = {span.name for span in report_of(tmp_path, since_ns=since_ns).spans}
+        assert ("lost" in names) == (since_ns is None)

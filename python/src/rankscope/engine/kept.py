@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rankscope._version import __version__
-from rankscope.engine.catalog import catalog_of, span_of
+from rankscope.engine.catalog import EARLIEST, catalog_of, span_of
 from rankscope.engine.parts import Part, all_cuts, between
 from rankscope.engine.shelf import Label, hashed
 from rankscope.model.job import has_drops
@@ -150,6 +150,8 @@ class Kept:
         """Whether the run is narrowed to less than the part."""
         since_ns, until_ns = span_of((self._run.since_ns, self._run.until_ns))
         after_ns, through_ns = span_of(part.edges)
+        if part.through_ns is None:  # It has the unfinished rows of all times.
+            after_ns = EARLIEST
         return since_ns > after_ns or until_ns < through_ns
 
     def _label(self, part: Part, kind: Kind) -> Label:

@@ -21,7 +21,7 @@ from rankscope.store.run import Run
 
 PART_ROWS_VARIABLE = "RANKSCOPE_PART_ROWS"
 
-_PART_ROWS = 5_000_000
+_PART_ROWS = 3_000_000  # With the calls of the next, which are read ahead, about 1 GB of memory.
 # A part must hold steps enough to be judged, so with very many ranks it is larger.
 _ROWS_A_SOURCE = 256
 _SHORTEST_NS = 1 << 20

@@ -91,7 +91,7 @@ class _Sections:
     def report(self, why: Verdict) -> Report:
         run = self._run
         compiles, pass_tree, passes = self._compiles.summarise()
-        waits, counters = self._counters.summarise(run)
+        waits, counters = self._counters.summarise(run, Summary())
         gpus = self._gpus.summarise(run)
         start_ns, end_ns = run.start_ns, run.end_ns
         if start_ns is not None and run.since_ns is not None:

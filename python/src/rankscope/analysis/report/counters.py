@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import ClassVar, NamedTuple
 
 from rankscope.analysis.merging.tally import in_order
-from rankscope.engine import Tables, digests, plan
+from rankscope.engine import Kind, Tables, digests, is_complete, plan
 from rankscope.model.query import records
 from rankscope.store.run import Run
 
@@ -85,10 +85,13 @@ class CounterTotals:
     def add(self, digest: list[Latest]) -> None:
         self._latest.update((row.series, row) for row in digest)
 
-    def summarise(self, run: Run) -> tuple[list[WaitSummary], list[CounterSummary]]:
-        """Waits by total time, longest first, and the counters and gauges by name."""
+    def summarise(self, run: Run, lasting: Kind) -> tuple[list[WaitSummary], list[CounterSummary]]:
+        """Waits by total time, longest first, and the counters and gauges by name.
+
+        `lasting` is the kind of digest that keeps them, as `counters`, once rows have expired.
+        """
         latest = sorted(self._latest.values(), key=lambda row: in_order(*row.series))
-        before = _before_window(run, {row.series for row in latest if row.kind == "wait"})
+        before = _before_window(run, {row.series for row in latest if row.kind == "wait"}, lasting)
         waits, counters = [], []
         for (name, kind), rows in groupby(latest, key=lambda row: (row.name, row.kind)):
             if kind == "wait":
@@ -100,13 +103,16 @@ class CounterTotals:
         return sorted(waits, key=lambda wait: -wait.total_ns), counters
 
 
-def _before_window(run: Run, wanted: set[_Series]) -> dict[_Series, Latest]:
+def _before_window(run: Run, wanted: set[_Series], lasting: Kind) -> dict[_Series, Latest]:
     """Goes back only as far as it takes to find them."""
     found: dict[_Series, Latest] = {}
     if run.since_ns is None or not wanted:
         return found
     with run.within(None, run.since_ns - 1) as earlier:
-        for _, [rows] in digests(earlier, [LatestCounters()], plan(earlier)[::-1]):
+        for part, [rows] in digests(earlier, [LatestCounters()], plan(earlier)[::-1]):
+            if not is_complete(earlier, LatestCounters(), part):
+                [(_, [summary])] = digests(earlier, [lasting], [part])
+                rows = summary.counters
             found = {row.series: row for row in rows} | found
             if wanted <= found.keys():
                 break

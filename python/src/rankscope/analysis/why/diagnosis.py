@@ -13,7 +13,7 @@ from rankscope.analysis.why.enqueues import (
     allow_for_enqueues,
     with_unmet_calls,
 )
-from rankscope.analysis.why.examination import Examination, Examined, examination_of
+from rankscope.analysis.why.examination import Examination, Examined, examination_of, examine
 from rankscope.analysis.why.hang.aborted import load_aborted
 from rankscope.analysis.why.hang.mismatch_text import with_mismatch
 from rankscope.analysis.why.hang.pending import Pending, load_pending
@@ -23,7 +23,7 @@ from rankscope.analysis.why.settings import STALLED_AFTER_NS, MinLateness, Setti
 from rankscope.analysis.why.trouble import Trouble, look_for_trouble, with_last_wait
 from rankscope.analysis.why.unseen import allow_for_unseen
 from rankscope.analysis.why.verdict import Evidence, Verdict, name_communicator, ranks_of, sentence
-from rankscope.analysis.why.whole.ahead import examine
+from rankscope.analysis.why.whole.differing import earliest_mismatch
 from rankscope.analysis.why.whole.gaps import with_drops, with_expired
 from rankscope.analysis.why.whole.grouping import regroup
 from rankscope.analysis.why.whole.joining import join_parts
@@ -148,7 +148,7 @@ class Inquest:
             failed = load_aborted(run, job, limit_ns)
             self._trouble = look_for_trouble(run, job, self._pending, limit_ns, failed)
             verdict = self._trouble.verdict
-        if mismatch := next((one.mismatch for one in found.values() if one.mismatch), None):
+        if mismatch := earliest_mismatch(run, kind, found):
             return _as_far_as_compared(run, with_mismatch(job, mismatch, verdict))
         if verdict:
             return _as_far_as_compared(run, verdict) if verdict.verdict == "stalled" else verdict

@@ -6,14 +6,21 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from rankscope.analysis.why.hang.aborted import any_call_failed
-from rankscope.analysis.why.hang.mismatch import Mismatch, Shape, first_mismatch
+from rankscope.analysis.why.hang.mismatch import (
+    Fragment,
+    Mismatch,
+    Shape,
+    first_mismatch,
+    fragments,
+)
 from rankscope.analysis.why.loss.judge import Judgement, explain_losses
 from rankscope.analysis.why.settings import Settings
 from rankscope.analysis.why.verdict import BlockingCall, Party
-from rankscope.engine import Part, Tables
+from rankscope.engine import Part, Tables, digests
 from rankscope.engine.catalog import Edges, span_of
 from rankscope.model.job import Job, has_drops, load_job
 from rankscope.model.query import records
+from rankscope.store.run import Run
 
 _AFTER_A_HEARTBEAT_NS = 10 * 10**9  # A process that died may have ended rows since its last.
 
@@ -25,6 +32,7 @@ class Examined:
     any_failed: bool
     differing: tuple[BlockingCall, list[tuple[Shape, list[Party]]], bool] | None
     judgement: Judgement | None
+    fragments: list[Fragment] = field(default_factory=list)
 
     @property
     def mismatch(self) -> Mismatch | None:
@@ -79,7 +87,12 @@ class Examination:
             any_call_failed(run, calls),
             differing,
             judgement,
+            [] if is_whole else fragments(run, calls),
         )
+
+
+def examine(run: Run, kind: Examination, parts: list[Part]) -> dict[Part, Examined]:
+    return {part: found for part, [found] in digests(run, [kind], parts)} if parts else {}
 
 
 def examination_of(job: Job, settings: Settings, *, in_trouble: bool = False) -> Examination:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rankscope.analysis.why.verdict import BlockingCall, Party
+from rankscope.engine.catalog import LATEST
 from rankscope.model.job import Job
 from rankscope.model.kinds import SEND
 from rankscope.model.query import Row, records
@@ -22,6 +23,10 @@ _REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter", "scan")
 _EVEN_KINDS = (*_REDUCTIONS, "broadcast", "all_gather")
 _ROOTED_KINDS = ("broadcast", "reduce", "gather", "scatter")
 _COLLECTIVES = (*_EVEN_KINDS, *UNEVEN_KINDS, "barrier")
+_SHAPE_KEY = f"""hash(kind::TEXT, if(kind IN {_EVEN_KINDS}, bytes, NULL),
+                      if(kind IN {_ROOTED_KINDS}, peer::BIGINT, NULL))"""
+# Of one communicator at one cut. Only a member that runs far ahead of the others leaves more.
+_MOST_FRAGMENTS = 64
 
 
 class Shape(NamedTuple):
@@ -42,6 +47,17 @@ class Mismatch:
     @property
     def culprits(self) -> list[Party]:
         return minority(self.variants.values())
+
+
+class Fragment(NamedTuple):
+    """Some members' share of a call, whose other rows are elsewhere. Keys are hashes."""
+
+    comm_key: int
+    seq: int
+    shape_key: int
+    dtype_key: int | None
+    first_end_ns: int  # LATEST for what has not ended.
+    last_end_ns: int
 
 
 def minority(groups: Iterable[list[Party]]) -> list[Party]:
@@ -87,6 +103,42 @@ def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
         names[0]["comm"], names[0]["comm_id"], key["seq"], next(iter(variants)).kind
     )
     return Mismatch(call, variants, all(row["ok"] for row in rows))
+
+
+def fragments(run: Run, calls: str) -> list[Fragment]:
+    """The calls that lack members, before or after all those that have them. Between those, a
+    member's row was dropped."""
+    end = f"coalesce(if(status = 'unfinished', NULL, start_ns + duration_ns), {LATEST})"
+    rows = records(
+        run,
+        f"""WITH counted AS (
+                SELECT comm_key, seq, count(*) >= max(comm_size) AS whole FROM {calls}
+                WHERE flow < {SEND} AND seq IS NOT NULL GROUP BY comm_key, seq),
+            outer_calls AS (
+                SELECT comm_key, seq, seq > last AS is_after
+                FROM counted LEFT JOIN (SELECT comm_key, min(seq) AS first, max(seq) AS last
+                                        FROM counted WHERE whole GROUP BY comm_key) USING (comm_key)
+                WHERE NOT coalesce(seq BETWEEN first AND last, false)
+                QUALIFY row_number() OVER (PARTITION BY comm_key, is_after ORDER BY seq)
+                        <= {_MOST_FRAGMENTS})
+            SELECT comm_key, seq, min({_SHAPE_KEY}) AS shape_key,
+                   min(if(kind IN {_EVEN_KINDS}, dtype_key, NULL)) AS dtype_key,
+                   min({end}) AS first_end_ns, max({end}) AS last_end_ns
+            FROM {calls} SEMI JOIN outer_calls USING (comm_key, seq)
+            WHERE kind IN {_COLLECTIVES} GROUP BY comm_key, seq ORDER BY comm_key, seq""",
+    )
+    return [Fragment(**row) for row in rows]
+
+
+def open_fragments(run: Run) -> list[Fragment]:
+    rows = records(
+        run,
+        f"""SELECT DISTINCT hash(comm_id) AS comm_key, seq, {_SHAPE_KEY} AS shape_key
+            FROM model.pending WHERE what = 'call' AND kind IN {_COLLECTIVES}""",
+    )
+    return [
+        Fragment(**row, dtype_key=None, first_end_ns=LATEST, last_end_ns=LATEST) for row in rows
+    ]
 
 
 def _suspects(scratch: Scratch, calls: str) -> str:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
-from rankscope.analysis.why.examination import Examination, Examined, examination_of
+from rankscope.analysis.why.examination import Examination, examination_of, examine
 from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.settings import Settings
+from rankscope.analysis.why.whole.differing import across_cuts
 from rankscope.analysis.why.whole.grouping import regroup
 from rankscope.analysis.why.whole.seams import judge_seams
-from rankscope.engine import Part, digests, is_complete
+from rankscope.engine import Part, is_complete
 from rankscope.engine.catalog import LATEST, span_of
 from rankscope.model.job import load_job
 from rankscope.store.run import Run
@@ -33,6 +34,7 @@ def prepare(run: Run, kind: Examination, parts: Sequence[Part], *, is_over: bool
         return LATEST
     goes_on = not is_over and own[-1] == parts[-1]
     found = examine(run, kind, own)
+    examine(run, kind, list(across_cuts(one.fragments for one in found.values())))
     ranks = sum(len(process.ranks) for process in load_job(run, kind.attempt).processes.values())
     groups = regroup(found, ranks, lambda part: is_complete(run, kind, part), goes_on=goes_on)
     found |= examine(run, kind, [part for part in groups if part not in found])
@@ -44,7 +46,3 @@ def prepare(run: Run, kind: Examination, parts: Sequence[Part], *, is_over: bool
         step_ns = statistics.median_low(judgement.steps.mean_ns)
         return judgement.steps.end_ns[-1] - thresholds.STEPS_BESIDE_A_SEAM * step_ns
     return span_of(groups[-1].edges)[1] if groups else span_of(own[0].edges)[0]
-
-
-def examine(run: Run, kind: Examination, parts: list[Part]) -> dict[Part, Examined]:
-    return {part: found for part, [found] in digests(run, [kind], parts)} if parts else {}
