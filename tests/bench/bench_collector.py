@@ -192,7 +192,7 @@ def many_collectors(out, count, sources, seconds):
     began = time.monotonic()
     why = ask("why", out)
     took = time.monotonic() - began
-    shares = [len(ask("status", folder)["sources"]) for folder in sorted(out.iterdir())]
+    shares = [len(ask("status", folder)["sources"]) for folder in sorted(out.glob("collector-*"))]
     shutil.rmtree(out)
     what = f"{sources:,} sources, {count} collectors, {seconds} s, read as one"
     lost = result["recorded"] - status["stored"]
