@@ -164,7 +164,8 @@ def compare(what, answer, minute, day, rounds, judged):
 
 def main():
     quick = harness.arguments(__doc__).quick
-    ranks, hours, files, rounds = (16, 1, 10, 1) if quick else (1024, 24, 1000, 5)
+    # With so few rows the live stretch is the whole run, and early files' gaps would pass for loss.
+    ranks, hours, files, rounds = (16, 1, 0, 1) if quick else (1024, 24, 1000, 5)
     after, lengths = f"after {hours} simulated h at {ranks:,} ranks", (60, hours * 3600)
     with tempfile.TemporaryDirectory() as scratch:
         minute, day = Path(scratch, "minute"), Path(scratch, "day")
