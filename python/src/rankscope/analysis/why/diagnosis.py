@@ -155,8 +155,7 @@ class Inquest:
         if kind.in_trouble:  # The failed calls have explained it away.
             kind = replace(kind, in_trouble=False)
             found = examine(run, kind, list(found))
-        ranks = sum(len(process.ranks) for process in job.processes.values())
-        parts = regroup(found, ranks, partial(is_complete, run, kind))
+        parts = regroup(found, job, partial(is_complete, run, kind))
         found = found | examine(run, kind, [part for part in parts if part not in found])
         verdict = join_parts(run, kind, [found[part] for part in parts])
         if verdict and not parts[0].is_whole:

@@ -14,7 +14,7 @@ from rankscope.analysis.why.loss.thresholds import MAX_MISSING
 from rankscope.analysis.why.verdict import Evidence, ranks_of, sentence
 from rankscope.analysis.words import format_ns, plural
 from rankscope.model.clocks import load_readers, typical_bounds
-from rankscope.model.job import Party
+from rankscope.model.job import Job, Party
 from rankscope.model.steps import MIN_STEP_ENDS
 
 
@@ -63,15 +63,23 @@ def _add_dropped(doubts: Doubts, study: Study) -> set[Party]:
                 missing[party] = max(missing.get(party, 0), process.dropped_share)
     lossy = {party for party, share in missing.items() if share > MAX_MISSING}
     if lossy:
-        words = (
-            f"up to {max(missing.values()):.0%} of the rows of {job.names(lossy)} were dropped or"
-            f" never logged, and over {MAX_MISSING:.0%} is too many to judge by"
+        doubts.add(
+            "dropped_rows", too_many(job, lossy, max(missing.values())), lossy, decisive=True
         )
-        doubts.add("dropped_rows", words, lossy, decisive=True)
     elif dropped := sum(process.dropped for process in job.processes.values()):
-        words = f"{plural(dropped, 'row')} dropped, few enough to allow for"
-        doubts.add("dropped_rows", words, [], decisive=False)
+        doubts.add("dropped_rows", few_enough(dropped), [], decisive=False)
     return lossy
+
+
+def too_many(job: Job, parties: Collection[Party], share: float) -> str:
+    return (
+        f"up to {share:.0%} of the rows of {job.names(parties)} were dropped or never logged,"
+        f" and over {MAX_MISSING:.0%} is too many to judge by"
+    )
+
+
+def few_enough(dropped: int) -> str:
+    return f"{plural(dropped, 'row')} dropped, few enough to allow for"
 
 
 def _add_absent(doubts: Doubts, study: Study) -> None:

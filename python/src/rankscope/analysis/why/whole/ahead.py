@@ -35,8 +35,8 @@ def prepare(run: Run, kind: Examination, parts: Sequence[Part], *, is_over: bool
     goes_on = not is_over and own[-1] == parts[-1]
     found = examine(run, kind, own)
     examine(run, kind, list(across_cuts(one.fragments for one in found.values())))
-    ranks = sum(len(process.ranks) for process in load_job(run, kind.attempt).processes.values())
-    groups = regroup(found, ranks, lambda part: is_complete(run, kind, part), goes_on=goes_on)
+    job = load_job(run, kind.attempt)
+    groups = regroup(found, job, lambda part: is_complete(run, kind, part), goes_on=goes_on)
     found |= examine(run, kind, [part for part in groups if part not in found])
     judge_seams(run, kind, [found[part] for part in groups], at_the_end=False)
     if not goes_on:

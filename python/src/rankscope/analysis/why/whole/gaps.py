@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 
 from rankscope.analysis.expired import Coverage, tell
+from rankscope.analysis.why.loss.doubts import few_enough, too_many
 from rankscope.analysis.why.loss.thresholds import MAX_MISSING
 from rankscope.analysis.why.verdict import Evidence, Verdict, ranks_of, sentence
-from rankscope.analysis.words import plural
 from rankscope.model.job import Job
 
 _DROPPED = "dropped_rows"
@@ -19,10 +19,7 @@ def with_drops(verdict: Verdict, job: Job, *, by_share: bool) -> Verdict:
     processes = job.processes.values()
     lossy = [p for p in processes if by_share and p.ranks and p.dropped_share > MAX_MISSING]
     if parties := [party for process in lossy for party in job.parties_of(process)]:
-        text = sentence(
-            f"up to {max(p.dropped_share for p in lossy):.0%} of the rows of {job.names(parties)}"
-            f" were dropped or never logged, and over {MAX_MISSING:.0%} is too many to judge by"
-        )
+        text = sentence(too_many(job, parties, max(p.dropped_share for p in lossy)))
         evidence = [found for found in evidence if found.finding != _DROPPED]
         evidence.append(Evidence(_DROPPED, text, ranks_of(parties)))
         if verdict.verdict == "healthy":
@@ -30,8 +27,7 @@ def with_drops(verdict: Verdict, job: Job, *, by_share: bool) -> Verdict:
     elif (dropped := sum(p.dropped for p in processes)) and all(
         found.finding != _DROPPED for found in evidence
     ):
-        words = f"{plural(dropped, 'row')} dropped, few enough to allow for"
-        evidence.append(Evidence(_DROPPED, sentence(words)))
+        evidence.append(Evidence(_DROPPED, sentence(few_enough(dropped))))
     return replace(verdict, evidence=evidence)
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from rankscope.analysis.why.examination import Examined
 from rankscope.analysis.why.loss import thresholds
 from rankscope.engine import Part
+from rankscope.model.job import Job
 
 
 def regroup(
     found: Mapping[Part, Examined],
-    ranks: int,
+    job: Job,
     can_join: Callable[[Part], bool],
     *,
     goes_on: bool = False,
@@ -20,6 +21,7 @@ def regroup(
 
     If the run `goes_on`, the last parts are left out while their group waits for more.
     """
+    ranks = sum(len(process.ranks) for process in job.processes.values())
     steps = {part: _steps(one, ranks) for part, one in found.items()}
 
     def is_small(group: list[Part]) -> bool:
