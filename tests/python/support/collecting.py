@@ -93,7 +93,7 @@ class Process:
     def finish(self, status=0):
         """Ends its stdin, and returns what is left on its stdout."""
         output = self.popen.communicate(timeout=120)[0]
-        assert self.popen.returncode == status, self.stderr
+        assert self.popen.returncode == status, f"status {self.popen.returncode}: {self.stderr}"
         assert "Traceback" not in self.stderr, self.stderr
         return output
 
@@ -101,9 +101,10 @@ class Process:
         """Of a delivery_worker, once it has stopped."""
         return json.loads(self.finish().splitlines()[-1])
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=signal.SIGTERM, status=0):
         self.send_signal(number)
-        self.finish()
+        self.popen.wait(120)  # Else the end of its stdin could end it before the signal does.
+        self.finish(status)
 
     def kill(self):
         self.popen.kill()

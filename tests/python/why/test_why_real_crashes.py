@@ -66,8 +66,7 @@ def test_ctrl_c_blames_no_one(processes, program, out):
     command = [*RANKSCOPE, "run", "--out", out, "--", program("failing_job"), "steps", "wait"]
     run = processes.start(["env", "--default-signal=INT", *command])  # A background job ignores it.
     wait_until(lambda: (out / "spans.csv").exists() and query(out, "FROM spans LIMIT 1"))
-    run.send_signal(signal.SIGINT)
-    run.finish(status=130)
+    run.stop(signal.SIGINT, status=130)
     verdict = judge(out)
     assert not findings(verdict, "went_first")
     assert "The job was ended by SIGINT" in str(verdict)
