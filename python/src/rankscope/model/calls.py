@@ -29,9 +29,9 @@ def load_calls(run: Run) -> Iterator[str]:
 
     with Scratch(run) as scratch:
         try:
-            table = scratch.table(_calls(run, _KIND, _STATUS))
+            table = scratch.scan(_calls(run, _KIND, _STATUS))
         except duckdb.ConversionException:  # An import or a later version has words of its own.
-            table = scratch.table(_calls(run, "TEXT", "TEXT"))
+            table = scratch.scan(_calls(run, "TEXT", "TEXT"))
         yield table
 
 

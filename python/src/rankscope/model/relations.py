@@ -7,6 +7,7 @@ nothing until it is read, and then only the columns that are used.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from rankscope.model.aborts import status_sql
 from rankscope.model.kinds import BLOCKED_SQL, FLOW, PRIVATE_KINDS, listed
@@ -14,6 +15,7 @@ from rankscope.model.ranks import rank_sql
 from rankscope.store.run import Run
 from rankscope.store.schema import TABLES
 
+_RELATION = re.compile(r"\bmodel\.(\w+)")
 _ON_GPU = "coalesce(timer IN ('cuda_event', 'kernel') OR stream IS NOT NULL, false) AS on_gpu"
 _COMPILE_KEY = "hash(hash(source, compile)) AS compile_key"
 
@@ -73,7 +75,17 @@ def relation_of(table: str) -> str:
 
 def expand(run: Run, query: str) -> str:
     """The query as SQL over the stored tables."""
-    return re.sub(r"\bmodel\.(\w+)", lambda found: _definition(run, found[1]), query)
+    return _RELATION.sub(lambda found: _definition(run, found[1]), query)
+
+
+def in_portions(run: Run, query: str) -> Iterator[str]:
+    """The same for each of `Run.portions`. The query reads one relation, a row at a time, and names
+    the columns that it needs."""
+    [name] = _RELATION.findall(query)
+    before, _, after = _RELATION.split(query)
+    words = re.findall(r"\w+", query + _definition(run, name))
+    for rows in run.portions(RELATIONS[name], words):
+        yield before + _definition(run, name, f"({rows})") + after
 
 
 def group_calls_of(run: Run, calls: str) -> str:

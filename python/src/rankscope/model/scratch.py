@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from contextlib import closing
 
 import pyarrow as pa
 
 from rankscope.model.query import select
+from rankscope.model.relations import in_portions
 from rankscope.store.run import Params, Run
 
 _numbers = itertools.count()
@@ -29,6 +31,15 @@ class Scratch:
     def table(self, query: str, params: Params = None) -> str:
         name = self._new_name()
         select(self.run, f"CREATE TEMP TABLE {name} AS {query}", params)
+        return name
+
+    def scan(self, query: str) -> str:
+        """The same, quicker, for a query that `in_portions` takes."""
+        name = self._new_name()
+        with closing(in_portions(self.run, query)) as portions:
+            self.run.sql(f"CREATE TEMP TABLE {name} AS {next(portions)}")
+            for portion in portions:
+                self.run.sql(f"INSERT INTO {name} {portion}")
         return name
 
     def rows(self, rows: pa.Table) -> str:

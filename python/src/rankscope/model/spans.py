@@ -10,7 +10,8 @@ def load_timed_spans(scratch: Scratch, rows: str = "model.spans") -> str:
 
     A caller that has parsed the files already may give `rows` with the same columns.
     """
-    return scratch.table(
+    load = scratch.scan if rows == "model.spans" else scratch.table
+    return load(
         f"""SELECT hash(source_key, rank::INTEGER) AS party, name, start_ns, duration_ns,
                    coalesce(try_cast(thread AS INTEGER), 0) AS thread,
                    coalesce(try_cast(depth AS SMALLINT), 0) AS depth, on_gpu

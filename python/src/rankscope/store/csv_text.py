@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -105,26 +105,43 @@ def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.
 
 def decode_some(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The same of a stream that has at least one row, and need not be able to seek."""
+    reader = pyarrow.csv.open_csv(stream, **_options(table, columns, columns))
+    for batch in reader:
+        cells = [unescaped(values) for values in batch.columns]
+        yield pa.RecordBatch.from_arrays(cells, schema=batch.schema)
+
+
+def decode_columns(
+    table: str, lines: pa.Buffer, columns: Sequence[str], wanted: Sequence[str]
+) -> pa.Table:
+    """The `wanted` columns of all lines, null if they lack one. Text keeps its escapes."""
+    return pyarrow.csv.read_csv(lines, **_options(table, columns, wanted))
+
+
+def _options(table: str, columns: Sequence[str], wanted: Sequence[str]) -> dict[str, Any]:
     known = arrow_schema(table)
-    types = {n: known.field(n).type if n in known.names else pa.string() for n in columns}
-    reader = pyarrow.csv.open_csv(
-        stream,
-        read_options=pyarrow.csv.ReadOptions(
+    return {
+        "read_options": pyarrow.csv.ReadOptions(
             column_names=list(columns), block_size=MAX_LINE_BYTES, use_threads=False
         ),
-        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
-        convert_options=pyarrow.csv.ConvertOptions(
-            column_types=types, null_values=[""], strings_can_be_null=True
+        "parse_options": pyarrow.csv.ParseOptions(newlines_in_values=True),
+        "convert_options": pyarrow.csv.ConvertOptions(
+            column_types={
+                name: known.field(name).type if name in known.names else pa.string()
+                for name in wanted
+            },
+            include_columns=list(wanted),
+            include_missing_columns=True,
+            null_values=[""],
+            strings_can_be_null=True,
         ),
-    )
-    for batch in reader:
-        cells = [
-            pc.replace_substring_regex(values, "^'", "", max_replacements=1)
-            if values.type == pa.string()
-            else values
-            for values in batch.columns
-        ]
-        yield pa.RecordBatch.from_arrays(cells, schema=batch.schema)
+    }
+
+
+def unescaped(values: pa.Array) -> pa.Array:
+    if values.type != pa.string():
+        return values
+    return pc.replace_substring_regex(values, "^'", "", max_replacements=1)
 
 
 def unescape_sql(column: str) -> str:

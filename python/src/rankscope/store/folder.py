@@ -31,6 +31,7 @@ from rankscope.store.manifest import (
 )
 from rankscope.store.pieces import Stretch, TableIndex
 from rankscope.store.schema import TABLES
+from rankscope.store.slices import Slice, can_slice, slices_of
 from rankscope.store.sources import Source
 from rankscope.store.stored_files import Readable, StoredFiles, cause
 from rankscope.store.windows import Selection
@@ -157,8 +158,15 @@ class Folder:
     def readable(
         self, entry: FileEntry, stretches: Sequence[Stretch], workspace: Workspace
     ) -> Readable:
-        """Those rows in a file that lasts as long as `workspace`. Every query comes here."""
+        """Those rows in a file that lasts as long as `workspace`."""
         return self.files.readable(entry, stretches, workspace)
+
+    def slices(self, entry: FileEntry, stretches: Sequence[Stretch]) -> list[Slice]:
+        """The same rows for Arrow to parse; or none, if they must be made `readable`."""
+        if not entry.name.endswith(".csv") or not can_slice(blocks := self.blocks(entry)):
+            return []
+        file = self.files.open_csv(entry)
+        return slices_of(self.path / entry.name, entry, file, blocks, stretches) if file else []
 
     def sources_now(self) -> list[Source]:
         """With `silent` for each running source that nobody is hearing from."""

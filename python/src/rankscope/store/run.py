@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rankscope.errors import RankscopeError
-from rankscope.store import sources
+from rankscope.store import slices, sources
 from rankscope.store.collector_clocks import Standing, placed_sources, relate, stopped_early
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain, start_columns
 from rankscope.store.folder import Folder
@@ -40,6 +41,7 @@ Params: TypeAlias = "Sequence[Any] | Mapping[str, Any] | None"
 MEMORY_BYTES = 1 << 30
 _BATCH_ROWS = 65536
 CHECKED_AT_ONCE_BYTES = 64 << 20
+_numbers = itertools.count()
 
 
 def open_run(
@@ -262,6 +264,43 @@ class Run:
         with cursor, _translated_errors():
             yield from _reader(cursor.sql(query, params=params))
 
+    def portions(self, table: str, columns: Collection[str]) -> Iterator[str]:
+        """At least one query, each valid until the next, that together have a growing table's rows.
+
+        Where many of its `columns` are read, that is quicker than its view. They may lack others.
+        """
+        window, unsliced = self._window(table), []
+        condition = window.condition(table)
+        wanted = {"source", "rank", *columns, *re.findall(r"\w+", condition)}
+        names = [column for column in TABLES[table].column_names if column in wanted]
+
+        def sliced() -> Iterator[slices.Slice]:
+            for folder in self._folders:
+                for entry, stretches in folder.find(table, window):
+                    if found := folder.slices(entry, stretches):
+                        yield from found
+                    else:
+                        unsliced.append(folder.readable(entry, stretches, self._resources))
+
+        name = None
+        for rows in slices.parse(sliced(), names, self.threads):
+            name = f"_portion_{next(_numbers)}"
+            with self._lock:
+                self._prepare("").register(name, rows)
+            del rows
+            try:
+                yield self._corrected(table, f"SELECT * FROM {name} WHERE {condition}")
+            finally:
+                with self._lock:
+                    self._prepare("").unregister(name)
+        if unsliced or not name:
+            yield self._corrected(table, view_query(table, unsliced, condition))
+
+    @property
+    def threads(self) -> int:
+        """How many cores a query may use."""
+        return int(self.sql("SELECT current_setting('threads')")[0][0].as_py())
+
     def as_recorded(self, name: str) -> Iterator[pa.RecordBatch]:
         """A table with the ranks and attempts that its sources claimed, a batch at a time."""
         _require_table(name)
@@ -333,9 +372,12 @@ class Run:
         return database
 
     def _view(self, table: str, wanted: Selection) -> str:
+        return self._corrected(table, self._files(table, wanted))
+
+    def _corrected(self, table: str, rows: str) -> str:
         if TABLES[table].kind == "record" and self.identities.ranks:
-            return with_true_ranks(self._files(table, wanted), self.identities.ranks)
-        return self._files(table, wanted)
+            return with_true_ranks(rows, self.identities.ranks)
+        return rows
 
     def _window(self, table: str) -> Window:
         if table == "clocks":

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import pyarrow as pa
 
 from rankscope.errors import RankscopeError
 from rankscope.store import csv_text, integrity
@@ -92,6 +94,12 @@ class StoredFiles:
                         "opened; ask again, or narrow the time with --last."
                     ) from None
                 return self._parquet(successor, entry, stretches, workspace)
+
+    def open_csv(self, entry: FileEntry) -> pa.NativeFile | None:
+        """None if it has gone since the commit. `readable` then knows what to do."""
+        with named_errors(self._folder / entry.name), suppress(FileNotFoundError):
+            return pa.OSFile(os.fsencode(self.check(entry)))
+        return None
 
     def _csv(self, entry: FileEntry, stretches: Sequence[Stretch], workspace: Workspace) -> str:
         """DuckDB can neither begin nor stop at an offset, so a part of a file is copied."""

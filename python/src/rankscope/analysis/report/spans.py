@@ -43,7 +43,7 @@ _ROWS = f"""
 def digest_spans(tables: Tables) -> tuple[list[Group], str]:
     """The groups of `SPANS`, and a table of `work_sql`. Leaves `tables.timed_spans`."""
     with Scratch(tables.run) as briefly:  # The wide rows are let go, for the calls' sake.
-        spans = briefly.table(_ROWS)
+        spans = briefly.scan(_ROWS)
         groups = SPANS.of(tables.run, spans, tables.part.is_whole)
         work = tables.scratch.table(work_sql(spans, "in_step"))
         tables.timed_spans = load_timed_spans(tables.scratch, spans)

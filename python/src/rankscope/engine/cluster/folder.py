@@ -17,6 +17,7 @@ from rankscope.store.folder import Folder
 from rankscope.store.manifest import FileEntry
 from rankscope.store.pieces import Stretch
 from rankscope.store.schema import TABLES
+from rankscope.store.slices import Slice
 from rankscope.store.sources import Source
 from rankscope.store.sql_views import literal, view_query
 from rankscope.store.stored_files import Readable, StoredFiles
@@ -146,6 +147,9 @@ class ClusterFolder(_Thawed):
         except OSError as error:
             raise _no_room(path, str(error.strerror)) from None
         return Readable(FileEntry(name, columns=list(TABLES[entry.table].column_names)), str(path))
+
+    def slices(self, entry: FileEntry, stretches: Sequence[Stretch]) -> list[Slice]:
+        return self._held.slices(entry, stretches) if self._held else []
 
 
 def _no_room(path: Path, cause: str) -> RankscopeError:
