@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
@@ -16,53 +15,11 @@ import msgspec
 
 from rankscope.engine.kept import Kept, kept_for
 from rankscope.engine.parts import Part, plan
-from rankscope.model.calls import load_calls
-from rankscope.model.scratch import Scratch
+from rankscope.engine.tables import Tables
 from rankscope.store.expiry import retention_of
 from rankscope.store.run import Run
 
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.item(), decimal_format="number")
-
-
-class Tables(ExitStack):
-    """One part's rows. Its kinds of digest share each parse."""
-
-    def __init__(self, run: Run, part: Part) -> None:
-        super().__init__()
-        self.part = part
-        self.run = (
-            run if part.is_whole else self.enter_context(run.part(part.after_ns, part.through_ns))
-        )
-        self.scratch = self.enter_context(Scratch(self.run))
-        self.timed_spans: str | None = None  # Left by a kind that has parsed the spans.
-        self.following: Tables | None = None  # Of the part that this process will digest next.
-        self._calls: str | None = None
-        self._ahead: Future[str] | None = None
-
-    @property
-    def calls(self) -> str:
-        """Analysing them keeps little more than one core busy, so the next part's are parsed
-        meanwhile."""
-        if self._calls is None:
-            self._calls = self._ahead.result() if self._ahead else self._load_calls()
-            threads = "SELECT current_setting('threads')"
-            if self.following and self.run.sql(threads)[0][0].as_py() > 1:
-                self.following._read_ahead()
-        return self._calls
-
-    def __exit__(self, *exception: Any) -> None:
-        while self._ahead and not self._ahead.done():
-            self.run.interrupt()
-            wait([self._ahead], 0.05)
-        super().__exit__(*exception)
-
-    def _load_calls(self) -> str:
-        return self.enter_context(load_calls(self.run))
-
-    def _read_ahead(self) -> None:
-        thread = ThreadPoolExecutor(1, "rankscope-read-ahead")
-        self._ahead = thread.submit(self._load_calls)
-        thread.shutdown(wait=False)
 
 
 class Kind(Protocol):

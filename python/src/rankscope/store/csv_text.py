@@ -115,10 +115,12 @@ def decode_columns(
     table: str, lines: pa.Buffer, columns: Sequence[str], wanted: Sequence[str]
 ) -> pa.Table:
     """The `wanted` columns of all lines, null if they lack one. Text keeps its escapes."""
-    return pyarrow.csv.read_csv(lines, **_options(table, columns, wanted))
+    return pyarrow.csv.read_csv(lines, **_options(table, columns, wanted, check_utf8=False))
 
 
-def _options(table: str, columns: Sequence[str], wanted: Sequence[str]) -> dict[str, Any]:
+def _options(
+    table: str, columns: Sequence[str], wanted: Sequence[str], *, check_utf8: bool = True
+) -> dict[str, Any]:
     known = arrow_schema(table)
     return {
         "read_options": pyarrow.csv.ReadOptions(
@@ -134,6 +136,7 @@ def _options(table: str, columns: Sequence[str], wanted: Sequence[str]) -> dict[
             include_missing_columns=True,
             null_values=[""],
             strings_can_be_null=True,
+            check_utf8=check_utf8,
         ),
     }
 

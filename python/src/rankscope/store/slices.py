@@ -1,6 +1,6 @@
 """Parses many rows of CSV once, and only some of their columns.
 
-Arrow does that in two thirds of DuckDB's time, and needs no copy of a part of a file. To share the
+Arrow does that in less time than DuckDB, and needs no copy of a part of a file. To share the
 work among cores it must be told where lines begin, which a file's index does.
 """
 
@@ -21,7 +21,7 @@ from rankscope.store.blocks import Blocks
 from rankscope.store.manifest import FileEntry
 from rankscope.store.pieces import Stretch
 
-_SLICE_BYTES = 4 << 20
+_SLICE_BYTES = 2 << 20
 _AT_ONCE_BYTES = 64 << 20  # Parsed rows take about as much memory as their lines.
 _AT_ONCE_FILES = 32  # Each is open meanwhile.
 

@@ -9,7 +9,6 @@ from rankscope.analysis.stats import Times, times
 from rankscope.engine import Tables
 from rankscope.model.kinds import FAILED_SQL
 from rankscope.model.scratch import Scratch
-from rankscope.model.spans import load_timed_spans
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def digest_spans(tables: Tables) -> tuple[list[Group], str]:
         spans = briefly.scan(_ROWS)
         groups = SPANS.of(tables.run, spans, tables.part.is_whole)
         work = tables.scratch.table(work_sql(spans, "in_step"))
-        tables.timed_spans = load_timed_spans(tables.scratch, spans)
+        tables.keep_timed_spans(spans)
     return groups, work
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -44,13 +45,13 @@ def explain_losses(
     scratch: Scratch,
     job: Job,
     calls: str,
-    spans: str | None,
+    spans: Callable[[], str],
     settings: Settings,
     within: tuple[int, int] | None = None,
     *,
     paced: bool = False,
 ) -> Judgement | None:
-    """None for a job with no calls between ranks. `spans` is from `load_timed_spans`.
+    """None for a job with no calls between ranks. `spans` is `Tables.timed_spans`.
 
     Steps outside `within` serve only to compare with.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 from rankscope.analysis.why.loss import transfer
@@ -19,14 +20,13 @@ from rankscope.analysis.why.settings import Settings
 from rankscope.model.alignment import Shift, shifts
 from rankscope.model.cpu import load_cpu
 from rankscope.model.links import SlowLink, slow_links
-from rankscope.model.spans import load_timed_spans
 from rankscope.model.steps import MIN_STEP_ENDS
 
 _CPU_SAMPLE = 32
 
 
 class Study:
-    def __init__(self, matching: Matching, settings: Settings, spans: str | None) -> None:
+    def __init__(self, matching: Matching, settings: Settings, spans: Callable[[], str]) -> None:
         self.matching, self.names = matching, Names(matching)
         self.members = find_members(matching)
         teams = find_teams(self.members)
@@ -38,7 +38,7 @@ class Study:
         self.spans = None
         self.shifts: dict[str, Shift] = {}
         if teams and matching.run.row_count("spans"):
-            self.spans = spans or load_timed_spans(matching.scratch)
+            self.spans = spans()
             members = [member for team in teams for member in team.members]
             add_spans(matching, members, self.timelines, self.spans, settings.expected)
         digests = [*self._digests(teams), *(digest_log(matching, team) for team in logs)]

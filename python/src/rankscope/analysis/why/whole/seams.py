@@ -27,7 +27,9 @@ class Seam:
 
     def digest(self, tables: Tables) -> list[Judgement]:
         job, settings = self.examination.job(tables), self.examination.settings
-        found = explain_losses(tables.scratch, job, tables.calls, None, settings, self.within)
+        found = explain_losses(
+            tables.scratch, job, tables.calls, tables.timed_spans, settings, self.within
+        )
         return [found] if found and found.steps else []
 
 
