@@ -17,6 +17,7 @@ from rankscope.views.live_line import LiveLine
 
 if TYPE_CHECKING:
     from rankscope.collect.collector import Collector
+    from rankscope.store.writer import RunWriter
     from rankscope.views.http.service import HttpService
 
 Keep = Annotated[
@@ -91,6 +92,12 @@ class Settings:
         if self.on_stall is not None and not self.stalled_after_ns:
             message = "it would never run, since --stalled-after 0 turns the watch off"
             raise typer.BadParameter(message, param_hint="--on-stall")
+
+    def reopen(self) -> RunWriter:
+        """To add to the folder once its collector has stopped."""
+        from rankscope.store.writer import RunWriter
+
+        return RunWriter(self.out, keep_bytes=self.keep_bytes, wait_for_digests=True)
 
 
 def key_from_environment() -> str | None:

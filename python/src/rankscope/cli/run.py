@@ -12,7 +12,7 @@ import signal
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -34,6 +34,7 @@ from rankscope.cli.collecting import (
 from rankscope.cli.options import CaptureList, parse_capture
 from rankscope.cli.progress import showing_progress
 from rankscope.cli.several_collectors import MOST_COLLECTORS, addresses, share_out
+from rankscope.cli.spool import import_spool, spool_files
 from rankscope.collect.endpoint import advertised, parse_endpoint
 from rankscope.errors import RankscopeError
 from rankscope.launch.capture import capture_for, variables_of
@@ -45,9 +46,6 @@ from rankscope.launch.open_mpi import forwarding
 from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, JobNote
 from rankscope.upkeep.process import Upkeep
 from rankscope.views.terminal import warn
-
-if TYPE_CHECKING:
-    from rankscope.store.writer import RunWriter
 
 # As a shell has them.
 _EXIT_NOT_EXECUTABLE = 126
@@ -199,7 +197,7 @@ def _collect_while_running(
     spool = Path(os.environ.get("RANKSCOPE_SPOOL") or folder / "spool").absolute()
     is_our_spool = not os.environ.get("RANKSCOPE_SPOOL")
     # A spool that the user named may hold other runs' files.
-    not_ours = set() if is_our_spool else set(_spool_files(spool))
+    not_ours = set() if is_our_spool else set(spool_files(spool))
     resumes = any(os.path.exists(Path(share.out, "run.json")) for share in shares)
     collectors = [
         CollectorProcess("rankscope.cli.run_collector", dataclasses.asdict(share), _warn)
@@ -261,8 +259,8 @@ def _collect_while_running(
                 monitor.stop()
             _stop_all(collectors)
     with _never_fatal(f"import {spool}; try `rankscope import {spool} --out {folder}`"):
-        files = [path for path in _spool_files(spool) if path not in not_ours]
-        _import_spool(files, shares, remove=is_our_spool)
+        files = [path for path in spool_files(spool) if path not in not_ours]
+        import_spool(files, shares, _warn, remove=is_our_spool)
     with _never_fatal("note how the job ended"):
         _add_notes(notes, settings)
     if is_our_spool:
@@ -301,54 +299,11 @@ def _stop_all(collectors: list[CollectorProcess]) -> None:
                 step(collector)
 
 
-def _writer(settings: Settings) -> RunWriter:
-    from rankscope.store.writer import RunWriter
-
-    return RunWriter(settings.out, keep_bytes=settings.keep_bytes, wait_for_digests=True)
-
-
 def _add_notes(notes: Mapping[str, JobNote], settings: Settings) -> None:
     """From them `why` tells a job that was cancelled, or that failed, from one that just ended."""
     if notes:
-        with _writer(settings) as writer:
+        with settings.reopen() as writer:
             writer.notes.update({subject: str(note) for subject, note in notes.items()})
-
-
-def _spool_files(spool: Path) -> list[Path]:
-    return sorted(spool.glob("*.rankscope"))
-
-
-def _import_spool(files: list[Path], shares: list[Settings], *, remove: bool) -> None:
-    if not files:
-        return
-    from rankscope.collect.message_files import Homes
-
-    homes = Homes([Path(share.out) for share in shares])
-    for share in shares:
-        if own := [path for path in files if homes.of(path) == Path(share.out)]:
-            _import_into(share, own, remove=remove)
-
-
-def _import_into(settings: Settings, files: list[Path], *, remove: bool) -> None:
-    from rankscope.collect.message_files import import_message_file
-
-    imported = []
-    with _writer(settings) as writer:
-        for path in files:
-            problems = import_message_file(writer, path)[1]
-            source = writer.sources.get(path.stem.partition("_")[0])
-            # A process that outlives the job may be writing its file right now.
-            if not problems and (source is None or not source.final):
-                problems = [
-                    f"{path} has no goodbye, so more may follow; it is kept, for"
-                    f" `rankscope import {path.parent} --out {settings.whole_run or settings.out}`"
-                ]
-            for problem in problems:
-                _warn(problem)
-            if not problems:
-                imported.append(path)
-    for path in imported if remove else ():
-        path.unlink()
 
 
 def _print_report(folder: Path, stalled_after_ns: int) -> None:
