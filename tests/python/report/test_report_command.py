@@ -2,7 +2,7 @@ import csv
 import json
 
 import pytest
-from report_rows import MS, ODD_NAMES, compiled, odd_tables, span
+from report_rows import MS, ODD_NAMES, call, compiled, odd_tables, span
 from rich.cells import cell_len
 
 from support.runs import write_run
@@ -141,3 +141,22 @@ def test_rows_with_nothing_in_them_break_no_view(tmp_path, cli):
     assert cli("report", run, *outputs)[0] == 0
     assert cli("report", run, "--op", "1", *outputs)[0] == 0
     assert cli("diff", run, run)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("calls", "explained"),
+    [
+        pytest.param([call(MS, blocked_ns=MS // 2)], True, id="waited_for_later"),
+        pytest.param([call(MS, blocked_ns=0)], True, id="never_waited_for"),
+        pytest.param([call(MS, blocked_ns=0), call(MS)], False, id="one_blocked"),
+        pytest.param([call(MS, status="failed")], False, id="failed"),
+        pytest.param([call(None)], False, id="untimed"),
+        pytest.param([call(MS, size=None)], False, id="no_size"),
+        pytest.param([call(MS, kind="barrier", size=4)], False, id="barrier"),
+    ],
+)
+def test_it_says_why_asynchronous_calls_have_no_bandwidth(tmp_path, cli, calls, explained):
+    run = write_run(tmp_path, collectives=[*calls, call(MS, kind="broadcast")])
+    notes = [line for line in cli("report", run)[1].splitlines() if line.startswith("No bus")]
+    reason = "No bus GB/s for asynchronous all_reduce: only blocking calls time a transfer."
+    assert notes == [reason] * explained

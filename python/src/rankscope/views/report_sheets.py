@@ -14,7 +14,7 @@ from rankscope.analysis.report.gpus import GpuSummary
 from rankscope.analysis.report.links import LinkSummary
 from rankscope.analysis.report.nics import NicSummary
 from rankscope.analysis.stats import Readings
-from rankscope.analysis.words import plural
+from rankscope.analysis.words import join_words, plural
 from rankscope.views.sheet import Column, Sheet
 from rankscope.views.terminal import UNKNOWN, format_bytes, format_count, format_ns, format_ranks
 
@@ -187,6 +187,20 @@ def _bus_bandwidth(calls: CollectiveSummary) -> str:
     return "<0.001" if rate and rate < 0.001 else _number(rate)
 
 
+def _without_bandwidth(collectives: Sequence[CollectiveSummary]) -> list[str]:
+    """Calls that moved bytes in a known time lack a bandwidth only if none of them blocked."""
+    kinds = {
+        calls.kind
+        for calls in collectives
+        if calls.busbw_gb_per_s is None and calls.kind and calls.kind != "barrier"
+        if calls.max_bytes and calls.comm_size and calls.time.count > calls.failed
+    }
+    if not kinds:
+        return []
+    named = join_words(sorted(kinds), 3)
+    return [f"No bus GB/s for asynchronous {named}: only blocking calls time a transfer."]
+
+
 def _collectives(report: Report) -> Sheet[Any]:
     return Sheet(
         [
@@ -199,6 +213,7 @@ def _collectives(report: Report) -> Sheet[Any]:
             _TROUBLES,
         ],
         report.collectives,
+        notes=_without_bandwidth(report.collectives),
     )
 
 
