@@ -3,6 +3,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/notices.h"
+
 namespace rankscope::internal::gpu {
 namespace {
 
@@ -67,7 +69,8 @@ void Setups::AfterGroupEnd(ncclResult_t result) noexcept {
 void Setups::Observe(ncclResult_t state) noexcept {
   if (count_.load(std::memory_order_relaxed) == 0 || grouped_) return;
   if (state == ncclInProgress) return Block(true);
-  Finish(state == ncclSuccess ? Status::kOk : Status::kFailed);
+  if (state != ncclSuccess) return Fail(state);
+  Finish(Status::kOk);
 }
 
 void Setups::Block(bool blocked) noexcept {
@@ -80,8 +83,15 @@ void Setups::Block(bool blocked) noexcept {
 void Setups::Settle(ncclResult_t result) noexcept {
   if (result == ncclInProgress) return Block(false);
   // What NCCL refuses never happened, so it gives its number back, and a retry matches the others.
-  const Status bad = result == ncclInvalidArgument ? Status::kCancelled : Status::kFailed;
-  Finish(result == ncclSuccess ? Status::kOk : bad);
+  if (result == ncclInvalidArgument) return Finish(Status::kCancelled);
+  if (result != ncclSuccess) return Fail(result);
+  Finish(Status::kOk);
+}
+
+void Setups::Fail(ncclResult_t error) noexcept {
+  // A row has no room for the error. `why` looks for it under this subject.
+  SetNote("NCCL set-up error", ncclGetErrorString(error));
+  Finish(Status::kFailed);
 }
 
 void Setups::Finish(Status status) noexcept {

@@ -39,6 +39,7 @@ class Setups {
  private:
   void Block(bool blocked) noexcept;
   void Settle(ncclResult_t result) noexcept;
+  void Fail(ncclResult_t error) noexcept;
   void Finish(Status status) noexcept;
 
   std::mutex mutex_;                      ///< Guards the calls. Never held in a call into NCCL.

@@ -32,7 +32,7 @@ int main(int argc, char** argv) {
 
   load_before("init");
   rankscope::nccl::Comm world("world", 3, id, rank, {0, 1, 2});
-  errors |= world.InitRank();
+  if (world.InitRank() != ncclSuccess) return 1;
 
   load_before("split");
   ncclComm_t handle = nullptr;

@@ -62,3 +62,16 @@ def test_the_late_rank_is_blamed_alone(
         ("world", 1, "setup", 3),
         ("world", 2, "setup", 3),
     ]
+
+
+def test_a_failed_set_up_is_told_with_nccls_error(doubles, program, processes, out, cli):
+    if not (doubles / "libnccl.so.2").exists():
+        pytest.skip("built without NCCL")
+    collector = processes.collector(out)
+    command = [program("nccl_hang"), "none", 0, f"/rankscope-double-{uuid.uuid4().hex}"]
+    variables = environment(endpoint=collector.endpoint, rank=0, exit_ms=60_000, double_devices=0)
+    assert processes.start(command, variables).popen.wait(60) == 1
+    collector.stop()
+    verdict = json.loads(cli("why", out, "--json")[1])
+    assert verdict["verdict"] == "failed"
+    assert 'setup #1 on `world` failed with NCCL\'s "unhandled cuda error"' in verdict["reason"]

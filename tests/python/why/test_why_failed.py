@@ -33,9 +33,9 @@ class Ends(Hang):
         times = {"start_ns": NOW + int(start * MS), "duration_ns": int((end - start) * MS)}
         self.records.setdefault(table, []).append({"rank": rank, **times, **fields})
 
-    def call_fails(self, rank, at, since=-1):
+    def call_fails(self, rank, at, since=-1, kind="all_reduce"):
         self.enqueued["world", rank] = 7
-        call = {"kind": "all_reduce", "seq": 7, "status": "failed", **self._seat("world", rank)}
+        call = {"kind": kind, "seq": 7, "status": "failed", **self._seat("world", rank)}
         self.row("collectives", rank, since, at, **call)
 
     def verdict(self, path, notes=(), **options):
@@ -164,6 +164,37 @@ def test_calls_that_fail_while_every_rank_is_there(tmp_path, absent, culprits):
         job.call_fails(rank, at=rank, since=-5000)
     verdict = job.verdict(tmp_path)
     assert (verdict.verdict, ranks(verdict.culprits)) == ("failed", culprits)
+
+
+def after_nccl(error):
+    return ERROR | {"notes": {"NCCL set-up error": error}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"), [("setup", ' with NCCL\'s "system error"'), ("all_reduce", "")]
+)
+def test_a_failed_call_is_not_open_and_a_set_up_has_its_error(tmp_path, kind, error):
+    job = Ends((after_nccl("system error"), 10), (TERM, 1000))
+    job.call_fails(0, at=0, kind=kind)
+    verdict = job.verdict(tmp_path)
+    call = f"{kind} #7 on `world` (id id-world)"
+    assert verdict.reason == f"Rank 0 exited with status 1 after {call} failed{error}."
+    [first] = findings(verdict, "went_first")
+    assert first.text.endswith(f"; failed: {call}.") and "open" not in first.text
+    assert len(findings(verdict, "nccl_error")) == bool(error)
+
+
+@pytest.mark.parametrize("last", ["invalid usage", "remote error"])
+def test_a_set_up_that_fails_on_every_rank(tmp_path, last):
+    errors = ["invalid usage", "invalid usage", last]
+    job = Ends(*((after_nccl(error), 100) for error in errors))
+    for rank in range(3):
+        job.call_fails(rank, at=rank, since=-5000, kind="setup")
+    verdict = job.verdict(tmp_path)
+    same = last == "invalid usage"
+    assert ('after 5.00 s with NCCL\'s "invalid usage" while' in verdict.reason) == same
+    found = [(e.data["error"], e.ranks) for e in findings(verdict, "nccl_error")]
+    assert found == ([(last, [0, 1, 2])] if same else [("invalid usage", [0, 1]), (last, [2])])
 
 
 def test_a_watchdog_that_ends_a_hang_leaves_it_stalled(tmp_path):

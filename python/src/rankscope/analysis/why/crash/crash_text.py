@@ -7,7 +7,13 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from rankscope.analysis.why.crash.crash import Crash
-from rankscope.analysis.why.crash.endings import Ending, called_abort, raised, skipped_finalize
+from rankscope.analysis.why.crash.endings import (
+    Ending,
+    called_abort,
+    nccl_error,
+    raised,
+    skipped_finalize,
+)
 from rankscope.analysis.why.crash.order import went_ns
 from rankscope.analysis.why.hang.pending import Open, Pending
 from rankscope.analysis.why.hang.stall_text import describe, unknown_since
@@ -69,6 +75,7 @@ class CrashText:
             failing = [e for e in crash.endings if any(c.call == call.call for c in e.failed)]
             after = "" if call.stuck_ns is None else f" after {format_ns(call.stuck_ns)}"
             words = f"{call} failed on {self._job.names(self._parties(failing))}{after}"
+            words += _with_error(failing, call)
             if not crash.absent:
                 return f"{words} while no rank had gone, so no culprit is known"
             inside = self._pending.inside(crash.absent[0]) if len(crash.absent) == 1 else []
@@ -129,14 +136,15 @@ class CrashText:
             age = f"{format_ns(age_ns)} before the job's last" if age_ns else "up to 1 s earlier"
             return f" (at its last heartbeat, {age}, it was in {', in '.join(places)})"
         if ending.failed:
-            return f" after {ending.failed[0]} failed" + (f" in {places[0]}" if scope else "")
+            call, where = ending.failed[0], f" in {places[0]}" if scope else ""
+            return f" after {call} failed{where}{_with_error([ending], call)}"
         if places:
             return f" in {', in '.join(places)}"
         return f" after {ending.last_done}" if ending.last_done else ""
 
     def _evidence(self) -> list[Evidence]:
         crash = self._crash
-        evidence = [self._went_first(ending) for ending in crash.first]
+        evidence = [self._went_first(ending) for ending in crash.first] + self._nccl_errors()
         by_call: dict[tuple[BlockingCall, bool], list[Open]] = defaultdict(list)
         for ending, call in crash.waits + crash.later_waits:
             by_call[call.call, call in ending.failed].append(call)
@@ -160,15 +168,33 @@ class CrashText:
             evidence.append(Evidence("ended", sentence(words), ranks, data))
         return evidence
 
+    def _nccl_errors(self) -> list[Evidence]:
+        by_error: dict[str, list[Party]] = defaultdict(list)
+        for ending in sorted(self._crash.endings, key=lambda e: e.failed_ns or 0):
+            for call in ending.failed:
+                if error := nccl_error(ending.process, call):
+                    by_error[error].append(call.party)
+        return [
+            Evidence(
+                "nccl_error",
+                sentence(f'NCCL\'s set-up returned "{error}" on {self._job.names(parties)}'),
+                ranks_of(parties),
+                {"error": error},
+            )
+            for error, parties in by_error.items()
+        ]
+
     def _went_first(self, ending: Ending) -> Evidence:
         process, inside = ending.process, self._inside(ending)
         silent = process.state == "silent"
         words = f"{self._name(ending)} went first"
         if process.host and process.ranks:
             words += f"; it ran on {process.host}" + f" as pid {process.pid}" * bool(process.pid)
-        if inside:
-            stack = " > ".join(f"{item}{item.since()}" for item in inside[-_SCOPES_SHOWN:])
+        if still_open := [item for item in inside if item not in ending.failed]:
+            stack = " > ".join(f"{item}{item.since()}" for item in still_open[-_SCOPES_SHOWN:])
             words += f"; open{' at its last heartbeat' * silent}: {stack}"
+        if ending.failed:
+            words += f"; failed: {ending.failed[0]}"
         if ending.last_done:
             words += (
                 f"; the last that it {'is known to have ' * silent}finished: {ending.last_done}"
@@ -191,6 +217,12 @@ class CrashText:
         }
         finding = "silent" if ending.manner == "silent" else "went_first"
         return Evidence(finding, sentence(words), ranks_of(self._parties([ending])), data)
+
+
+def _with_error(endings: list[Ending], call: Open) -> str:
+    """Empty unless all of them have the same one."""
+    error, *others = {nccl_error(ending.process, call) for ending in endings}
+    return f' with NCCL\'s "{error}"' if error and not others else ""
 
 
 def _step(scope: Open) -> str:

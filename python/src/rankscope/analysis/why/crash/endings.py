@@ -90,6 +90,11 @@ def raised(process: Process) -> str | None:
     return process.notes.get("exception")
 
 
+def nccl_error(process: Process, call: Open) -> str | None:
+    """NCCL's words for why a set-up failed. A process keeps those of its last such failure."""
+    return process.notes.get("NCCL set-up error") if call.kind == "setup" else None
+
+
 def called_abort(process: Process) -> bool:
     return "MPI_Abort" in process.notes.get("MPI", "")
 
