@@ -183,3 +183,10 @@ def test_a_coordinator_that_tags_a_scope_with_a_rank_is_not_that_worker(tmp_path
     with open_run(tmp_path) as run:
         summary = build_page(run).report.operations[0]
     assert summary.execution.max_ns == report_in(tmp_path).execution_ns == 20 * MS
+
+
+def test_a_worker_with_no_rank_is_named_as_status_names_it(tmp_path, cli):
+    sources = [{"source": source_of(None), "role": "agent", "program": "reshard", "pid": 7}]
+    write_run(tmp_path, spans=[span("pack", 5, rank=None, op="1", step=0)], sources=sources)
+    text = cli("report", tmp_path, "--op", "1")[1]
+    assert text.count("agent (reshard, pid 7 on node0)") == 2 and "c" * 8 not in text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -21,6 +21,7 @@ from rankscope.store.status import Status
 from rankscope.views.report import losses
 from rankscope.views.report_sheets import tree_sheet
 from rankscope.views.sheet import Column, Sheet, print_sheet
+from rankscope.views.source_names import source_names
 from rankscope.views.status import accounting
 from rankscope.views.terminal import format_bytes, format_count, format_ns, format_ranks, safe
 
@@ -49,8 +50,9 @@ def print_operation(
         pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in report.attributes.items())
         out.print(safe(" ".join(pairs)), style="dim")
 
+    names = source_names(status.sources)
     if report.open:
-        print_sheet(out, _open(report), limit)
+        print_sheet(out, _open(report, names), limit)
     compiles = report.compiles if show_all else report.compiles[:_COMPILES]
     for compiled in compiles:
         out.print()
@@ -59,9 +61,9 @@ def print_operation(
             print_sheet(out, tree_sheet(compiled.passes, compiled.duration_ns), limit)
     if len(compiles) < len(report.compiles):
         out.print(f"... and {len(report.compiles) - len(compiles):,} more compiles", style="dim")
-    sheets = [_named(report), _workers(report), _steps(report)]
+    sheets = [_named(report), _workers(report, names), _steps(report)]
     if len(report.workers) <= _GRID_WORKERS:
-        sheets.append(_grid(report))
+        sheets.append(_grid(report, names))
     for sheet in sheets:
         if sheet.items:
             print_sheet(out, sheet, limit)
@@ -97,14 +99,14 @@ def _compile_line(compiled: Compile) -> str:
     return safe(f"Compile {compiled.name}: {', '.join(facts)}")
 
 
-def _who(rank: int | None, source: str) -> str:
-    return source if rank is None else f"rank {rank}"
+def _who(rank: int | None, source: str, names: Mapping[str, str]) -> str:
+    return names.get(source, source) if rank is None else f"rank {rank}"
 
 
-def _open(report: OperationReport) -> Sheet[Any]:
+def _open(report: OperationReport, names: Mapping[str, str]) -> Sheet[Any]:
     return Sheet(
         [
-            Column("Still open", lambda item: _who(item.rank, item.source)),
+            Column("Still open", lambda item: _who(item.rank, item.source, names)),
             Column("what", lambda item: item.what, left=True),
             Column("name", lambda item: item.name, left=True),
             Column("step", lambda item: format_count(item.step), optional=1),
@@ -132,13 +134,13 @@ def _named(report: OperationReport) -> Sheet[Any]:
     )
 
 
-def _workers(report: OperationReport) -> Sheet[Any]:
+def _workers(report: OperationReport, names: Mapping[str, str]) -> Sheet[Any]:
     def busiest(workers: Sequence[Worker], limit: int) -> list[Worker]:
         return sorted(workers, key=lambda w: (w.collective_ns or 0) - (w.duration_ns or 0))[:limit]
 
     return Sheet(
         [
-            Column("Workers", lambda w: _who(w.rank, w.source)),
+            Column("Workers", lambda w: _who(w.rank, w.source, names)),
             Column("participant", lambda w: w.label, left=True, optional=2),
             Column("host", lambda w: w.host, left=True, optional=3),
             Column("instructions", lambda w: format_count(w.instructions), optional=2),
@@ -181,10 +183,10 @@ def _steps(report: OperationReport) -> Sheet[Any]:
     )
 
 
-def _grid(report: OperationReport) -> Sheet[Any]:
+def _grid(report: OperationReport, names: Mapping[str, str]) -> Sheet[Any]:
     def column(worker: Worker) -> Column[Step]:
         times = {step.step: step.duration_ns for step in worker.steps}
-        header = _who(worker.rank, worker.source[:8])
+        header = _who(worker.rank, worker.source, names)
         return Column(header, lambda step: format_ns(times.get(step.step)), optional=2)
 
     columns = [Column[Step]("Steps by worker", lambda s: str(s.step)), *map(column, report.workers)]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rankscope.analysis.words import format_time
+from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, read_note
 from rankscope.store.status import SourceStatus, Status
+from rankscope.views.source_names import lookalikes, source_names
 from rankscope.views.terminal import format_bytes, format_count, format_ranks, plural, safe, table
 
 _MAX_LISTED = 32
@@ -57,7 +59,7 @@ def print_status(out: Console, status: Status, *, show_all: bool = False) -> Non
         listed = sorted(listed, key=lambda s: (not _troubled(s), not s.dropped))[:_MAX_LISTED]
     if listed:
         out.print()
-        out.print(_source_table(listed))
+        out.print(_source_table(listed, lookalikes(status.sources)))
     if len(listed) < len(states):
         out.print(f"... and {len(states) - len(listed):,} more; --all lists them.")
     remarks = _remarks(status, listed)
@@ -70,23 +72,26 @@ def _reasons(dropped: dict[str, int]) -> str:
     return ", ".join(f"{safe(reason)} {count:,}" for reason, count in dropped.items())
 
 
-def _source_table(sources: list[SourceStatus]) -> Table:
+def _source_table(sources: list[SourceStatus], alike: set[str]) -> Table:
+    with_ids = any(source.source in alike for source in sources)
     restarted = len({source.attempt for source in sources if source.ranks}) > 1
     terms = [
         term
         for term in ("unconfirmed", "elsewhere", "expired")
         if any(getattr(source, term) for source in sources)
     ]
-    headers = ("source", "role", "ranks", *[">attempt"] * restarted, "host", ">pid", "state")
+    headers = ["role", "program", "ranks", *[">attempt"] * restarted, "host", ">pid"]
+    headers += [*["id"] * with_ids, "state"]
     result = table(*headers, *(f">{term}" for term in ("recorded", "stored", *terms)), "dropped")
     for source in sources:
         result.add_row(
-            safe(source.source),
             safe(source.role),
+            safe(source.program),
             format_ranks(source.ranks),
             *[str(source.attempt)] * restarted,
             safe(source.host),
             safe(source.pid),
+            *[safe(source.source) if source.source in alike else ""] * with_ids,
             Text(safe(source.state), style=_STATE_STYLES.get(source.state, "")),
             *(format_count(getattr(source, term)) for term in ("recorded", "stored", *terms)),
             Text(_reasons(source.dropped), style="red") if source.dropped else "0",
@@ -94,9 +99,9 @@ def _source_table(sources: list[SourceStatus]) -> Table:
     return result
 
 
-def _name(source: SourceStatus) -> str:
-    noun = "rank" if len(source.ranks) == 1 else "ranks"
-    return f"{noun} {format_ranks(source.ranks)}" if source.ranks else source.source
+def _time(unix_ns: int) -> str:
+    """Local, and to the millisecond, since processes often end within one second."""
+    return datetime.fromtimestamp(unix_ns / 1e9).isoformat(" ", "milliseconds")
 
 
 def _troubled(source: SourceStatus) -> bool:
@@ -114,33 +119,32 @@ def _ending(source: SourceStatus) -> str | None:
     return f"exited with status {source.exit_code}, without a goodbye,"
 
 
-def _endings(listed: list[SourceStatus]) -> list[str]:
+def _endings(listed: list[SourceStatus], names: Mapping[str, str]) -> list[str]:
     remarks = []
     for source in sorted(listed, key=lambda s: s.ended_ns or 0):
         if ending := _ending(source):
-            when = datetime.fromtimestamp((source.ended_ns or 0) / 1e9)
-            at = f" at {when.isoformat(' ', 'milliseconds')}" if source.ended_ns else ""
+            at = f" at {_time(source.ended_ns)}" if source.ended_ns else ""
             recovered = "; its last rows were recovered" if source.state == "died" else ""
-            remarks.append(f"{_name(source)}: {(ending + at).rstrip(',')}{recovered}.")
+            remarks.append(f"{names[source.source]}: {(ending + at).rstrip(',')}{recovered}.")
     return remarks
 
 
 def _remarks(status: Status, listed: list[SourceStatus]) -> list[str]:
-    remarks = _endings(listed)
+    names = source_names(status.sources)
+    remarks = _endings(listed, names)
     for source in listed:
         if source.tail_unknown and source.last_heard_ns is not None:
-            heard = format_time(source.last_heard_ns)
-            remarks.append(f"{_name(source)}: silent since {heard}; its tail is unknown.")
+            heard = _time(source.last_heard_ns)
+            remarks.append(f"{names[source.source]}: silent since {heard}; its tail is unknown.")
         elif source.tail_unknown:
-            remarks.append(f"{_name(source)}: silent; its tail is unknown.")
+            remarks.append(f"{names[source.source]}: silent; its tail is unknown.")
     noted: dict[str, list[SourceStatus]] = defaultdict(list)
     for source in status.sources:
         for subject, reason in source.notes.items():
             noted[f"{subject}: {reason}"].append(source)
     for note, sources in noted.items():
-        remarks.append(
-            f"{_name(sources[0]) if len(sources) == 1 else f'{len(sources)} sources'}: {note}"
-        )
+        who = names[sources[0].source] if len(sources) == 1 else f"{len(sources)} sources"
+        remarks.append(f"{who}: {note}")
     if status.rejected_messages:
         remarks.append(f"Messages rejected as malformed: {status.rejected_messages:,}.")
     for name, gone in status.expired_files.items():
@@ -148,4 +152,10 @@ def _remarks(status: Status, listed: list[SourceStatus]) -> list[str]:
             f"--keep expired the oldest {name}: {plural(gone.rows, 'row')} in "
             f"{plural(gone.files, 'file')} ({format_bytes(gone.bytes)})."
         )
-    return remarks + [f"{subject}: {reason}" for subject, reason in status.notes.items()]
+    return remarks + [f"{subject}: {_run_note(status.notes, subject)}" for subject in status.notes]
+
+
+def _run_note(notes: Mapping[str, str], subject: str) -> str:
+    """Those on the job's end are stored with their time in UTC."""
+    note = read_note(notes, subject) if subject in (ENDED_BADLY, INTERRUPTED) else None
+    return f"{note.what} at {_time(note.time_ns)}" if note else notes[subject]
