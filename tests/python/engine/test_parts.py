@@ -130,7 +130,7 @@ def test_the_next_calls_are_parsed_ahead_where_there_is_a_core_for_it(job, monke
         parsers.append(threading.current_thread())
         return load_calls(run)
 
-    monkeypatch.setattr("rankscope.engine.digesting.load_calls", load)
+    monkeypatch.setattr("rankscope.engine.tables.load_calls", load)
     with open_run(job, threads=threads) as run:
         parts = plan(run)
         found = [calls for _, [calls] in digests(run, [CountLoaded()])]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from rankscope.engine.parts import Part
 from rankscope.model.calls import load_calls
 from rankscope.model.scratch import Scratch
-from rankscope.model.spans import load_timed_spans
+from rankscope.model.spans import load_timed_spans, timed_sql
 from rankscope.store.run import Run
 
 _T = TypeVar("_T")
@@ -26,7 +26,7 @@ class Tables(ExitStack):
         )
         self.scratch = self.enter_context(Scratch(self.run))
         self.following: Tables | None = None  # Of the part that this process will digest next.
-        self._timed_spans: str | None = None
+        self.spans: str | None = None  # Left by a kind that has parsed them, for `timed_sql`.
         self._loaded: dict[_Load[Any], Any] = {}
         self._ahead: dict[_Load[Any], Future[Any]] = {}
         self._reader = ThreadPoolExecutor(1, "rankscope-read-ahead")
@@ -36,11 +36,8 @@ class Tables(ExitStack):
         return self.once(_calls)
 
     def timed_spans(self) -> str:
-        return self._timed_spans or self.once(_timed_spans)
-
-    def keep_timed_spans(self, rows: str) -> None:
-        """For a kind that has parsed the spans, with more columns."""
-        self._timed_spans = load_timed_spans(self.scratch, rows)
+        """As `load_timed_spans`."""
+        return f"({timed_sql(self.spans)})" if self.spans else self.once(_timed_spans)
 
     def once(self, load: _Load[_T]) -> _T:
         """The result of a function that parses rows.

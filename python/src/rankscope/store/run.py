@@ -9,7 +9,7 @@ import re
 import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,6 +20,7 @@ from rankscope.errors import RankscopeError
 from rankscope.store import slices, sources
 from rankscope.store.collector_clocks import Standing, placed_sources, relate, stopped_early
 from rankscope.store.columns import REPLACED, SNAPSHOTS, UNCOUNTED, plain, start_columns
+from rankscope.store.database import batches, connect, translated_errors
 from rankscope.store.folder import Folder
 from rankscope.store.folder_sets import run_folders
 from rankscope.store.host_time import learn_clocks
@@ -34,12 +35,11 @@ from rankscope.store.windows import Between, Selection, Window
 from rankscope.store.workspace import Workspace
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb import DuckDBPyConnection
 
 Params: TypeAlias = "Sequence[Any] | Mapping[str, Any] | None"
 
 MEMORY_BYTES = 1 << 30
-_BATCH_ROWS = 65536
 CHECKED_AT_ONCE_BYTES = 64 << 20
 _numbers = itertools.count()
 
@@ -112,7 +112,8 @@ class Run:
         for source, folder in placed_sources(self._standings):
             copies.setdefault(source.source, []).append((source, folder))
         self._recorded = [sources.merge([s for s, _ in found]) for found in copies.values()]
-        self._states: dict[str, pa.Table] = {}
+        self._states: dict[str, pa.Table] = {}  # As recorded,
+        self._snapshots: dict[str, pa.Table] = {}  # and corrected.
         self._home = {}  # The folder with each source's newest state.
         for name, found in copies.items():
             latest = sources.newest(source for source, _ in found)
@@ -183,7 +184,7 @@ class Run:
         in `group_calls`.
         """
         key = (table, Between(least, most))
-        with self._lock, _translated_errors():
+        with self._lock, translated_errors():
             database = self._prepare("")
             if key not in self._ranges:
                 name = f"_range_{len(self._ranges)}"
@@ -244,25 +245,24 @@ class Run:
     def table(self, name: str) -> pa.Table:
         """A whole table, in memory."""
         _require_table(name)
-        if name == "sources":
-            return plain(name, [source.to_row() for source in self._sources])
-        if name in REPLACED:
-            rows = self.identities.corrected_rows(self._state(name))
-            return with_members(rows, self.identities.attempts) if name == "communicators" else rows
-        return self.sql(f"SELECT * FROM {name}")
+        if name not in SNAPSHOTS:
+            return self.sql(f"SELECT * FROM {name}")
+        if name not in self._snapshots:
+            self._snapshots[name] = self._snapshot(name)
+        return self._snapshots[name]
 
     def sql(self, query: str, params: Params = None) -> pa.Table:
         """Runs DuckDB SQL in which each table is a view. `params` fill `?` or `$name`."""
-        with self._lock, _translated_errors():
+        with self._lock, translated_errors():
             result = self._prepare(query).sql(query, params=params)
             return pa.table({}) if result is None else result.to_arrow_table()
 
     def stream(self, query: str, params: Params = None) -> Iterator[pa.RecordBatch]:
         """Like `sql`, a batch at a time. It does not see TEMP tables."""
-        with self._lock, _translated_errors():
+        with self._lock, translated_errors():
             cursor = self._prepare(query).cursor()
-        with cursor, _translated_errors():
-            yield from _reader(cursor.sql(query, params=params))
+        with cursor, translated_errors():
+            yield from batches(cursor.sql(query, params=params))
 
     def portions(self, table: str, columns: Collection[str]) -> Iterator[str]:
         """At least one query, each valid until the next, that together have a growing table's rows.
@@ -310,7 +310,7 @@ class Run:
         elif name in REPLACED:
             yield from self._state(name).to_batches()
         else:
-            with self._lock, _translated_errors():
+            with self._lock, translated_errors():
                 query = self._files(name, self._window(name))
             yield from self.stream(query)
 
@@ -328,6 +328,12 @@ class Run:
         if self._database is not None and self._finalizer.alive:
             self._database.interrupt()
 
+    def _snapshot(self, name: str) -> pa.Table:
+        if name == "sources":
+            return plain(name, [source.to_row() for source in self._sources])
+        rows = self.identities.corrected_rows(self._state(name))
+        return with_members(rows, self.identities.attempts) if name == "communicators" else rows
+
     def _state(self, table: str) -> pa.Table:
         if table not in self._states:
             parts = []
@@ -343,7 +349,7 @@ class Run:
         if not self._finalizer.alive:
             raise RankscopeError("This run is closed; open it again.")
         if self._database is None:
-            self._database = self._connect()
+            self._database = connect(self._settings, self._resources)
         words = set(re.findall(r"\w+", query.lower()))
         listing = bool(words & {"show", "information_schema", "duckdb_views", "duckdb_columns"})
         for table in TABLES:
@@ -355,21 +361,6 @@ class Run:
                     self._database.execute(f"CREATE VIEW {table} AS {view}")
                 self._defined.add(table)
         return self._database
-
-    def _connect(self) -> DuckDBPyConnection:
-        import duckdb
-
-        database = duckdb.connect(
-            config={
-                **self._settings,
-                "temp_directory": str(self._resources.new_path("spill")),
-                "autoinstall_known_extensions": False,
-                "python_enable_replacements": False,
-            }
-        )
-        self._resources.callback(database.close)
-        database.execute("SET enable_progress_bar = false")
-        return database
 
     def _view(self, table: str, wanted: Selection) -> str:
         return self._corrected(table, self._files(table, wanted))
@@ -404,29 +395,3 @@ class Run:
 def _require_table(name: str) -> None:
     if name not in TABLES:
         raise RankscopeError(f"There is no table {name!r}; the tables are {', '.join(TABLES)}.")
-
-
-def _reader(result: DuckDBPyRelation) -> pa.RecordBatchReader:
-    """DuckDB 1.5 renamed this method."""
-    name = "to_arrow_reader" if hasattr(result, "to_arrow_reader") else "fetch_arrow_reader"
-    return getattr(result, name)(_BATCH_ROWS)
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    """Mistakes in a query stay DuckDB's errors; those that the run or machine causes are ours."""
-    import duckdb
-
-    try:
-        yield
-    except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
-        cause = str(error).partition("\n")[0]
-        raise RankscopeError(
-            f"The query could not finish ({cause}); narrow the time with --last, "
-            "or set TMPDIR to a folder with more room."
-        ) from error
-    except duckdb.OutOfRangeException as error:
-        cause = str(error).partition("\n")[0]
-        raise RankscopeError(
-            f"A value in the run is too large to compute with ({cause})."
-        ) from error

@@ -42,7 +42,7 @@ class Summary:
 
     def digest(self, tables: Tables) -> ReportDigest:
         run = tables.run
-        spans, in_spans = tables.once(digest_spans)  # First, so that the calls reuse its memory.
+        spans, in_spans = tables.once(digest_spans)
         in_calls = tables.scratch.table(work_sql(tables.calls, "true"))
         work = f"(FROM {in_spans} UNION ALL FROM {in_calls})"
         compiles = load_compiles(tables)

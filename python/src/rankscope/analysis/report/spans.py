@@ -8,7 +8,6 @@ from rankscope.analysis.merging.tally import Group, Tally, Totals, count, in_ord
 from rankscope.analysis.stats import Times, times
 from rankscope.engine import Tables
 from rankscope.model.kinds import FAILED_SQL
-from rankscope.model.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -40,13 +39,10 @@ _ROWS = f"""
 
 
 def digest_spans(tables: Tables) -> tuple[list[Group], str]:
-    """The groups of `SPANS`, and a table of `work_sql`. Leaves `tables.timed_spans`."""
-    with Scratch(tables.run) as briefly:  # The wide rows are let go, for the calls' sake.
-        spans = briefly.scan(_ROWS)
-        groups = SPANS.of(tables.run, spans, tables.part.is_whole)
-        work = tables.scratch.table(work_sql(spans, "in_step"))
-        tables.keep_timed_spans(spans)
-    return groups, work
+    """The groups of `SPANS`, and a table of `work_sql`. Leaves `tables.spans`."""
+    tables.spans = spans = tables.scratch.scan(_ROWS)
+    groups = SPANS.of(tables.run, spans, tables.part.is_whole)
+    return groups, tables.scratch.table(work_sql(spans, "in_step"))
 
 
 def work_sql(rows: str, in_step: str) -> str:

@@ -10,6 +10,7 @@ from rankscope.analysis.why.hang.mismatch import (
     Fragment,
     Mismatch,
     Shape,
+    count_members,
     first_mismatch,
     fragments,
 )
@@ -71,7 +72,8 @@ class Examination:
     def digest(self, tables: Tables) -> Examined:
         run, calls, is_whole = tables.run, tables.calls, tables.part.is_whole
         job = self.job(tables)
-        mismatch = first_mismatch(run, job, calls)
+        counted = count_members(tables.scratch, calls)
+        mismatch = first_mismatch(run, job, calls, counted)
         judgement = None
         if not (is_whole and (self.in_trouble or mismatch)):
             judgement = explain_losses(
@@ -87,7 +89,7 @@ class Examination:
             any_call_failed(run, calls),
             differing,
             judgement,
-            [] if is_whole else fragments(run, calls),
+            [] if is_whole else fragments(run, calls, counted),
         )
 
 

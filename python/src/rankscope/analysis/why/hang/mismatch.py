@@ -67,13 +67,28 @@ def minority(groups: Iterable[list[Party]]) -> list[Party]:
     return [party for group in odd for party in group]
 
 
-def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
+def count_members(scratch: Scratch, calls: str) -> str:
+    """A row for each collective. This pass is over every call, so it asks little."""
+    return scratch.table(
+        f"""SELECT comm_key, seq, min(shape) <> max(shape) AS differs,
+                   count(*) >= max(comm_size) AS whole
+            FROM (SELECT comm_key, seq, comm_size, hash(kind, bytes, dtype_key, peer) AS shape
+                  FROM {calls} WHERE flow < {SEND})
+            GROUP BY comm_key, seq"""
+    )
+
+
+def first_mismatch(run: Run, job: Job, calls: str, counted: str) -> Mismatch | None:
     """The earliest, since a call too many or too few shifts all later ones.
 
-    `calls` is `load_calls`' table. Calls that are still open are compared with those in it.
+    `calls` is `load_calls`' table, and `counted` that of `count_members`. Calls that are still open
+    are compared with those in it.
     """
     with Scratch(run) as scratch:
-        suspects = _suspects(scratch, calls)
+        suspects = scratch.table(
+            f"""SELECT comm_key, seq FROM {counted} WHERE differs
+                UNION ALL SELECT hash(comm_id), seq FROM model.pending WHERE what = 'call'"""
+        )
         if not records(run, f"FROM {suspects} LIMIT 1"):
             return None
         legs = _legs(scratch, job, calls)
@@ -105,15 +120,13 @@ def first_mismatch(run: Run, job: Job, calls: str) -> Mismatch | None:
     return Mismatch(call, variants, all(row["ok"] for row in rows))
 
 
-def fragments(run: Run, calls: str) -> list[Fragment]:
+def fragments(run: Run, calls: str, counted: str) -> list[Fragment]:
     """The calls that lack members, before or after all those that have them. Between those, a
     member's row was dropped."""
     end = f"coalesce(if(status = 'unfinished', NULL, start_ns + duration_ns), {LATEST})"
     rows = records(
         run,
-        f"""WITH counted AS (
-                SELECT comm_key, seq, count(*) >= max(comm_size) AS whole FROM {calls}
-                WHERE flow < {SEND} AND seq IS NOT NULL GROUP BY comm_key, seq),
+        f"""WITH counted AS NOT MATERIALIZED (FROM {counted} WHERE seq IS NOT NULL),
             outer_calls AS (
                 SELECT comm_key, seq, seq > last AS is_after
                 FROM counted LEFT JOIN (SELECT comm_key, min(seq) AS first, max(seq) AS last
@@ -139,17 +152,6 @@ def open_fragments(run: Run) -> list[Fragment]:
     return [
         Fragment(**row, dtype_key=None, first_end_ns=LATEST, last_end_ns=LATEST) for row in rows
     ]
-
-
-def _suspects(scratch: Scratch, calls: str) -> str:
-    """This pass is over every call, so it only asks whether anything differs, or is still open."""
-    return scratch.table(
-        f"""SELECT comm_key, seq
-            FROM (SELECT comm_key, seq, hash(kind, bytes, dtype_key, peer) AS shape FROM {calls}
-                  WHERE flow < {SEND})
-            GROUP BY comm_key, seq HAVING min(shape) <> max(shape)
-            UNION ALL SELECT hash(comm_id), seq FROM model.pending WHERE what = 'call'"""
-    )
 
 
 def _legs(scratch: Scratch, job: Job, calls: str) -> str:

@@ -51,6 +51,7 @@ class Account:
     jitter_ns: float
     work_ns: Floats  # By rank, with every loss mended.
     untimed_ns: Floats
+    activities: Activities
     serial_ns: dict[int, float] = field(default_factory=dict)  # Lateness that cannot be judged.
 
     @property
@@ -132,6 +133,7 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
         jitter_ns,
         ledger.work.sum(axis=1),
         ledger.untimed,
+        activities,
         serial_ns,
     )
 

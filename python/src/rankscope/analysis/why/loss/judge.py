@@ -70,7 +70,7 @@ def explain_losses(
         # Teams run side by side, so their losses do not add up. The worst one's are the job's.
         accounts.sort(key=lambda account: (not account.is_slow, -account.lost_ns))
         judgement = _judge(study, accounts, settings)
-        pace = Pace.of(study, accounts[0]) if paced and judgement.judged else None
+        pace = Pace.of(accounts[0]) if paced and judgement.judged else None
     verdict = allow_for_offsets(judgement.verdict, job, offsets, settings.minimum)
     verdict = replace(verdict, evidence=verdict.evidence + _unknown_spans(study, settings))
     of_losses = [found for told in judgement.told for found in told.evidence]

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rankscope.analysis.why.loss.account import Account
-from rankscope.analysis.why.loss.activities import Activities, Key
+from rankscope.analysis.why.loss.activities import Key
 from rankscope.analysis.why.loss.arrays import variation
-from rankscope.analysis.why.loss.study import Study
 from rankscope.analysis.why.verdict import Party
 
 _NAMES = 16
@@ -30,7 +29,7 @@ class Pace:
     spent_ns: list[tuple[Key, float]]  # By a typical rank.
 
     @classmethod
-    def of(cls, study: Study, account: Account) -> Pace | None:
+    def of(cls, account: Account) -> Pace | None:
         digest, steps = account.digest, account.digest.steps
         if digest.found_by == "time" or not digest.wall_known or steps.wall.size < 3:
             return None
@@ -39,7 +38,7 @@ class Pace:
         members, count = digest.team.members, mended.size
         blamed = {row for loss in account.losses for row in loss.found.ranks}
         typical = next((row for row in range(len(members)) if row not in blamed), 0)
-        spent = Activities(study.matching, digest, study.timelines, study.spans).spent(typical)
+        spent = account.activities.spent(typical)
         return cls(
             [member.party for member in members],
             float(steps.bytes.mean()),
