@@ -9,8 +9,7 @@ import tempfile
 import pytest
 
 from rankscope import RankscopeError, open_run
-from rankscope.store import blocks, parquet
-from rankscope.store import run as run_module
+from rankscope.store import blocks, database, parquet, slices
 from rankscope.store.compaction.folder import compact, to_compact
 from rankscope.store.writer import RunWriter
 
@@ -21,7 +20,9 @@ SECOND = 10**9
 def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
     monkeypatch.setattr(parquet, "_ROW_GROUP_ROWS", 50)
-    monkeypatch.setattr(run_module, "_BATCH_ROWS", 50)
+    monkeypatch.setattr(database, "_BATCH_ROWS", 50)
+    monkeypatch.setattr(slices, "_SLICE_BYTES", 1000)
+    monkeypatch.setattr(slices, "_AT_ONCE_BYTES", 5000)
 
 
 def span(step, **more):
@@ -36,7 +37,11 @@ def grow(writer, steps):
 
 
 def steps_of(run):
-    return sorted(run.table("spans")["step"].to_pylist())
+    """Read both ways."""
+    steps = sorted(run.table("spans")["step"].to_pylist())
+    portions = [run.sql(query)["step"].to_pylist() for query in run.portions("spans", ["step"])]
+    assert sorted(step for portion in portions for step in portion) == steps
+    return steps
 
 
 def rows_read(run):
@@ -266,7 +271,7 @@ def test_of_many_files_each_is_checked_when_it_is_needed(tmp_path, cli):
 
 
 def test_a_file_that_is_checked_late_may_have_been_added_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(run_module, "CHECKED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("rankscope.store.run.CHECKED_AT_ONCE_BYTES", 0)
     with RunWriter(tmp_path, sync=False) as writer:
         grow(writer, range(25))
     run = open_run(tmp_path)

@@ -31,6 +31,7 @@ def load_calls(run: Run) -> Iterator[str]:
         try:
             table = scratch.scan(_calls(run, _KIND, _STATUS))
         except duckdb.ConversionException:  # An import or a later version has words of its own.
+            scratch.drop_all()
             table = scratch.scan(_calls(run, "TEXT", "TEXT"))
         yield table
 

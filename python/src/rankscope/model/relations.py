@@ -7,7 +7,7 @@ nothing until it is read, and then only the columns that are used.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from rankscope.model.aborts import status_sql
 from rankscope.model.kinds import BLOCKED_SQL, FLOW, PRIVATE_KINDS, listed
@@ -78,9 +78,11 @@ def expand(run: Run, query: str) -> str:
     return _RELATION.sub(lambda found: _definition(run, found[1]), query)
 
 
-def in_portions(run: Run, query: str) -> Iterator[str]:
-    """The same for each of `Run.portions`. The query reads one relation, a row at a time, and names
-    the columns that it needs."""
+def in_portions(run: Run, query: str) -> Generator[str, None, None]:
+    """The same for each of `Run.portions`.
+
+    The query must read one relation, treat each row on its own, and name the columns that it needs.
+    """
     [name] = _RELATION.findall(query)
     before, _, after = _RELATION.split(query)
     words = re.findall(r"\w+", query + _definition(run, name))

@@ -25,6 +25,9 @@ class Scratch:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.drop_all()
+
+    def drop_all(self) -> None:
         while self._names:
             self.run.sql(f"DROP TABLE IF EXISTS {self._names.pop()}")
 

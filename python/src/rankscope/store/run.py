@@ -113,7 +113,7 @@ class Run:
             copies.setdefault(source.source, []).append((source, folder))
         self._recorded = [sources.merge([s for s, _ in found]) for found in copies.values()]
         self._states: dict[str, pa.Table] = {}  # As recorded,
-        self._snapshots: dict[str, pa.Table] = {}  # and corrected.
+        self._corrected_states: dict[str, pa.Table] = {}  # and corrected.
         self._home = {}  # The folder with each source's newest state.
         for name, found in copies.items():
             latest = sources.newest(source for source, _ in found)
@@ -247,9 +247,9 @@ class Run:
         _require_table(name)
         if name not in SNAPSHOTS:
             return self.sql(f"SELECT * FROM {name}")
-        if name not in self._snapshots:
-            self._snapshots[name] = self._snapshot(name)
-        return self._snapshots[name]
+        if name not in self._corrected_states:
+            self._corrected_states[name] = self._corrected_state(name)
+        return self._corrected_states[name]
 
     def sql(self, query: str, params: Params = None) -> pa.Table:
         """Runs DuckDB SQL in which each table is a view. `params` fill `?` or `$name`."""
@@ -328,7 +328,7 @@ class Run:
         if self._database is not None and self._finalizer.alive:
             self._database.interrupt()
 
-    def _snapshot(self, name: str) -> pa.Table:
+    def _corrected_state(self, name: str) -> pa.Table:
         if name == "sources":
             return plain(name, [source.to_row() for source in self._sources])
         rows = self.identities.corrected_rows(self._state(name))
