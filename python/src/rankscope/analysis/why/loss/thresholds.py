@@ -50,7 +50,7 @@ RARE = 0.08
 TURNS = 5
 # Stops in this share of the steps are too many for chance, and show how long a stop is.
 OFTEN = 0.25
-# An episode has at least this many steps. Fewer are pauses.
+# A stretch of this many steps is an episode. A shorter one is first tried as a pause.
 EPISODE_STEPS = 5
 # A rank that is late in this share of the steps, or more, is late throughout.
 THROUGHOUT = 0.85

@@ -11,6 +11,7 @@ from rankscope.analysis.why.loss.arrays import (
     lower_median,
     quiet_variation,
     rolling_median,
+    runs,
 )
 from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
@@ -38,7 +39,21 @@ def take_rotating(ledger: Ledger) -> list[Found]:
     for rows in ledger.kinds:
         work[rows] = _evened(ledger, rows)
     extra = np.maximum(ledger.work - work, 0)
-    return [Found("rotating", ledger.mend(work), [], largest_rows(extra))] if extra.any() else []
+    if not extra.any():
+        return []
+    lost = ledger.mend(work)
+    late = (extra > 0) & (extra >= extra.max(axis=0) / 2)
+    always = late @ lost > thresholds.THROUGHOUT * lost.sum()
+    if not 0 < 2 * always.sum() <= len(always):
+        return [Found("rotating", lost, [], largest_rows(extra))]
+    # Always the same ranks, though too little or too often for `pauses`, and for no long stretch.
+    theirs, ranks = late[always].any(axis=0), np.flatnonzero(always).tolist()
+    stops = largest_rows(np.where(always[:, None] & theirs, extra, 0))
+    in_a_row = len(runs(theirs)) == 1 < theirs.sum()
+    return [
+        Found("episode" if in_a_row else "pauses", lost * theirs, ranks, stops),
+        Found("rotating", lost * ~theirs, [], largest_rows(extra * ~theirs)),
+    ]
 
 
 def take_within_steps(ledger: Ledger) -> list[Found]:
