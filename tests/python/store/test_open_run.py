@@ -1,7 +1,9 @@
 import gc
 import json
 import os
+import signal
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +13,7 @@ from rankscope import RankscopeError, open_run
 from rankscope.store import schema
 from rankscope.store.columns import arrow_schema
 from rankscope.store.schema import TABLES
+from rankscope.store.writer import RunWriter
 from support.runs import live_run, snapshot, source_of, write_run
 
 SPAN = {"rank": 0, "name": "load", "start_ns": 100, "duration_ns": 10}
@@ -35,6 +38,19 @@ def test_sql_takes_parameters_and_keeps_tables_of_ones_own(tmp_path):
             run.table("span")
     with pytest.raises(RankscopeError, match="closed"):
         run.sql("SELECT 1")
+
+
+def test_ctrl_c_during_a_query_stays_ctrl_c(tmp_path):
+    RunWriter(tmp_path, sync=False).close()
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with open_run(tmp_path) as run:
+            run.sql("SELECT 1")
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+            with pytest.raises(KeyboardInterrupt):
+                run.sql("SELECT count(*) FROM range(1e11::BIGINT) WHERE hash(range) = 1")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 def test_threads_may_share_a_run(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from rankscope import RankscopeError, open_run
 from rankscope.model.calls import load_calls
 from rankscope.store import blocks, slices
+from rankscope.store.compaction.folder import compact, to_compact
 from rankscope.store.schema import TABLES
 from rankscope.store.writer import RunWriter
 
@@ -116,3 +117,17 @@ def test_a_file_that_changes_after_its_check_is_named(tmp_path, change, cause):
         change(path / "collectives.csv")
         with pytest.raises(RankscopeError, match=f"collectives.csv: {cause}"):
             portions(run)
+
+
+@pytest.mark.parametrize("tail", ["\0", '\0"x', "\0,\0\n", "\0" * 20])
+def test_a_nul_hides_no_comma_or_quote_from_arrow(tmp_path, monkeypatch, tail):
+    """Its quicker way of parsing begins after thousands of long cells."""
+    monkeypatch.setattr(slices, "_SLICE_BYTES", 1 << 30)
+    monkeypatch.setattr(slices, "_AT_ONCE_BYTES", 1 << 30)
+    origins = ["x" * (400 + n % 8) + tail for n in range(5000)]
+    with RunWriter(tmp_path, sync=False) as writer:
+        writer.append("collectives", [call(n, origin=text) for n, text in enumerate(origins)])
+    for _ in ("csv", "parquet"):
+        with open_run(tmp_path) as run:
+            assert [row["origin"] for row in joined(portions(run))] == origins
+        compact(tmp_path, to_compact(tmp_path))

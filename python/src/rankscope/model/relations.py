@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator
+from contextlib import closing
 
 from rankscope.model.aborts import status_sql
 from rankscope.model.kinds import BLOCKED_SQL, FLOW, PRIVATE_KINDS, listed
@@ -86,8 +87,9 @@ def in_portions(run: Run, query: str) -> Generator[str, None, None]:
     [name] = _RELATION.findall(query)
     before, _, after = _RELATION.split(query)
     words = re.findall(r"\w+", query + _definition(run, name))
-    for rows in run.portions(RELATIONS[name], words):
-        yield before + _definition(run, name, f"({rows})") + after
+    with closing(run.portions(RELATIONS[name], words)) as portions:
+        for rows in portions:
+            yield before + _definition(run, name, f"({rows})") + after
 
 
 def group_calls_of(run: Run, calls: str) -> str:

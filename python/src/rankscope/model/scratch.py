@@ -51,5 +51,5 @@ class Scratch:
         return name
 
     def _new_name(self) -> str:
-        self._names.append(f"scratch_{next(_numbers)}")
-        return self._names[-1]
+        self._names.append(name := f"scratch_{next(_numbers)}")
+        return name

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -19,6 +20,7 @@ from rankscope.store.columns import arrow_schema
 from rankscope.store.csv_lines import Lines, text_scalar
 
 MAX_LINE_BYTES = 4 << 20
+_NEVER_IN_UTF8 = b"\xff"
 
 # The last four signs are the full-width ones, which some spreadsheets also take.
 _FORMULA = r"^(?:['\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
@@ -105,9 +107,9 @@ def decode(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.
 
 def decode_some(table: str, stream: BinaryIO, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The same of a stream that has at least one row, and need not be able to seek."""
-    reader = pyarrow.csv.open_csv(stream, **_options(table, columns, columns))
-    for batch in reader:
-        cells = [unescaped(values) for values in batch.columns]
+    lines = pa.TransformInputStream(pa.PythonFile(stream, "r"), _hide_nuls)
+    for batch in pyarrow.csv.open_csv(lines, **_options(table, columns, columns)):
+        cells = [unescaped(_show_nuls(values)) for values in batch.columns]
         yield pa.RecordBatch.from_arrays(cells, schema=batch.schema)
 
 
@@ -115,12 +117,27 @@ def decode_columns(
     table: str, lines: pa.Buffer, columns: Sequence[str], wanted: Sequence[str]
 ) -> pa.Table:
     """The `wanted` columns of all lines, null if they lack one. Text keeps its escapes."""
-    return pyarrow.csv.read_csv(lines, **_options(table, columns, wanted, check_utf8=False))
+    safe = _hide_nuls(lines)
+    rows = pyarrow.csv.read_csv(safe, **_options(table, columns, wanted))
+    return rows if safe is lines else pa.table([*map(_show_nuls, rows.columns)], rows.schema.names)
 
 
-def _options(
-    table: str, columns: Sequence[str], wanted: Sequence[str], *, check_utf8: bool = True
-) -> dict[str, Any]:
+def _hide_nuls(lines: pa.Buffer) -> pa.Buffer:
+    """Before version 26, Arrow may miss a comma or a quote that follows a NUL (its GH-50481)."""
+    if np.frombuffer(lines, np.uint8).min(initial=1):
+        return lines
+    return pa.py_buffer(bytes(lines).replace(b"\0", _NEVER_IN_UTF8))
+
+
+def _show_nuls(values: pa.Array) -> pa.Array:
+    if values.type != pa.string():
+        return values
+    values = pc.replace_substring(values, _NEVER_IN_UTF8, "\0")
+    values.validate(full=True)
+    return values
+
+
+def _options(table: str, columns: Sequence[str], wanted: Sequence[str]) -> dict[str, Any]:
     known = arrow_schema(table)
     return {
         "read_options": pyarrow.csv.ReadOptions(
@@ -136,7 +153,7 @@ def _options(
             include_missing_columns=True,
             null_values=[""],
             strings_can_be_null=True,
-            check_utf8=check_utf8,
+            check_utf8=False,
         ),
     }
 

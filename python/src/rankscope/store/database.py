@@ -53,6 +53,10 @@ def translated_errors() -> Iterator[None]:
             f"The query could not finish ({cause}); narrow the time with --last, "
             "or set TMPDIR to a folder with more room."
         ) from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # All that DuckDB leaves of Ctrl-C.
+            raise KeyboardInterrupt from None
+        raise
     except duckdb.OutOfRangeException as error:
         cause = str(error).partition("\n")[0]
         raise RankscopeError(

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -264,7 +264,7 @@ class Run:
         with cursor, translated_errors():
             yield from batches(cursor.sql(query, params=params))
 
-    def portions(self, table: str, columns: Collection[str]) -> Iterator[str]:
+    def portions(self, table: str, columns: Collection[str]) -> Generator[str, None, None]:
         """At least one query, each valid until the next, that together have a growing table's rows.
 
         Where many of its `columns` are read, that is quicker than its view. They may lack others.
