@@ -36,6 +36,63 @@ def test_a_fault_is_found_with_its_ranks_span_and_cost(why, name, numbered):
     assert verdict.reason.startswith(f"The job lost {verdict.lost.share:.0%} (")
 
 
+@pytest.mark.parametrize(
+    ("steps", "late", "ms", "pattern"),
+    [
+        (16, range(6, 10), 400, "episode"),
+        (16, range(6, 9), 20, "episode"),
+        (24, (5, 9, 17), 20, "pauses"),
+    ],
+)
+@pytest.mark.parametrize("who", [[1], [2, 5]])
+def test_ranks_that_are_always_the_late_ones_do_not_rotate(why, steps, late, ms, pattern, who):
+    job = Training(8, steps=steps, load=lambda rank, step: ms * (rank in who and step in late))
+    loss = why(job.tables()).losses[0]
+    assert (loss.pattern, loss.ranks, loss.span) == (pattern, who, "load")
+    assert loss.share == pytest.approx(job.true_share(8), abs=0.03)
+
+
+OFTEN = set(random.Random(5).sample(range(10, 120), 40))
+
+
+@pytest.mark.parametrize(
+    ("steps", "long", "span", "pattern"),
+    [
+        (120, OFTEN, "load", "pauses"),
+        (120, OFTEN, "transfer", "slow_transfer"),
+        (16, (4, 5, 9, 13), "load", "pauses"),
+        (16, (4, 5, 9, 13), "transfer", "slow_transfer"),
+        (12, range(5, 9), "load", "drift"),
+        (12, range(5, 9), "transfer", "slow_transfer"),
+    ],
+)
+def test_steps_that_are_long_for_all_ranks(why, steps, long, span, pattern):
+    job = Training(steps=steps, **{span: lambda rank, step: 100 * (step in long)})
+    verdict = why(job.tables())
+    [loss] = verdict.losses
+    assert (verdict.verdict, loss.pattern, verdict.culprits) == ("slow", pattern, [])
+    assert loss.share == pytest.approx(job.true_share(), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("numbered", "long", "words"),
+    [(True, range(3, 120, 4), "they come in a rhythm"), (False, OFTEN, "gives no `step`")],
+)
+def test_long_steps_that_may_be_other_work_are_said_and_not_counted(why, numbered, long, words):
+    job = Training(numbered=numbered, load=lambda rank, step: 100 * (step in long))
+    verdict = why(job.tables())
+    [said] = findings(verdict, "long_steps")
+    assert words in said.text
+    assert said.data["share"] + verdict.lost.share == pytest.approx(job.true_share(), abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_batches_whose_size_varies_for_all_ranks_alike_are_no_loss(why, seed):
+    sizes = random.Random(seed).choices(range(60), k=120)
+    verdict = why(Training(compute=lambda rank, step: sizes[step]).tables())
+    assert (verdict.verdict, findings(verdict, "long_steps")) == ("healthy", [])
+
+
 def test_two_ranks_that_take_turns(why):
     job = Training(2, gc=lambda rank, step: 40 * (rank == step % 2))
     [loss] = why(job.tables()).losses

@@ -15,6 +15,7 @@ from rankscope.analysis.why.loss.patterns import (
     expected,
     jitter,
     late_ranks,
+    long_steps,
     pauses,
     slow_calls,
     slowing,
@@ -52,6 +53,7 @@ class Account:
     work_ns: Floats  # By rank, with every loss mended.
     untimed_ns: Floats
     activities: Activities
+    long_steps_ns: Floats  # By step: what all ranks worked longer, and may have had to.
     serial_ns: dict[int, float] = field(default_factory=dict)  # Lateness that cannot be judged.
 
     @property
@@ -83,6 +85,7 @@ class Account:
             minimum_ns=self.minimum_ns * share,
             calls=self.calls * share,
             work_ns=self.work_ns * share,
+            long_steps_ns=self.long_steps_ns[first:stop],
         )
 
     def blames(self, found: Found) -> bool:
@@ -109,6 +112,8 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
     in_steps = digest.found_by != "time"
 
     found = expected.take(ledger)
+    found += long_steps.take_from_work(ledger) if in_steps else []
+    in_calls = long_steps.take_from_calls(ledger) if in_steps else np.zeros_like(ledger.wall)
     found += pauses.take(ledger, activities.name_steps) if in_steps else []
     jitter_ns = jitter.take_ordinary(ledger) if in_steps else 0.0
     found += workers.take(ledger, _tasks(study, digest))
@@ -118,7 +123,7 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
     found += stages.take(ledger)
     serial_ns = {} if in_steps else _serial(ledger)
     found += slowing.take_drift(ledger) if in_steps else []
-    found += slow_calls.take(ledger, study)
+    found += slow_calls.take(ledger, study, in_calls)
     found = _merged(found + (jitter.take_within_steps(ledger) if in_steps else []))
 
     least_ns = min(thresholds.LEAST_SHARE * wall_ns, minimum_ns * ledger.wall.sum() / wall_ns / 2)
@@ -134,6 +139,7 @@ def settle(study: Study, whole: Digest, minimum: MinLateness) -> Account:
         ledger.work.sum(axis=1),
         ledger.untimed,
         activities,
+        long_steps.not_taken(ledger) if in_steps else np.zeros(0),
         serial_ns,
     )
 

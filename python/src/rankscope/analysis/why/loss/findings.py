@@ -150,6 +150,14 @@ def of_steps(study: Study, account: Account) -> list[Evidence]:
     if (share := account.jitter_ns / account.wall_ns) >= LEAST_SHARE:
         words = f"ordinary jitter among the ranks costs another {percent(share)}, which is no fault"
         evidence.append(Evidence("jitter", sentence(words), [], {"share": share}))
+    if (longer := account.long_steps_ns).sum() >= account.minimum_ns:
+        share, each = float(longer.sum() / account.wall_ns), format_ns(longer[longer > 0].mean())
+        how = "they come in a rhythm" if digest.found_by == "step" else "the job gives no `step`"
+        words = (
+            f"in {np.mean(longer > 0):.0%} of the steps every rank works {each} longer, which is"
+            f" {percent(share)} of the time. That is taken for other work, since {how}"
+        )
+        evidence.append(Evidence("long_steps", sentence(words), [], {"share": share}))
     on_gpu = any(study.timelines[m.who].on_gpu for m in members if m.who in study.timelines)
     if account.is_slow and (digest.hides_work or (on_gpu and not digest.sums.timed.any())):
         words = "work that runs beside a waiting call is not timed here, so the loss may be smaller"

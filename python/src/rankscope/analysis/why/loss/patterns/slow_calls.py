@@ -14,10 +14,15 @@ from rankscope.analysis.why.loss.study import Study
 from rankscope.analysis.why.loss.transfer import SlowChannel
 
 
-def take(ledger: Ledger, study: Study) -> list[Found]:
+def take(ledger: Ledger, study: Study, stops: Floats) -> list[Found]:
+    """`stops` is what `long_steps` has taken from the calls."""
     found = []
     if ledger.digest.found_by != "time":
-        found = _slower_than_before(ledger, study) or _now_and_then(ledger)
+        found = _slower_than_before(ledger, study)
+        stops = stops if found else stops + _now_and_then(ledger)
+    if stops.any():
+        data = {"channels": [], "now_and_then": True}
+        found.append(replace(_on_channels(ledger, stops, []), data=data))
     if linked := _on_a_link(ledger, study, found):
         return linked
     known = {slow.channel for loss in found for slow in loss.data.get("channels", ())}
@@ -41,20 +46,18 @@ def _slower_than_before(ledger: Ledger, study: Study) -> list[Found]:
     return [Found("rotating", lost)]  # The calls are as fast as ever: ranks wait within a step.
 
 
-def _now_and_then(ledger: Ledger) -> list[Found]:
+def _now_and_then(ledger: Ledger) -> Floats:
     """Stops inside calls that are too frequent to stand out as pauses, as on a lossy network."""
     steps = ledger.digest.steps
     alike = (ledger.shapes == 0) & (steps.calls == np.median(steps.calls))
     if alike.sum() < 2 * thresholds.EPISODE_STEPS:
-        return []
+        return np.zeros_like(ledger.wall)
     in_calls = np.minimum(steps.transfer, ledger.wall - ledger.critical(ledger.work))
     longer = in_calls - np.quantile(in_calls[alike], 0.25)
     stopped = alike & ledger.is_pause(ledger.wall - longer, thresholds.PAUSE_FACTOR)
-    if len(runs(stopped)) < thresholds.EPISODE_STEPS:
-        return []
-    lost = np.where(stopped, longer, 0)
+    lost = np.where(stopped & (len(runs(stopped)) >= thresholds.EPISODE_STEPS), longer, 0)
     ledger.wall -= lost
-    return [replace(_on_channels(ledger, lost, []), data={"channels": [], "now_and_then": True})]
+    return lost
 
 
 def _on_a_link(ledger: Ledger, study: Study, found: list[Found]) -> list[Found]:
@@ -68,7 +71,8 @@ def _on_a_link(ledger: Ledger, study: Study, found: list[Found]) -> list[Found]:
         ends, data = sorted({rows[link.from_rank], rows[link.to_rank]}), {"link": link}
         for loss in found:
             if link.lost_ns >= thresholds.EXPLAINS * loss.ns and loss.lost[during].any():
-                return [replace(loss, pattern="slow_transfer", ranks=ends, data=loss.data | data)]
+                named = replace(loss, pattern="slow_transfer", ranks=ends, data=loss.data | data)
+                return [named if other is loss else other for other in found]
         lost = _take_from_calls(ledger, during.astype(np.float64), link.lost_ns)
         return [*found, Found("slow_transfer", lost, ends, data=data)]
     return []

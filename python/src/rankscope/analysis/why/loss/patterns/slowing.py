@@ -9,6 +9,7 @@ import numpy as np
 from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.arrays import Flags, Floats, rolling_mean, runs, variation
 from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
+from rankscope.analysis.why.loss.patterns import long_steps
 
 _FIRST = 3  # The fewest steps to compare later ones with.
 _FEWEST = 2 * thresholds.EPISODE_STEPS  # A rise needs a stretch, and another before it.
@@ -49,7 +50,7 @@ def rise(ledger: Ledger, values: Floats) -> Floats:
                 total = np.clip(longer[stretch].sum(), 0, above.sum())
                 found[stretch] = clear * max(total, 0) / max(clear.sum(), 1)
         risen[steps] = np.minimum(found, np.maximum(ledger.wall[steps], 0))
-    return risen
+    return max(risen, long_steps.in_one_stretch(ledger, values), key=np.sum)
 
 
 def _like_steps(ledger: Ledger) -> Iterator[Flags]:
