@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # The bus carries `scale * (n - shared) / n` bytes for each byte of the call, among n ranks.
-_BUS_TRAFFIC = {
+BUS_TRAFFIC = {
     "all_reduce": (2.0, 1.0),
     "all_gather": (1.0, 1.0),
     "reduce_scatter": (1.0, 1.0),
@@ -43,10 +43,10 @@ def with_bandwidths(collectives: pa.RecordBatch) -> pa.RecordBatch:
     """
     columns = dict(zip(collectives.schema.names, collectives.columns, strict=True))
     kind, status = columns["kind"], columns["status"]
-    known = pc.index_in(kind.dictionary, pa.array(_BUS_TRAFFIC, pa.string())).take(kind.indices)
+    known = pc.index_in(kind.dictionary, pa.array(BUS_TRAFFIC, pa.string())).take(kind.indices)
     scale, shared = (
         _reals(pa.array(factors, pa.float64()).take(known))
-        for factors in zip(*_BUS_TRAFFIC.values(), strict=True)
+        for factors in zip(*BUS_TRAFFIC.values(), strict=True)
     )
     failed = pc.not_equal(status.dictionary, pa.scalar("ok", pa.string())).take(status.indices)
     ranks, duration_ns = _reals(columns["comm_size"]), _reals(columns["duration_ns"])

@@ -15,6 +15,7 @@ from rankscope.analysis.report.links import LinkSummary
 from rankscope.analysis.report.nics import NicSummary
 from rankscope.analysis.stats import Readings
 from rankscope.analysis.words import join_words, plural
+from rankscope.store.bandwidth import BUS_TRAFFIC
 from rankscope.views.sheet import Column, Sheet
 from rankscope.views.terminal import UNKNOWN, format_bytes, format_count, format_ns, format_ranks
 
@@ -192,7 +193,7 @@ def _without_bandwidth(collectives: Sequence[CollectiveSummary]) -> list[str]:
     kinds = {
         calls.kind
         for calls in collectives
-        if calls.busbw_gb_per_s is None and calls.kind and calls.kind != "barrier"
+        if calls.busbw_gb_per_s is None and calls.kind in BUS_TRAFFIC
         if calls.max_bytes and calls.comm_size and calls.time.count > calls.failed
     }
     if not kinds:
