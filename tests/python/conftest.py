@@ -1,4 +1,5 @@
 import os
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -76,3 +77,12 @@ def processes(tmp_path_factory, program):
     logs = tmp_path_factory.mktemp("logs")
     with closing(Processes(logs, lambda: program("delivery_worker"))) as started:
         yield started
+
+
+@pytest.fixture
+def two_hours_east(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EET-2")
+        time.tzset()
+        yield
+    time.tzset()

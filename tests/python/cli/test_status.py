@@ -1,7 +1,4 @@
 import json
-import time
-
-import pytest
 
 from rankscope.store.job_notes import ENDED_BADLY, INTERRUPTED, JobNote
 from rankscope.store.writer import RunWriter
@@ -125,15 +122,6 @@ def test_an_id_is_shown_only_where_nothing_else_tells_sources_apart(tmp_path, cl
     assert [text.count(letter * 16) for letter in "abdef"] == [2, 0, 0, 2, 0]
     assert f"agent (reshard, pid 7 on node0, id {'e' * 16}): exited" in text
     assert "rank 0 (agent, reshard, pid 10 on node0): exited" in text
-
-
-@pytest.fixture
-def two_hours_east(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "EET-2")
-        time.tzset()
-        yield
-    time.tzset()
 
 
 def test_every_time_is_local_and_to_the_millisecond(tmp_path, cli, two_hours_east):

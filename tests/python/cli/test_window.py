@@ -1,7 +1,6 @@
 """`--since`, `--until` and `--last`."""
 
 import json
-import time
 
 import pytest
 
@@ -12,14 +11,7 @@ from why.why_scenes import NOW, SECOND, START, Hang, lockstep
 # `START` is 2025-01-15 08:00:00 UTC.
 HOUR = 3600 * SECOND
 
-
-@pytest.fixture(autouse=True)
-def two_hours_east(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "EET-2")
-        time.tzset()
-        yield
-    time.tzset()
+pytestmark = pytest.mark.usefixtures("two_hours_east")
 
 
 def lasting(path, hours):

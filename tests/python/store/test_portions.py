@@ -103,13 +103,23 @@ def cut_short(file):
     os.truncate(file, file.read_bytes().index(b"\n", 5000) + 1)
 
 
+def blanked(file):
+    line = file.read_bytes().split(b"\n")[150]
+    file.write_bytes(file.read_bytes().replace(line, b"\n" * len(line)))
+
+
 def garbled(file):
     file.write_bytes(file.read_bytes().replace(b",150,", b",1x0,"))
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [(cut_short, "was cut short"), (garbled, "cannot be read: .*1x0"), (os.unlink, "is missing")],
+    [
+        (cut_short, "was cut short"),
+        (garbled, "cannot be read: .*1x0"),
+        (blanked, "cannot be read: its rows"),
+        (os.unlink, "is missing"),
+    ],
 )
 def test_a_file_that_changes_after_its_check_is_named(tmp_path, change, cause):
     path = write(tmp_path / "run", [call(n) for n in range(300)])

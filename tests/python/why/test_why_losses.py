@@ -75,15 +75,16 @@ def test_steps_that_are_long_for_all_ranks(why, steps, long, span, pattern):
 
 
 @pytest.mark.parametrize(
-    ("numbered", "long", "words"),
-    [(True, range(3, 120, 4), "they come in a rhythm"), (False, OFTEN, "gives no `step`")],
+    ("numbered", "long"),
+    [(True, range(3, 120, 4)), (False, OFTEN), (True, set(range(10, 120)) - OFTEN)],
+    ids=["a rhythm", "no step", "most steps"],
 )
-def test_long_steps_that_may_be_other_work_are_said_and_not_counted(why, numbered, long, words):
+def test_long_steps_that_may_be_other_work_are_said_and_not_counted(why, numbered, long):
     job = Training(numbered=numbered, load=lambda rank, step: 100 * (step in long))
     verdict = why(job.tables())
     [said] = findings(verdict, "long_steps")
-    assert words in said.text
     assert said.data["share"] + verdict.lost.share == pytest.approx(job.true_share(), abs=0.03)
+    assert said.data["share"] > verdict.lost.share
 
 
 @pytest.mark.parametrize("seed", range(3))

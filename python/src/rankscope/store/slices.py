@@ -35,6 +35,7 @@ class Slice:
     file: pa.NativeFile
     offset: int
     bytes: int
+    rows: int
 
     def parse(self, columns: Sequence[str]) -> pa.Table:
         try:
@@ -44,6 +45,10 @@ class Slice:
             rows = csv_text.decode_columns(self.entry.table, lines, self.entry.columns, columns)
         except (pa.ArrowInvalid, OSError) as error:
             raise RankscopeError(f"{self.path}: cannot be read: {error}") from None
+        if rows.num_rows != self.rows:
+            raise RankscopeError(
+                f"{self.path}: cannot be read: its rows are not those of its index."
+            )
         for name in set(self.entry.escaped).intersection(columns):
             rows = rows.set_column(columns.index(name), name, csv_text.unescaped(rows[name]))
         return rows
@@ -63,8 +68,9 @@ def slices_of(
     for stretch in stretches:
         first, end = np.searchsorted(rows, [stretch.first_row, stretch.first_row + stretch.rows])
         _, starts = np.unique(offsets[first:end] // _SLICE_BYTES, return_index=True)
-        edges = offsets[[*(first + starts), end]].tolist()
-        found += [Slice(path, entry, file, start, stop - start) for start, stop in pairwise(edges)]
+        for start, stop in pairwise([*(first + starts), end]):
+            size, count = int(offsets[stop] - offsets[start]), int(rows[stop] - rows[start])
+            found.append(Slice(path, entry, file, int(offsets[start]), size, count))
     return found
 
 

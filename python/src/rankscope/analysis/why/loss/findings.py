@@ -152,10 +152,9 @@ def of_steps(study: Study, account: Account) -> list[Evidence]:
         evidence.append(Evidence("jitter", sentence(words), [], {"share": share}))
     if (longer := account.long_steps_ns).sum() >= account.minimum_ns:
         share, each = float(longer.sum() / account.wall_ns), format_ns(longer[longer > 0].mean())
-        how = "they come in a rhythm" if digest.found_by == "step" else "the job gives no `step`"
         words = (
             f"in {np.mean(longer > 0):.0%} of the steps every rank works {each} longer, which is"
-            f" {percent(share)} of the time. That is taken for other work, since {how}"
+            f" {percent(share)} of the time. That may be the job's own work, and is not counted"
         )
         evidence.append(Evidence("long_steps", sentence(words), [], {"share": share}))
     on_gpu = any(study.timelines[m.who].on_gpu for m in members if m.who in study.timelines)

@@ -71,6 +71,17 @@ LEAVING_LATER = 0.5
 # Tasks differ, so a worker is slow only from this many times the others' time for one.
 SLOWER_WORKER = 1.25
 
+# Steps that are long for all ranks
+
+# Usual steps, unlike the quickest of many sizes, are this many, this share of all, and this close.
+FEWEST_USUAL, USUAL_SHARE, USUAL_WITHIN = 3, 0.2, 0.15
+# A step with less than this part of a long one's extra time is a usual one that strayed.
+STRAY = 0.25
+# From this share of the steps on, stops begin to hide each other from the search for pauses.
+MANY_STOPS = 0.12
+# Long steps come and go if no stretch has more than this part of them.
+LONGEST_STRETCH = 0.6
+
 # Jobs whose calls do not repeat
 
 # They are cut into this many slices of time.

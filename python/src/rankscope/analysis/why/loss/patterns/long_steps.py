@@ -11,22 +11,14 @@ from rankscope.analysis.why.loss import thresholds
 from rankscope.analysis.why.loss.arrays import Flags, Floats, runs
 from rankscope.analysis.why.loss.ledger import Found, Ledger, largest_rows
 
-_FEWEST_USUAL = 3
-# The usual steps are at least this share, and lie within this share of each other.
-_USUAL, _CLOSE = 0.2, 0.15
-# A step with less than this part of a long one's extra time is a usual one that strayed.
-_STRAY = 0.25
-# In this share of the steps, stops begin to hide each other from `pauses`.
-_OFTEN = 0.12
-# Steps come and go if no stretch has more than this part of them.
-_LONGEST = 0.6
-
 
 def take_from_work(ledger: Ledger) -> list[Found]:
-    """Only the job can say that its steps should be alike, and a rhythm is part of its work."""
+    """Only the job can say that its steps should be alike. What it does in a rhythm, or in most
+    steps, is part of its work."""
     longer = _now_and_then(ledger)
+    is_own = ledger.digest.found_by != "step" or _is_rhythm(longer > 0) or np.median(longer) > 0
     extra = np.minimum(ledger.work, _of_every_rank(ledger, longer))
-    if not extra.any() or ledger.digest.found_by != "step" or _is_rhythm(longer > 0):
+    if is_own or not extra.any():
         return []
     lost, everyone = ledger.mend(ledger.work - extra), list(range(len(ledger.work)))
     return [Found("pauses", lost, everyone, largest_rows(extra), longer == 0)]
@@ -56,23 +48,25 @@ def _by_step(ledger: Ledger) -> Floats:
     alike = (ledger.shapes == 0) & (calls == np.median(calls))
     if not alike.any():
         return np.zeros_like(wall)
-    low = np.quantile(wall[alike], _USUAL / 2, method="lower")
-    usual = alike & (wall <= (1 + _CLOSE) * low + thresholds.JITTER_FLOOR_NS)
+    low = np.quantile(wall[alike], thresholds.USUAL_SHARE / 2, method="lower")
+    usual = alike & (wall <= (1 + thresholds.USUAL_WITHIN) * low + thresholds.JITTER_FLOOR_NS)
     level = np.full_like(wall, np.median(wall[usual]))
     # Getting faster is no loss, so a long step counts only after some usual ones.
     longer = np.where(alike & ~usual & (np.cumsum(usual) > 1), wall - level, 0)
     far = ledger.is_pause(level, thresholds.PAUSE_FACTOR)
     between = alike & ~usual & ~far
-    is_distinct = usual.sum() >= max(_FEWEST_USUAL, _USUAL * alike.sum(), 2 * between.sum())
+    is_distinct = usual.sum() >= max(
+        thresholds.FEWEST_USUAL, thresholds.USUAL_SHARE * alike.sum(), 2 * between.sum()
+    )
     if not is_distinct or 2 * longer[far].sum() <= longer.sum():
         return np.zeros_like(wall)
-    return np.where(longer >= _STRAY * np.median(wall[alike & far] - level[0]), longer, 0)
+    return np.where(longer >= thresholds.STRAY * np.median(wall[alike & far] - level[0]), longer, 0)
 
 
 def _now_and_then(ledger: Ledger) -> Floats:
     """Rare ones are left to `pauses`."""
     longer = _by_step(ledger)
-    return longer * (np.mean(longer > 0) >= _OFTEN and _come_and_go(longer > 0))
+    return longer * (np.mean(longer > 0) >= thresholds.MANY_STOPS and _come_and_go(longer > 0))
 
 
 def _come_and_go(long: Flags) -> bool:
@@ -80,15 +74,16 @@ def _come_and_go(long: Flags) -> bool:
     found = runs(long)
     if len(found) < 2 or long[found[0][0] : found[-1][1]].mean() >= thresholds.THROUGHOUT:
         return False
-    return bool(max(stop - start for start, stop in found) <= _LONGEST * long.sum())
+    return bool(
+        max(stop - start for start, stop in found) <= thresholds.LONGEST_STRETCH * long.sum()
+    )
 
 
 def _share_of(values: Floats, longer: Floats) -> Floats:
     """How far `values` rose in the long steps. Zeros unless that is why nearly all are long."""
     risen = np.clip(values - np.median(values[longer == 0]), 0, longer)
-    return np.asarray(
-        risen * (longer[2 * risen > longer].sum() > thresholds.THROUGHOUT * longer.sum())
-    )
+    explained_ns = longer[2 * risen > longer].sum()
+    return np.asarray(risen * (explained_ns > thresholds.THROUGHOUT * longer.sum()))
 
 
 def _of_every_rank(ledger: Ledger, longer: Floats) -> Floats:
